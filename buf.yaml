@@ -1,0 +1,9 @@
+version: v2
+modules:
+  - path: proto
+    excludes:
+      - proto/python
+lint:
+  use:
+    - STANDARD
+    - COMMENTS

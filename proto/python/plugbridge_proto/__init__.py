@@ -1,0 +1,1 @@
+"""The plugbridge contract: the .proto files and the stubs generated from them."""
