@@ -1,0 +1,27 @@
+"""Log lines as key=value pairs, in which no value can pass for another field or another line."""
+
+import re
+
+_NEEDS_QUOTES = re.compile(r'[\s"=\\]')
+
+
+def one_line(text: str) -> str:
+    """Escape line breaks, terminal controls and all else that does not print; keep other Unicode."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def fields(**values: object) -> str:
+    """Format key=value pairs, quoted and escaped when needed. None values are left out."""
+    return " ".join(f"{_key(key)}={_value(str(value))}" for key, value in values.items() if value is not None)
+
+
+def _key(key: str) -> str:
+    return key if key.isidentifier() else one_line(_NEEDS_QUOTES.sub("_", key))
+
+
+def _value(text: str) -> str:
+    if text and text.isprintable() and not _NEEDS_QUOTES.search(text):
+        return text
+    return '"' + one_line(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
