@@ -1,0 +1,48 @@
+"""Addresses of plugins that are already running."""
+
+import ipaddress
+import re
+from pathlib import Path
+
+from .fields import resolve_path
+
+_UNIX = "unix:"
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
+_MAX_PORT = 65_535
+# gRPC reads "dns:80" as a resolver and a target, not as a host and a port.
+_GRPC_SCHEMES = ("dns:", "ipv4:", "ipv6:", "unix-abstract:", "vsock:", "xds:")
+
+
+def is_loopback(host: str) -> bool:
+    """Whether `host`, a name or an IP address without a port, is this machine. No name is looked up."""
+    if host.lower() == "localhost":
+        return True
+    try:
+        ip = ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
+    except ValueError:
+        return False
+    if isinstance(ip, ipaddress.IPv6Address) and ip.ipv4_mapped:
+        return ip.ipv4_mapped.is_loopback
+    return ip.is_loopback
+
+
+def is_local(address: str) -> bool:
+    """Whether traffic to a checked address stays on this machine."""
+    return address.startswith(_UNIX) or is_loopback(address.rpartition(":")[0])
+
+
+def check_address(address: str, folder: Path) -> str:
+    """Return `address` as a gRPC target, with a socket's path made absolute."""
+    if address.startswith(_UNIX):
+        return f"{_UNIX}{resolve_path(address.removeprefix(_UNIX).removeprefix('//'), folder)}"
+    match = _HOST_AND_PORT.fullmatch(address)
+    if not match or address.startswith(_GRPC_SCHEMES):
+        raise ValueError('not an address; write "host:port", "[::1]:port" or "unix:/path", with no "http://"')
+    if not 0 < int(match["port"]) <= _MAX_PORT:
+        raise ValueError(f"the port must be from 1 to {_MAX_PORT}")
+    if match["ipv6"]:
+        try:
+            ipaddress.IPv6Address(match["ipv6"])
+        except ValueError:
+            raise ValueError('only an IPv6 address goes in brackets, as in "[::1]:50051"') from None
+    return address

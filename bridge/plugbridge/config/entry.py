@@ -1,0 +1,58 @@
+"""A value as written, which remembers its file and key through the merging of sources."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .errors import ConfigError
+
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+
+
+@dataclass(slots=True)
+class Entry:
+    """`value` is a dict of entries, a list of entries or a TOML scalar with its variables unexpanded."""
+
+    value: Any
+    file: Path
+    key: str = ""
+
+    @classmethod
+    def of(cls, value: object, file: Path, key: str = "") -> "Entry":
+        if isinstance(value, dict):
+            value = {name: cls.of(item, file, _join(key, name)) for name, item in value.items()}
+        elif isinstance(value, list):
+            value = [cls.of(item, file, f"{key}[{index}]") for index, item in enumerate(value)]
+        return cls(value, file, key)
+
+    @property
+    def table(self) -> dict[str, "Entry"]:
+        """This table's own dict; an empty one for any other value, which the reader reports later."""
+        return self.value if isinstance(self.value, dict) else {}
+
+    def overridden_by(self, later: "Entry") -> "Entry":
+        """Merge tables key by key. Any other value, a list included, is replaced whole."""
+        if not (isinstance(self.value, dict) and isinstance(later.value, dict)):
+            return later
+        merged = dict(self.table)
+        for name, entry in later.table.items():
+            merged[name] = merged[name].overridden_by(entry) if name in merged else entry
+        return Entry(merged, later.file, self.key)
+
+    def place(self, *, quote: bool = False) -> str:
+        """The file and the key. `quote` adds the value as written: a variable by name, never by value."""
+        place = f"{self.file}: {self.key}" if self.key else str(self.file)
+        if quote and isinstance(self.value, str | int | float):
+            place += f" = {json.dumps(self.value, ensure_ascii=False)}"
+        return place
+
+    def error(self, problem: str, *, quote: bool = False) -> ConfigError:
+        return ConfigError(f"{self.place(quote=quote)}: {problem}")
+
+
+def _join(key: str, name: str) -> str:
+    if not _BARE_KEY.fullmatch(name):
+        name = json.dumps(name, ensure_ascii=False)
+    return f"{key}.{name}" if key else name

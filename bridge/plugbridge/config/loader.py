@@ -1,0 +1,68 @@
+"""Merges the sources and applies the rules that depend on which file said what."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from .entry import Entry
+from .env_file import read_env_file
+from .errors import ConfigError
+from .fields import resolve_path
+from .reader import read, read_table
+from .settings import LAUNCH_KEYS, LOCATION_KEYS, Config, PluginConfig
+from .sources import DEFAULT_SOURCE, read_source
+
+
+def load(sources: Sequence[str]) -> Config:
+    """Read TOML files and Python plugin files; later ones override earlier ones key by key.
+
+    No sources means ./plugbridge.toml. Raises ConfigError.
+    """
+    if not all(sources):
+        raise ConfigError("a source is empty; name a TOML file or a Python plugin file")
+    files = tuple(resolve_path(source, Path.cwd()) for source in sources or [DEFAULT_SOURCE])
+    root = read_source(files[0])
+    for later in map(read_source, files[1:]):
+        _forget_replaced_locations(root, later)
+        root = root.overridden_by(later)
+
+    # A disabled plugin is not read at all, so its variables and files need not exist.
+    entries = _plugins(root)
+    for plugin_id, entry in list(entries.items()):
+        if "enabled" in entry.table and not read(bool, entry.table["enabled"]):
+            del entries[plugin_id]
+
+    config = read_table(Config, root, hidden=["sources"])
+    plugins = {key: _completed(plugin, entries[key]) for key, plugin in config.plugins.items()}
+    return replace(config, plugins=plugins, sources=files)
+
+
+def _plugins(root: Entry) -> dict[str, Entry]:
+    return root.table["plugins"].table if "plugins" in root.table else {}
+
+
+def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
+    """TOML cannot unset a key, so a new location removes the old one, and an address the launch keys too."""
+    for plugin_id, new in _plugins(later).items():
+        old = _plugins(earlier).get(plugin_id)
+        if old is not None and new.table.keys() & LOCATION_KEYS:
+            for key in LOCATION_KEYS + (LAUNCH_KEYS if "address" in new.table else ()):
+                old.table.pop(key, None)
+
+
+def _completed(plugin: PluginConfig, entry: Entry) -> PluginConfig:
+    stated = entry.table
+    if plugin.address is not None:
+        for key in LAUNCH_KEYS:
+            if key in stated:
+                raise stated[key].error(
+                    "applies only to a plugin that the bridge launches, and this one has an address; "
+                    "remove the key, or use python or command"
+                )
+    if "cwd" not in stated:
+        location = next(stated[key] for key in LOCATION_KEYS if key in stated)
+        plugin = replace(plugin, cwd=location.file.parent)
+    if plugin.env_file is not None:
+        plugin = replace(plugin, env=read_env_file(plugin.env_file, stated["env_file"]) | plugin.env)
+    return plugin
