@@ -1,0 +1,59 @@
+"""All that a plugin offers, as Describe lists it and as calls look it up."""
+
+import hashlib
+from typing import Protocol
+
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+from ._call import Call
+
+# For each kind of target in InvokeRequest, the field of its message that names it.
+_NAME_FIELDS = {"tool": "name", "resource": "uri"}
+
+
+class Target(Protocol):
+    """Something that a call can address."""
+
+    kind: str
+    name: str
+
+    def describe(self, catalog: pb.DescribeResponse) -> None: ...
+
+    async def run(self, call: Call) -> pb.CallResult: ...
+
+
+class UnknownTarget(LookupError):
+    """The request names something that this plugin does not have."""
+
+
+class Catalog:
+    def __init__(self, header: pb.DescribeResponse) -> None:
+        self.header = header
+        self._targets: dict[tuple[str, str], Target] = {}
+        self._described: pb.DescribeResponse | None = None
+
+    def add(self, target: Target) -> None:
+        if self._targets.setdefault((target.kind, target.name), target) is not target:
+            raise ValueError(f'{target.kind} "{target.name}" is defined twice; rename one of the two')
+        self._described = None
+
+    def find(self, request: pb.InvokeRequest) -> Target:
+        kind = request.WhichOneof("target")
+        if kind is None or kind not in _NAME_FIELDS:
+            raise UnknownTarget(f'plugin "{self.header.name}" does not serve this kind of target')
+        name = getattr(getattr(request, kind), _NAME_FIELDS[kind])
+        if (target := self._targets.get((kind, name))) is None:
+            raise UnknownTarget(f'plugin "{self.header.name}" has no {kind} {name!r}')
+        return target
+
+    def describe(self, known_revision: str = "") -> pb.DescribeResponse:
+        if (described := self._described) is None:
+            described = pb.DescribeResponse()
+            described.CopyFrom(self.header)
+            for target in list(self._targets.values()):
+                target.describe(described)
+            described.revision = hashlib.sha256(described.SerializeToString(deterministic=True)).hexdigest()
+            self._described = described
+        if known_revision == described.revision:
+            return pb.DescribeResponse(revision=known_revision)
+        return described

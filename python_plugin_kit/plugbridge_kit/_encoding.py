@@ -1,0 +1,117 @@
+"""Turns what handlers return, yield and raise into the contract's messages."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+from ._content import Audio, File, Image, Link, Result
+from ._errors import ToolError
+from ._json import clean, dumps
+
+BLOCK_TYPES = (Image, Audio, File, Link)
+CONTENT_TYPES = (*BLOCK_TYPES, bytes, bytearray)
+
+_UNKNOWN_TYPE = "application/octet-stream"
+
+
+def tool_result(returned: object, dump_typed: Callable[[object], str] | None) -> pb.CallResult:
+    """Encode what a tool returned. `dump_typed` is given if the tool has an output schema."""
+    if isinstance(returned, Result):
+        value, blocks = returned.value, _as_list(returned.content)
+    elif _is_content(returned):
+        value, blocks = None, _as_list(returned)
+    else:
+        value, blocks = returned, []
+    if dump_typed is not None:
+        return pb.CallResult(value_json=dump_typed(value), content=map(_block, blocks))
+    if isinstance(value, str) and not blocks:
+        value, blocks = None, [value]
+    return pb.CallResult(value_json="" if value is None else dumps(value), content=map(_block, blocks))
+
+
+def resource_result(returned: object, mime_type: str) -> pb.CallResult:
+    """Encode a resource's body: a string as it is, bytes as data, anything else as JSON."""
+    if isinstance(returned, str):
+        return pb.CallResult(content=[pb.Content(text=clean(returned), mime_type=mime_type)])
+    if isinstance(returned, bytes | bytearray):
+        return pb.CallResult(content=[pb.Content(data=bytes(returned), mime_type=mime_type)])
+    if isinstance(returned, Result) or _is_content(returned):
+        return tool_result(returned, None)
+    return pb.CallResult(value_json=dumps(returned))
+
+
+def chunk(piece: object) -> pb.Chunk:
+    """Encode one yielded piece."""
+    if isinstance(piece, dict) and len(piece) == 1 and isinstance(piece.get("delta"), str):
+        piece = piece["delta"]
+    if isinstance(piece, str):
+        return pb.Chunk(text=clean(piece))
+    if _is_content(piece):
+        raise TypeError("a chunk is text or JSON; yield Result(content=...) last to send images and files")
+    return pb.Chunk(value_json=dumps(piece))
+
+
+def joined(chunks: list[pb.Chunk]) -> pb.CallResult:
+    """The result that the chunks stand for, when a stream ends without one of its own."""
+    texts = [piece.text for piece in chunks if piece.HasField("text")]
+    values = [piece.value_json for piece in chunks if piece.HasField("value_json")]
+    return pb.CallResult(
+        value_json='{"chunks":[' + ",".join(values) + "]}" if values else "",
+        content=[pb.Content(text="".join(texts))] if texts else [],
+    )
+
+
+def failure(error: ToolError) -> pb.InvokeResponse:
+    """Encode an error."""
+    return pb.InvokeResponse(
+        error=pb.CallError(
+            code=clean(str(error.code)),
+            message=clean(str(error.message)),
+            retryable=bool(error.retryable),
+            suggestion=clean(str(error.suggestion or "")),
+            retry_after=None if error.retry_after is None else timedelta(seconds=error.retry_after),
+            details_json="" if error.details is None else dumps(error.details),
+        )
+    )
+
+
+def _is_content(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        # By distinct type, because most lists are long and hold one.
+        return any(issubclass(kind, BLOCK_TYPES) for kind in set(map(type, value)))
+    return isinstance(value, CONTENT_TYPES)
+
+
+def _as_list(content: object) -> list[object]:
+    return list(content) if isinstance(content, list | tuple) else [content]
+
+
+def _block(block: object) -> pb.Content:
+    match block:
+        case str():
+            return pb.Content(text=clean(block))
+        case bytes() | bytearray():
+            return pb.Content(data=bytes(block), mime_type=_UNKNOWN_TYPE)
+        case Image() | Audio():
+            return pb.Content(data=_bytes(block.data), mime_type=block.mime_type)
+        case File(data=str() as text):
+            return pb.Content(text=clean(text), uri=clean(block.uri), mime_type=_type_of(block, "text/plain"))
+        case File():
+            mime_type = _type_of(block, _UNKNOWN_TYPE)
+            return pb.Content(data=_bytes(block.data), uri=clean(block.uri), mime_type=mime_type)
+        case Link():
+            return pb.Content(uri=clean(block.uri), name=clean(block.name), mime_type=block.mime_type)
+    return pb.Content(text=dumps(block))
+
+
+def _bytes(data: object) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"an image, a sound or a file holds its bytes, not a {type(data).__name__}")
+    return bytes(data)
+
+
+def _type_of(file: File, fallback: str) -> str:
+    import mimetypes
+
+    return file.mime_type or mimetypes.guess_type(file.uri)[0] or fallback

@@ -1,0 +1,49 @@
+"""The one error that a handler raises on purpose."""
+
+import math
+from typing import Any
+
+# A long list of bad items would otherwise fill the context of the model.
+MAX_PROBLEMS = 20
+
+
+class ToolError(Exception):
+    """A failure that the model can reason about.
+
+    Args:
+        message: What went wrong, written for the model.
+        code: snake_case, your own choice. "not_found" from a resource is MCP's resource-not-found.
+        retryable: Whether the same call may succeed later.
+        suggestion: What to try instead.
+        retry_after: Seconds to wait before trying again.
+        details: Any JSON value, for programs to read.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        code: str = "tool_error",
+        retryable: bool = False,
+        suggestion: str = "",
+        retry_after: float | None = None,
+        details: Any = None,
+    ) -> None:
+        if retry_after is not None and not 0 <= retry_after < math.inf:
+            raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r}")
+        super().__init__(message)
+        self.message = message
+        self.code = code
+        self.retryable = retryable
+        self.suggestion = suggestion
+        self.retry_after = retry_after
+        self.details = details
+
+
+def invalid_argument(problems: list[tuple[list[str | int], str]]) -> ToolError:
+    """One error that names the path of each problem."""
+    named = [(".".join(map(str, path)) or "arguments", problem) for path, problem in problems[:MAX_PROBLEMS]]
+    message = "; ".join(f"{path}: {problem}" for path, problem in named)
+    if len(problems) > MAX_PROBLEMS:
+        message += f"; and {len(problems) - MAX_PROBLEMS} more"
+    return ToolError(f"Invalid arguments. {message}", code="invalid_argument")

@@ -1,0 +1,136 @@
+"""The object that an author builds a plugin on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar, Unpack, overload
+
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+from ._catalog import Catalog
+from ._resource import Resource
+from ._tool import Tool, ToolOptions
+
+# Well above the bridge's 16 MiB, so that the operator's limit is the one that governs.
+DEFAULT_MAX_REQUEST_BYTES = 64 * 1024 * 1024
+# gRPC holds the limit in a signed 32-bit integer.
+_LARGEST_REQUEST_LIMIT = 2**31 - 1
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Plugin:
+    """A set of tools and resources.
+
+    Args:
+        name: For people to read, and the name in spans. The operator chooses the plugin's id.
+        version: The plugin's own version.
+        instructions: Guidance for the model on using these tools together.
+        lifespan: A function that yields once, or returns a context manager; plain or async.
+            It starts before the first call and ends at shutdown. What it yields is `ctx.state`.
+        max_request_bytes: The largest request that the plugin accepts.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: str = "",
+        instructions: str = "",
+        lifespan: Callable[[], Any] | None = None,
+        max_request_bytes: int = DEFAULT_MAX_REQUEST_BYTES,
+    ) -> None:
+        if not 0 < max_request_bytes <= _LARGEST_REQUEST_LIMIT:
+            raise ValueError(f"max_request_bytes must be from 1 to {_LARGEST_REQUEST_LIMIT}")
+        if lifespan is not None and not callable(lifespan):
+            raise TypeError("lifespan must be a function; pass it without calling it")
+        self._lifespan = lifespan
+        self._catalog = Catalog(
+            pb.DescribeResponse(
+                name=name, version=version, instructions=instructions, max_request_bytes=max_request_bytes
+            )
+        )
+
+    @property
+    def name(self) -> str:
+        """The name that the plugin was given."""
+        return self._catalog.header.name
+
+    @overload
+    def tool(self, function: F, /) -> F: ...
+
+    @overload
+    def tool(self, /, *, name: str | None = None, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
+
+    def tool(
+        self, function: F | None = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> F | Callable[[F], F]:
+        """Publish a function as a tool, named after it unless `name` is given. It stays callable.
+
+        The options are those of `add_tool`.
+        """
+
+        def publish(function: F) -> F:
+            if not callable(function):
+                raise TypeError(f"to name a tool, write @plugin.tool(name={function!r})")
+            self.add_tool(getattr(function, "__name__", "") if name is None else name, function, **options)
+            return function
+
+        return publish if function is None else publish(function)
+
+    def add_tool(self, name: str, handler: Callable[..., Any], **options: Unpack[ToolOptions]) -> None:
+        """Publish `handler` as a tool.
+
+        Args:
+            name: Published as "<plugin id>__<name>".
+            handler: A function or a generator, plain or async.
+            title: A label for people.
+            description: What the tool does; by default, the docstring.
+            timeout: Seconds that a call may take, unless the operator says otherwise.
+            read_only: The tool changes nothing, so the bridge may repeat a call.
+            destructive: The tool may delete or overwrite something.
+            idempotent: A second call has no further effect, so the bridge may repeat one.
+            open_world: The tool reaches things outside its own data.
+            input_schema: A JSON Schema in place of type hints. The handler then takes the argument dict.
+            output_schema: A JSON Schema in place of the return hint.
+            meta: Published as the tool's `_meta`.
+        """
+        self._catalog.add(Tool(name, handler, options))
+
+    def resource(
+        self,
+        uri: str,
+        *,
+        name: str = "",
+        title: str = "",
+        description: str | None = None,
+        mime_type: str = "",
+        meta: Mapping[str, Any] | None = None,
+    ) -> Callable[[F], F]:
+        """Publish a function as a resource. A string is sent as it is, bytes as data, the rest as JSON.
+
+        In `uri`, `{x}` matches one path segment and a final `{+x}` the rest; each fills the
+        parameter of that name.
+        """
+        if not isinstance(uri, str) or not uri:
+            raise TypeError('a resource needs a URI, as in @plugin.resource("stats")')
+
+        def publish(function: F) -> F:
+            self._catalog.add(
+                Resource(
+                    uri,
+                    function,
+                    name=name,
+                    title=title,
+                    description=description,
+                    mime_type=mime_type,
+                    meta=meta,
+                )
+            )
+            return function
+
+        return publish
+
+    def run(self) -> NoReturn:
+        """Serve at $PLUGBRIDGE_ADDRESS until TERM or INT, then end the process."""
+        from ._process import run
+
+        run(self._catalog, self._lifespan)

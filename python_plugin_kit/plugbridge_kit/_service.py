@@ -1,0 +1,130 @@
+"""The contract's four RPCs, on top of a Runtime."""
+
+import contextlib
+import hmac
+import os
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+import grpc
+
+from plugbridge_proto.v1 import plugin_pb2 as pb
+from plugbridge_proto.v1 import plugin_pb2_grpc
+
+from ._call import Call
+from ._catalog import UnknownTarget
+from ._outbox import Gathered, Stream
+from ._runtime import Runtime
+
+# The bridge gives Cancel 100 ms; waiting half of what is left lets the answer arrive in time.
+CANCEL_WAIT_SHARE = 0.5
+# Under a longer deadline, or none, the answer is still prompt.
+MAX_CANCEL_WAIT_SECONDS = 0.25
+# A status message travels in metadata, which fails from 8 KB, and non-ASCII text grows ninefold there.
+MAX_STATUS_CHARACTERS = 400
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
+
+_Rpc = grpc.aio.ServicerContext[Any, Any]
+
+
+class Service(plugin_pb2_grpc.PluginServiceServicer):
+    def __init__(self, runtime: Runtime, secret: str) -> None:
+        self._runtime = runtime
+        self._secret = os.fsencode(secret)
+
+    async def Describe(self, request: pb.DescribeRequest, context: _Rpc) -> pb.DescribeResponse:
+        await self._admit(context)
+        return self._runtime.catalog.describe(request.known_revision)
+
+    async def Invoke(self, request: pb.InvokeRequest, context: _Rpc) -> pb.InvokeResponse:
+        call = await self._start(request, Gathered(), context)
+        await call.settled.wait()
+        return await _outcome(call, context)
+
+    async def InvokeStream(
+        self, request: pb.InvokeStreamRequest, context: _Rpc
+    ) -> AsyncIterator[pb.InvokeStreamResponse]:
+        stream = Stream()
+        call = await self._start(request.call, stream, context)
+        while not (event := await stream.next()).HasField("done"):
+            yield event
+        await _outcome(call, context)
+        yield event
+
+    async def Cancel(self, request: pb.CancelRequest, context: _Rpc) -> pb.CancelResponse:
+        await self._admit(context)
+        wait = MAX_CANCEL_WAIT_SECONDS
+        if (remaining := context.time_remaining()) is not None:
+            wait = min(wait, remaining * CANCEL_WAIT_SHARE)
+        return pb.CancelResponse(still_running=await self._runtime.cancel(request, wait))
+
+    async def _admit(self, context: _Rpc) -> dict[str, Any]:
+        """Check the secret, and return the RPC's metadata."""
+        metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
+        if self._secret:
+            offered = metadata.get("plugbridge-secret", "").encode(errors="replace")
+            if not hmac.compare_digest(offered, self._secret):
+                await context.abort(grpc.StatusCode.UNAUTHENTICATED, "plugbridge-secret is missing or wrong")
+        return metadata
+
+    async def _start(self, request: pb.InvokeRequest, outbox: Gathered | Stream, context: _Rpc) -> Call:
+        trace = _TRACEPARENT.match((await self._admit(context)).get("traceparent", ""))
+        try:
+            call = self._runtime.start(request, outbox, context.time_remaining(), trace[1] if trace else None)
+        except UnknownTarget as error:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, str(error)[:MAX_STATUS_CHARACTERS])
+        # However the RPC ends, dropped or past its deadline, the work stops with it.
+        context.add_done_callback(lambda _: call.stop())  # type: ignore[arg-type]
+        return call
+
+
+async def _outcome(call: Call, context: _Rpc) -> pb.InvokeResponse:
+    assert call.response is not None
+    # As a CallError, a passed deadline would read as the tool's own failure.
+    if call.stopped and call.response.error.code == "deadline_exceeded":
+        await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, call.response.error.message)
+    return call.response
+
+
+class _ClosesStreams(grpc.aio.ServerInterceptor):
+    """Closes a dropped stream's generator in its own task.
+
+    gRPC leaves that to the garbage collector, where the tracing interceptor ends its span late
+    and logs errors about a foreign context.
+    """
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], details: Any) -> Any:
+        handler = await continuation(details)
+        if handler is None or handler.unary_stream is None:
+            return handler
+
+        async def stream(request: object, context: _Rpc) -> None:
+            async with contextlib.aclosing(handler.unary_stream(request, context)) as events:
+                async for event in events:
+                    await context.write(event)
+
+        return grpc.unary_stream_rpc_method_handler(
+            stream, handler.request_deserializer, handler.response_serializer
+        )
+
+
+def make_server(runtime: Runtime, secret: str) -> grpc.aio.Server:
+    """A server for this runtime, not yet bound."""
+    interceptors: list[Any] = []
+    if runtime.telemetry:
+        from opentelemetry.instrumentation.grpc import aio_server_interceptor, filters
+
+        # Describe is the health probe, and would start a trace every few seconds.
+        calls = filters.method_prefix("Invoke")
+        interceptors = [_ClosesStreams(), aio_server_interceptor(filter_=calls)]  # type: ignore[no-untyped-call]
+    options = [
+        # With port sharing, a second plugin on the same port would silently take some of the calls.
+        ("grpc.so_reuseport", 0),
+        ("grpc.max_receive_message_length", runtime.catalog.header.max_request_bytes),
+        ("grpc.max_send_message_length", -1),
+    ]
+    server = grpc.aio.server(interceptors=interceptors, options=options)
+    plugin_pb2_grpc.add_PluginServiceServicer_to_server(Service(runtime, secret), server)
+    return server
