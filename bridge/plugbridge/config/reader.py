@@ -18,7 +18,7 @@ from .variables import expand
 
 S = TypeVar("S", bound=Struct)
 
-_KINDS = {
+_KINDS: dict[type, str] = {
     dict: "a table",
     list: "a list",
     str: "a string",
@@ -26,7 +26,11 @@ _KINDS = {
     int: "a whole number",
     float: "a number",
 }
-_FIXES = {dict: "write { key = value } or a [section]", list: "put it in [brackets]", str: "put it in quotes"}
+_FIXES: dict[type, str] = {
+    dict: "write { key = value } or a [section]",
+    list: "put it in [brackets]",
+    str: "put it in quotes",
+}
 _BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 

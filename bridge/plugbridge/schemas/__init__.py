@@ -1,0 +1,9 @@
+"""JSON Schema: validating arguments and results, and the forms in which schemas are published."""
+
+from .errors import SchemaError
+from .output import publish_output
+from .portable_form import portable
+from .stringified import repair
+from .validator import Validator
+
+__all__ = ["SchemaError", "Validator", "portable", "publish_output", "repair"]

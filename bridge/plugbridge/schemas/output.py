@@ -1,0 +1,63 @@
+"""Output schemas as MCP wants them: with an object at the root."""
+
+from typing import Any
+
+import msgspec
+
+from . import portable_form
+from .document import REFERENCES, Document, Schema, as_object
+from .inlining import inline
+
+_RESULT = "result"
+
+
+def publish_output(schema: Schema, portable: bool) -> tuple[dict[str, Any], bool]:
+    """Return what to publish for a valid `schema`, and whether results must go out as {"result": ...}."""
+    if _has_object_root(Document(schema)):
+        return (portable_form.portable(schema) if portable else _verbatim(as_object(schema))), False
+    # Copied through JSON, so that no two places share an object whose references are then moved twice.
+    inner = inline(schema) if portable else as_object(msgspec.json.decode(msgspec.json.encode(schema)))
+    document = Document(inner)
+    _move_references(document)
+    # The wrapper takes over as the root. Up to draft 7 an id may be an anchor, or void beside a `$ref`.
+    identifier = document.active(document.root).get(document.id_keyword, "#")
+    moved = ["$schema"] if identifier.startswith("#") else ["$schema", document.id_keyword]
+    header = {keyword: inner.pop(keyword) for keyword in moved if keyword in inner}
+    return header | {"type": "object", "properties": {_RESULT: inner}, "required": [_RESULT]}, True
+
+
+def _has_object_root(document: Document) -> bool:
+    node, seen = document.root, set()
+    while node.path not in seen:
+        seen.add(node.path)
+        if document.active(node).get("type") in ("object", ["object"]):
+            return True
+        node = document.target(node) or node
+    return False
+
+
+def _verbatim(schema: dict[str, Any]) -> dict[str, Any]:
+    """Change only the spelling: clients insist on "type": "object", and on objects as its properties."""
+    published = schema | {"type": "object"}
+    if "properties" in schema:
+        published["properties"] = {name: as_object(part) for name, part in schema["properties"].items()}
+    return published
+
+
+def _move_references(document: Document) -> None:
+    """Make each pointer that starts at the root start at the wrapped result."""
+    for node in list(document.nodes()):
+        for keyword in REFERENCES:
+            reference = node.keywords.get(keyword)
+            if not isinstance(reference, str):
+                continue
+            uri, fragment = document.locate(node, reference)
+            if uri != document.root.base or fragment[:1] not in ("", "/"):
+                continue
+            moved = f"{reference.partition('#')[0]}#/properties/{_RESULT}{fragment}"
+            if keyword == "$recursiveRef":
+                # It can only be "#", and in the outermost resource it means what a plain reference does.
+                del node.schema[keyword]
+                node.schema.setdefault("allOf", []).append({"$ref": moved})
+            else:
+                node.schema[keyword] = moved
