@@ -1,0 +1,123 @@
+"""What travels between the two edges: a call, the events that it emits, and its outcome."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal
+
+from opentelemetry.context import Context
+
+from plugbridge.schemas import Validator
+
+# A result with no JSON value, which differs from one whose value is null.
+ABSENT: Final[Any] = object()
+
+# Timers, ours and gRPC's, round to the millisecond and may fire this much before their time.
+CLOCK_SLACK = 0.005
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Target:
+    """Something published, with all that the layers need to know about it."""
+
+    kind: Literal["tool", "resource"]
+    plugin: str
+    name: str
+    """The published name, URI or URI template."""
+    own_name: str
+    """What the plugin calls it."""
+    timeout: float
+    listing: dict[str, Any] = field(default_factory=dict)
+    """Its entry in a list for clients."""
+    streaming: bool = False
+    repeatable: bool = False
+    """Whether running it twice does no harm."""
+    input_validator: Validator | None = None
+    output_validator: Validator | None = None
+    wraps_result: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Caller:
+    correlation_id: str
+    tenant: str = "default"
+    user: str = "anonymous"
+    scopes: tuple[str, ...] = ()
+    session_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    completed: float
+    total: float | None
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class TextChunk:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class JsonChunk:
+    value: Any
+    text: str
+
+
+Event = Progress | TextChunk | JsonChunk
+Emit = Callable[[Event], Awaitable[None]]
+
+
+async def discard(event: Event) -> None:
+    """The `emit` of a call that nobody watches."""
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One request on its way to a plugin. Layers update it as it passes."""
+
+    target: Target
+    arguments: dict[str, Any]
+    """A tool's arguments, or a template's variables."""
+    caller: Caller
+    trace: Context = field(default_factory=Context)
+    emit: Emit = discard
+    """Takes the events of a stream. It returns when the client can take more."""
+    client_timeout: float | None = None
+    deadline: float = float("inf")
+    """On the monotonic clock."""
+    sent: bool = False
+    """Whether it was handed to a ready channel, so that the plugin may have run it."""
+
+    @property
+    def time_remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def expired(self) -> bool:
+        return self.time_remaining <= CLOCK_SLACK
+
+    @property
+    def safe_to_repeat(self) -> bool:
+        return self.target.repeatable or not self.sent
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """Text, a file, or, with no body, a link."""
+
+    body: str | bytes | None
+    mime_type: str = ""
+    uri: str = ""
+    name: str = ""
+
+
+@dataclass(slots=True)
+class Outcome:
+    """What a call that succeeded produced. One that failed raises CallError instead."""
+
+    value: Any = ABSENT
+    content: list[Content] = field(default_factory=list)
+
+
+Handler = Callable[[Call], Awaitable[Outcome]]

@@ -1,0 +1,37 @@
+"""The one error type that travels between the two edges."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+
+@dataclass(eq=False)
+class CallError(Exception):
+    """A failed call, in terms that a model can act on. The codes are listed in docs/errors.md."""
+
+    code: str
+    message: str
+    _: KW_ONLY
+    retryable: bool = False
+    may_have_run: bool = False
+    source: Literal["bridge", "plugin"] = "bridge"
+    suggestion: str = ""
+    retry_after: float | None = None
+    details: Any = None
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+def too_large(what: str, size: int, limit: int, setting: str, *, may_have_run: bool = False) -> CallError:
+    """The refusal of `what`, which names the limit and the `setting` that raises it."""
+    return CallError(
+        "too_large",
+        f"{what} is {size:,} bytes, over the limit of {limit:,} ({setting}).",
+        may_have_run=may_have_run,
+        suggestion="Ask for less at a time." if may_have_run else "Send less at a time.",
+    )
+
+
+def invalid_response(plugin: str, problem: str) -> CallError:
+    """The plugin answered in a way that breaks the contract."""
+    return CallError("invalid_response", f"Plugin {plugin} {problem}", may_have_run=True)

@@ -1,0 +1,61 @@
+"""JSON that keeps every integer, and refuses NaN, infinities and deep nesting."""
+
+import math
+from typing import Any
+
+import msgspec
+
+encode = msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder().decode
+
+
+class TooDeep(ValueError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"JSON nested more than {limit} deep (limits.json_depth)")
+
+
+def dumps(value: Any) -> str:
+    return encode(value).decode()
+
+
+def show(value: Any) -> str:
+    """A value as a model reads it: a string as itself, anything else as JSON."""
+    return value if isinstance(value, str) else dumps(value)
+
+
+def loads(text: str, max_depth: int) -> Any:
+    """Raises TooDeep, or another ValueError for text that is not JSON."""
+    try:
+        value = decode(text)
+    except RecursionError:
+        raise TooDeep(max_depth) from None
+    if text.count("[") + text.count("{") > max_depth:
+        _walk(value, max_depth)
+    return value
+
+
+def checked_size(value: Any, max_depth: int) -> int:
+    """The encoded size of a value that another parser let in. Raises as `loads` does."""
+    encoded = encode(value)
+    # The encoder writes NaN and the infinities as null, so text with no null holds none of them.
+    if b"null" in encoded or encoded.count(b"[") + encoded.count(b"{") > max_depth:
+        _walk(value, max_depth)
+    return len(encoded)
+
+
+def _walk(value: Any, max_depth: int) -> None:
+    level = [value]
+    for _ in range(max_depth + 1):
+        below: list[Any] = []
+        nests = False
+        for item in level:
+            kind = type(item)
+            if kind is dict or kind is list:
+                nests = True
+                below += item.values() if kind is dict else item
+            elif kind is float and not math.isfinite(item):
+                raise ValueError("NaN and the infinities are not JSON numbers")
+        if not nests:
+            return
+        level = below
+    raise TooDeep(max_depth)
