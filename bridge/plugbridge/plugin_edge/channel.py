@@ -1,0 +1,33 @@
+"""Opens a gRPC channel with the settings that plugins in every language need."""
+
+import grpc
+
+# Room for a Describe with the most tools allowed, whatever the limit on results.
+MIN_RECEIVE_BYTES = 64 * 1024 * 1024
+# A status message travels as metadata, and one over the limit would lose its code.
+MAX_METADATA_BYTES = 1024 * 1024
+# A plugin that comes back is noticed within this time; gRPC's own back-off grows to two minutes.
+MAX_RECONNECT_MS = 1000
+
+
+def open_channel(address: str, result_size: int) -> grpc.aio.Channel:
+    options: list[tuple[str, int | str]] = [
+        ("grpc.max_receive_message_length", max(MIN_RECEIVE_BYTES, 2 * result_size)),
+        ("grpc.max_send_message_length", -1),
+        ("grpc.max_metadata_size", MAX_METADATA_BYTES),
+        ("grpc.absolute_max_metadata_size", MAX_METADATA_BYTES),
+        # The shared pool would hand a new channel the back-off of the one that just failed.
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", MAX_RECONNECT_MS),
+        # Plugins are neighbours; the proxy in the environment is for the internet.
+        ("grpc.enable_http_proxy", 0),
+        # Only the bridge knows whether a call is safe to repeat.
+        ("grpc.enable_retries", 0),
+        # Keeps the window small, so that a slow client slows the plugin before megabytes pile up.
+        ("grpc.http2.bdp_probe", 0),
+    ]
+    if address.startswith("unix:"):
+        # The default is the socket's path, which Rust and C# servers refuse.
+        options.append(("grpc.default_authority", "localhost"))
+    return grpc.aio.insecure_channel(address, options)

@@ -1,0 +1,175 @@
+"""The four RPCs, on one channel to one replica."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import grpc
+from opentelemetry import trace
+
+from plugbridge import tracing
+from plugbridge.calls import Call, Outcome, discard
+from plugbridge.config import Limits
+from plugbridge.errors import invalid_response
+from plugbridge.offers import Offer
+from plugbridge.plugin_edge import statuses, wire
+from plugbridge.plugin_edge.channel import open_channel
+from plugbridge_proto.v1 import plugin_pb2 as pb
+from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
+
+T = TypeVar("T")
+
+SERVICE = "plugbridge.v1.PluginService"
+# How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
+CANCEL_WAIT = 0.1
+
+
+class DescribeFailed(Exception):
+    def __init__(self, status: grpc.StatusCode, detail: str) -> None:
+        super().__init__(f"Describe failed with {status.name}: {detail}")
+        self.status = status
+
+
+class Connection:
+    def __init__(self, plugin: str, address: str, secret: str, limits: Limits) -> None:
+        self._plugin = plugin
+        self._channel = open_channel(address, limits.result_size)
+        self._stub = PluginServiceStub(self._channel)
+        self._metadata = (("plugbridge-secret", secret),) if secret else ()
+        self._reader = wire.Reader(plugin, limits)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._running: dict[asyncio.Task[Outcome], pb.InvokeRequest] = {}
+
+    async def describe(self, timeout: float) -> Offer:
+        try:
+            response = await self._stub.Describe(
+                pb.DescribeRequest(), timeout=timeout, metadata=self._metadata
+            )
+        except grpc.aio.AioRpcError as error:
+            raise DescribeFailed(error.code(), error.details() or "no message") from None
+        if response is None:
+            raise DescribeFailed(grpc.StatusCode.INTERNAL, "the answer is not a DescribeResponse")
+        return wire.read_offer(response)
+
+    async def invoke(self, call: Call, request: pb.InvokeRequest) -> Outcome:
+        """Runs one attempt. Cancelling this tells the plugin first and drops the RPC second."""
+        # grpc raises a CancelledError of its own making, which the MCP SDK would take for a crash.
+        # In a task of its own, that error never reaches a handler.
+        rpc = self._spawn(self._traced(call, request))
+        self._running[rpc] = request
+        try:
+            await asyncio.wait([rpc])
+            if rpc.cancelled():
+                raise statuses.unavailable(call, "was stopped during the call")
+            return rpc.result()
+        except (asyncio.CancelledError, TimeoutError):
+            call.emit = discard
+            if call.sent:
+                reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
+                self._spawn(self._abandon(rpc, request, reason))
+            else:
+                rpc.cancel()
+            raise
+        finally:
+            del self._running[rpc]
+
+    async def close(self) -> None:
+        for rpc, request in self._running.items():
+            self._spawn(self._abandon(rpc, request, pb.CANCEL_REASON_SHUTDOWN))
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=2 * CANCEL_WAIT)
+        await self._channel.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # How an abandoned RPC ended is of no interest.
+
+    async def _abandon(
+        self, rpc: asyncio.Task[Outcome], request: pb.InvokeRequest, reason: pb.CancelReason.ValueType
+    ) -> None:
+        cancel = pb.CancelRequest(
+            call_id=request.call_id, reason=reason, correlation_id=request.caller.correlation_id
+        )
+        try:
+            with suppress(grpc.aio.AioRpcError):  # Cancel is optional, and the dropped RPC says the same.
+                await self._stub.Cancel(cancel, timeout=CANCEL_WAIT, metadata=self._metadata)
+        finally:
+            rpc.cancel()
+
+    async def _traced(self, call: Call, request: pb.InvokeRequest) -> Outcome:
+        """Makes the client span by hand, since the stock aio interceptor swallows a unary cancel."""
+        await self._until_ready(call)
+        method = "InvokeStream" if call.target.streaming else "Invoke"
+        attributes = {"rpc.system": "grpc", "rpc.service": SERVICE, "rpc.method": method}
+        span = tracing.tracer.start_span(f"{SERVICE}/{method}", call.trace, trace.SpanKind.CLIENT, attributes)
+        context = (
+            trace.set_span_in_context(span, call.trace) if span.get_span_context().is_valid else call.trace
+        )
+        metadata = (*self._metadata, *tracing.metadata(context))
+        call.sent = True
+        try:
+            outcome = await self._exchange(call, request, metadata)
+        except BaseException as error:
+            tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
+            raise
+        span.end()
+        return outcome
+
+    async def _until_ready(self, call: Call) -> None:
+        """A call that fails here was never sent, so it is safe to repeat."""
+        while (state := self._channel.get_state(try_to_connect=True)) is not grpc.ChannelConnectivity.READY:
+            if state in (grpc.ChannelConnectivity.TRANSIENT_FAILURE, grpc.ChannelConnectivity.SHUTDOWN):
+                raise statuses.unavailable(call, "is down: it refuses connections")
+            await self._channel.wait_for_state_change(state)
+
+    async def _exchange(
+        self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
+    ) -> Outcome:
+        try:
+            if call.target.streaming:
+                return await self._stream(call, request, metadata)
+            response = await self._stub.Invoke(request, timeout=call.time_remaining, metadata=metadata)
+        except grpc.aio.AioRpcError as error:
+            # gRPC's timer and the plugin's race with the bridge's; whichever wins, the answer is the same.
+            raise (TimeoutError() if call.expired else statuses.from_status(call, error)) from None
+        if response is None:
+            raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
+        return self._reader.outcome(response)
+
+    async def _stream(
+        self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
+    ) -> Outcome:
+        stream = self._stub.InvokeStream(
+            pb.InvokeStreamRequest(call=request), timeout=call.time_remaining, metadata=metadata
+        )
+        try:
+            while isinstance(message := await stream.read(), pb.InvokeStreamResponse):
+                if message.HasField("done"):
+                    break
+                if event := self._reader.event(message):
+                    await call.emit(event)
+        except BaseException:
+            stream.cancel()
+            raise
+        self._spawn(self._let_finish(stream))
+        if isinstance(message, pb.InvokeStreamResponse):
+            return self._reader.outcome(message.done)
+        if message is None:
+            raise invalid_response(self._plugin, "sent an event that is not an InvokeStreamResponse.")
+        raise invalid_response(self._plugin, "ended its stream without `done`.")
+
+    async def _let_finish(self, stream: grpc.aio.UnaryStreamCall[Any, Any]) -> None:
+        """Dropping the RPC right after `done` would make the plugin record a success as cancelled."""
+        try:
+            async with asyncio.timeout(CANCEL_WAIT):
+                await stream.read()
+        finally:
+            stream.cancel()

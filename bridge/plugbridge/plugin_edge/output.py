@@ -1,0 +1,57 @@
+"""Reads what a launched plugin prints, logs it and remembers the end of it."""
+
+import asyncio
+import os
+from collections import deque
+
+from plugbridge.log import relay
+
+# Enough for the end of a traceback.
+TAIL_LINES = 8
+TAIL_LINE_LENGTH = 400
+# A pipe's usual capacity. A line that grows past it is logged in pieces, so memory stays bounded.
+READ_SIZE = 65536
+
+
+class Output:
+    def __init__(self, plugin: str, descriptor: int) -> None:
+        self._plugin = plugin
+        self._descriptor = descriptor
+        self._unfinished = b""
+        self._tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(descriptor, False)
+        self._loop.add_reader(descriptor, self._read)
+
+    def tail(self) -> list[str]:
+        self._catch_up()
+        return [line[:TAIL_LINE_LENGTH] for line in self._tail]
+
+    def close(self) -> None:
+        self._catch_up()
+        self._loop.remove_reader(self._descriptor)
+        os.close(self._descriptor)
+
+    def _catch_up(self) -> None:
+        """Does not wait for the end of the pipe, which a grandchild may hold open."""
+        self._read()
+        self._log(self._unfinished)
+        self._unfinished = b""
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._descriptor, READ_SIZE)
+        except BlockingIOError:
+            return
+        if not data:
+            self._loop.remove_reader(self._descriptor)
+        lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
+        self._log(lines)
+        if len(self._unfinished) >= READ_SIZE:
+            self._log(self._unfinished)
+            self._unfinished = b""
+
+    def _log(self, data: bytes) -> None:
+        if lines := [line.decode(errors="replace").expandtabs() for line in data.splitlines() if line]:
+            self._tail.extend(lines)
+            relay(self._plugin, lines)

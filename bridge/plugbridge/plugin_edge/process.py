@@ -1,0 +1,126 @@
+"""A launched plugin's process group, which cannot outlive the bridge."""
+
+import asyncio
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+
+from plugbridge.config import PluginConfig
+from plugbridge.plugin_edge.environment import plugin_environment
+from plugbridge.plugin_edge.output import Output
+
+# From TERM to KILL: time to close a database and flush telemetry.
+STOP_GRACE = 3.0
+# A socket's path holds 104 bytes on macOS, and gRPC libraries read it as a URI, each in its own way.
+_USABLE_FOLDER = re.compile(r"[A-Za-z0-9_./-]{1,64}")
+
+# Leads the group and blocks on a pipe that only the bridge holds, so it wakes even after a SIGKILL.
+_WATCHER = (
+    """trap '' TERM INT HUP; read _; kill -s TERM 0; [ -z "$1" ] || rm -rf "$1"; sleep 1; kill -s KILL 0"""
+)
+
+
+class Process:
+    """Launches at once, and raises OSError if it cannot."""
+
+    def __init__(self, plugin: str, config: PluginConfig) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[None] = self._loop.create_future()
+        with ExitStack() as cleanup:
+            environment = plugin_environment(config)
+            folder = ""
+            self.secret = ""
+            self._endpoint: str | tuple[str, int]
+            if config.transport == "unix":
+                folder = _private_folder()
+                cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+                self._endpoint = f"{folder}/plugin.sock"
+                self.address = f"unix:{self._endpoint}"
+            else:
+                self._endpoint = ("127.0.0.1", _free_port())
+                self.address = "{}:{}".format(*self._endpoint)
+                self.secret = environment["PLUGBRIDGE_SECRET"] = secrets.token_urlsafe()
+            environment["PLUGBRIDGE_ADDRESS"] = self.address
+
+            watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHER, "plugbridge-watcher", folder],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.defpath},
+                process_group=0,
+            )
+            # The watcher is reaped last, so until then the group's id cannot pass to a stranger.
+            cleanup.enter_context(watcher)
+            self._group = watcher.pid
+            cleanup.callback(self._signal, signal.SIGKILL)
+
+            reading, writing = os.pipe()
+            self.output = Output(plugin, reading)
+            cleanup.callback(self.output.close)
+            with os.fdopen(writing, "wb") as pipe:
+                self._child = subprocess.Popen(
+                    config.command or (sys.executable, str(config.python)),
+                    stdin=subprocess.DEVNULL,
+                    stdout=pipe,
+                    stderr=pipe,
+                    cwd=config.cwd,
+                    env=environment,
+                    process_group=self._group,
+                )
+            self._cleanup = cleanup.pop_all()
+        self.pid = self._child.pid
+        threading.Thread(target=self._wait, name=f"wait-{plugin}", daemon=True).start()
+
+    @property
+    def ending(self) -> str:
+        """How the process ended, to follow the plugin's name in a sentence."""
+        code = self._child.returncode
+        return (
+            f"exited with code {code}"
+            if code >= 0
+            else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        )
+
+    def is_listening(self) -> bool:
+        """Far cheaper than a failed gRPC connection, which also starts a back-off."""
+        with socket.socket(socket.AF_UNIX if isinstance(self._endpoint, str) else socket.AF_INET) as probe:
+            probe.settimeout(0.01)
+            return probe.connect_ex(self._endpoint) == 0
+
+    async def stop(self, grace: float = STOP_GRACE) -> None:
+        """Ends the whole group, grandchildren included."""
+        try:
+            self._signal(signal.SIGTERM)
+            self._signal(signal.SIGCONT)
+            await asyncio.wait([self.exited], timeout=grace)
+        finally:
+            self._child.kill()  # It may have left the group.
+            self._cleanup.close()
+
+    def _signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
+            os.killpg(self._group, number)
+
+    def _wait(self) -> None:
+        self._child.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.exited.set_result, None)
+
+
+def _private_folder() -> str:
+    parent = tempfile.gettempdir()
+    return tempfile.mkdtemp(prefix="plugbridge-", dir=parent if _USABLE_FOLDER.fullmatch(parent) else "/tmp")
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return int(holder.getsockname()[1])

@@ -1,0 +1,145 @@
+"""Converts between the contract's messages and the bridge's own types."""
+
+import math
+import os
+from typing import Any
+
+from plugbridge import jsontext, uris
+from plugbridge.calls import Call, Content, Event, JsonChunk, Outcome, Progress, TextChunk
+from plugbridge.config import Limits
+from plugbridge.errors import CallError, invalid_response, too_large
+from plugbridge.offers import Offer, ResourceOffer, ToolOffer
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+# What a gRPC server accepts unless told otherwise.
+DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
+
+
+def read_offer(response: pb.DescribeResponse) -> Offer:
+    return Offer(
+        name=response.name,
+        version=response.version,
+        tools=tuple(_tool(tool) for tool in response.tools),
+        resources=tuple(_resource(resource) for resource in response.resources),
+        max_request_bytes=response.max_request_bytes or DEFAULT_MAX_REQUEST_BYTES,
+        max_concurrency=response.max_concurrency or None,
+    )
+
+
+def _tool(tool: pb.Tool) -> ToolOffer:
+    timeout = tool.timeout.ToNanoseconds() / 1e9
+    return ToolOffer(
+        name=tool.name,
+        title=tool.title,
+        description=tool.description,
+        input_schema_json=tool.input_schema_json,
+        output_schema_json=tool.output_schema_json,
+        streaming=tool.streaming,
+        timeout=timeout if timeout > 0 else None,
+        hints={field.name: value for field, value in tool.hints.ListFields()},
+    )
+
+
+def _resource(resource: pb.Resource) -> ResourceOffer:
+    return ResourceOffer(
+        uri=resource.uri,
+        name=resource.name,
+        title=resource.title,
+        description=resource.description,
+        mime_type=resource.mime_type,
+    )
+
+
+def write_request(call: Call) -> pb.InvokeRequest:
+    """The request for one attempt at `call`."""
+    caller, target = call.caller, call.target
+    request = pb.InvokeRequest(
+        call_id=os.urandom(16).hex(),
+        caller=pb.Caller(
+            tenant_id=caller.tenant,
+            user_id=caller.user,
+            scopes=caller.scopes,
+            session_id=caller.session_id,
+            correlation_id=caller.correlation_id,
+        ),
+    )
+    if target.kind == "tool":
+        request.tool.name = target.own_name
+        request.tool.arguments_json = jsontext.dumps(call.arguments)
+    else:
+        request.resource.uri = target.own_name
+        request.resource.variables.update(call.arguments)
+    return request
+
+
+class Reader:
+    """Reads one plugin's answers, and raises CallError for any that breaks the contract or a limit."""
+
+    def __init__(self, plugin: str, limits: Limits) -> None:
+        self._plugin = plugin
+        self._limits = limits
+
+    def outcome(self, response: pb.InvokeResponse) -> Outcome:
+        match response.WhichOneof("outcome"):
+            case "result":
+                return self._result(response.result)
+            case "error":
+                raise self._error(response.error)
+            case "input_required":
+                raise invalid_response(self._plugin, "asked for input, which this bridge cannot pass on.")
+        raise invalid_response(self._plugin, "answered with neither a result nor an error.")
+
+    def event(self, message: pb.InvokeStreamResponse) -> Event | None:
+        """None for an event that this bridge does not know."""
+        match message.WhichOneof("event"):
+            case "progress":
+                progress = message.progress
+                known_total = progress.HasField("total") and math.isfinite(progress.total)
+                completed = progress.completed if math.isfinite(progress.completed) else 0
+                return Progress(completed, progress.total if known_total else None, progress.message)
+            case "chunk" if message.chunk.HasField("text"):
+                return TextChunk(message.chunk.text)
+            case "chunk" if message.chunk.HasField("value_json"):
+                text = message.chunk.value_json
+                return JsonChunk(self._json(text, "a chunk"), text)
+        return None
+
+    def _result(self, result: pb.CallResult) -> Outcome:
+        outcome = Outcome(content=[self._content(block) for block in result.content])
+        if text := result.value_json:
+            outcome.value = self._json(text, "a result")
+        return outcome
+
+    def _content(self, block: pb.Content) -> Content:
+        body = block.WhichOneof("body")
+        if body is None and not block.uri:
+            raise invalid_response(self._plugin, "sent a block of content with no text, data or URI.")
+        uri = uris.publish(self._plugin, block.uri) if block.uri else ""
+        return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name)
+
+    def _error(self, error: pb.CallError) -> CallError:
+        return CallError(
+            error.code or "unknown",
+            error.message,
+            retryable=error.retryable,
+            may_have_run=True,
+            source="plugin",
+            suggestion=error.suggestion,
+            retry_after=max(error.retry_after.ToNanoseconds() / 1e9, 0)
+            if error.HasField("retry_after")
+            else None,
+            details=self._json(error.details_json, "error details") if error.details_json else None,
+        )
+
+    def _json(self, text: str, what: str) -> Any:
+        limits = self._limits
+        if len(text) > limits.result_size:
+            raise too_large(
+                "The result", len(text), limits.result_size, "limits.result_size", may_have_run=True
+            )
+        try:
+            return jsontext.loads(text, limits.json_depth)
+        except jsontext.TooDeep as error:
+            raise CallError("too_large", f"Plugin {self._plugin} sent {error}.", may_have_run=True) from None
+        except ValueError as error:
+            raise invalid_response(self._plugin, f"sent {what} that is not valid JSON: {error}") from None
