@@ -1,0 +1,81 @@
+"""All the plugins' sections as one sorted index, in which no two targets share a name."""
+
+from plugbridge import uris
+from plugbridge.calls import Target
+from plugbridge.catalog.section import LeftOut, Section, build_section
+from plugbridge.catalog.targets import SEPARATOR, rename_hint
+from plugbridge.config import Config
+from plugbridge.log import log
+from plugbridge.offers import Offer
+
+
+def owner_of(name: str) -> str:
+    """The plugin id that a published name or URI begins with, or an empty string."""
+    prefix, separator, _ = name.partition(SEPARATOR)
+    return uris.owner(name) or (prefix if separator else "")
+
+
+class Catalog:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._sections: dict[str, Section] = {}
+        self.tools: dict[str, Target] = {}
+        self.resources: dict[str, Target] = {}
+        self.templates: dict[str, Target] = {}
+        self.left_out: list[LeftOut] = []
+        self._matchers: list[tuple[uris.Template, Target]] = []
+
+    def publish(self, plugin: str, offer: Offer) -> None:
+        config = self._config
+        self._sections[plugin] = build_section(plugin, config.plugins[plugin], config.limits, offer)
+        self._merge()
+
+    def find_resource(self, uri: str) -> tuple[Target, dict[str, str]] | None:
+        """The resource at `uri`, else the first template that matches, with its variables."""
+        uri = uris.normalise(uri)
+        if uri in self.resources:
+            return self.resources[uri], {}
+        for template, target in self._matchers:
+            if (variables := template.match(uri)) is not None:
+                return target, variables
+        return None
+
+    def _merge(self) -> None:
+        tools: dict[str, Target] = {}
+        resources: dict[str, Target] = {}
+        templates: dict[str, Target] = {}
+        left_out: list[LeftOut] = []
+        self._matchers = []
+        for plugin in self._config.plugins:
+            section = self._sections.get(plugin) or Section()
+            left_out += section.left_out
+            for target in section.targets:
+                template = section.templates.get(target.name)
+                names = tools if target.kind == "tool" else templates if template else resources
+                if reason := self._clash(target, names.get(target.name)):
+                    left_out.append(LeftOut(plugin, target.kind, target.own_name, reason))
+                    continue
+                names[target.name] = target
+                if template:
+                    self._matchers.append((template, target))
+
+        known = set(self.left_out)
+        for item in left_out:
+            if item not in known:
+                log.warning(
+                    "plugin %s: %s %r is left out: %s", item.plugin, item.kind, item.name, item.reason
+                )
+        self.left_out = left_out
+        self.tools = dict(sorted(tools.items()))
+        self.resources = dict(sorted(resources.items()))
+        self.templates = dict(sorted(templates.items()))
+
+    def _clash(self, target: Target, holder: Target | None) -> str:
+        fix = f"; {rename_hint(target.plugin, target.own_name)}" if target.kind == "tool" else ""
+        # A prefix is reserved by the configuration, so it holds while its plugin is down.
+        owner = owner_of(target.name)
+        if owner != target.plugin and owner in self._config.plugins:
+            return f"{target.name!r} lies under the prefix of plugin {owner}{fix}"
+        if holder:
+            return f"{target.name!r} is already published by plugin {holder.plugin}{fix}"
+        return ""

@@ -1,0 +1,57 @@
+"""One plugin's part of the catalog, worked out once for each thing that it describes."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from plugbridge import uris
+from plugbridge.calls import Target
+from plugbridge.catalog.targets import Unpublishable, resource_target, tool_target
+from plugbridge.config import Limits, PluginConfig
+from plugbridge.offers import Offer
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    plugin: str
+    kind: str
+    name: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Section:
+    targets: list[Target] = field(default_factory=list)
+    templates: dict[str, uris.Template] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
+
+
+def build_section(plugin: str, config: PluginConfig, limits: Limits, offer: Offer) -> Section:
+    section = Section()
+
+    @contextmanager
+    def judging(kind: str, name: str) -> Iterator[Callable[[Target], None]]:
+        try:
+            yield section.targets.append
+        except (Unpublishable, ValueError) as reason:
+            section.left_out.append(LeftOut(plugin, kind, name, str(reason)))
+
+    for tool in offer.tools[: limits.tools_per_plugin]:
+        with judging("tool", tool.name) as add:
+            add(tool_target(plugin, config, limits, tool))
+    if excess := offer.tools[limits.tools_per_plugin :]:
+        reason = f"it and {len(excess) - 1:,} more are past the first {limits.tools_per_plugin:,}"
+        section.left_out.append(
+            LeftOut(plugin, "tool", excess[0].name, f"{reason} (limits.tools_per_plugin)")
+        )
+    for name in sorted(config.tools.keys() - {tool.name for tool in offer.tools}):
+        reason = "the configuration has settings for it, but the plugin describes no such tool"
+        section.left_out.append(LeftOut(plugin, "tool", name, reason))
+
+    for resource in offer.resources:
+        with judging("resource", resource.uri) as add:
+            target = resource_target(plugin, config, resource)
+            if "uriTemplate" in target.listing:
+                section.templates[target.name] = uris.Template(target.name)
+            add(target)
+    return section

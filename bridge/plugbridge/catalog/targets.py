@@ -1,0 +1,131 @@
+"""Turns one thing that a plugin offers into a published target, or says why it cannot be one."""
+
+import re
+from typing import Any
+
+from plugbridge import jsontext, schemas, uris
+from plugbridge.calls import Target
+from plugbridge.config import Limits, PluginConfig, ToolConfig
+from plugbridge.offers import ResourceOffer, ToolOffer
+
+SEPARATOR = "__"
+
+# The strictest rule among the model APIs: one name outside it fails a client's whole request.
+NAME_RULE = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+
+_ANNOTATIONS = {
+    "read_only": "readOnlyHint",
+    "destructive": "destructiveHint",
+    "idempotent": "idempotentHint",
+    "open_world": "openWorldHint",
+}
+
+
+class Unpublishable(Exception):
+    """The reason why something is left out."""
+
+
+def rename_hint(plugin: str, tool: str) -> str:
+    return f"set `rename` under [plugins.{plugin}.tools.{jsontext.dumps(tool)}]"
+
+
+def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOffer) -> Target:
+    settings = config.tools.get(tool.name) or ToolConfig()
+    if not settings.enabled:
+        raise Unpublishable("it is disabled in the configuration")
+    short_name = settings.rename or tool.name
+    name = f"{plugin}{SEPARATOR}{short_name}" if config.prefix else short_name
+    if not short_name or not NAME_RULE.fullmatch(name):
+        raise Unpublishable(
+            f"the name {name!r} is not 1 to 64 letters, digits, '_' or '-'; {rename_hint(plugin, tool.name)}"
+        )
+
+    portable = config.schemas == "portable"
+    input_schema, input_validator = compile_schema(tool.input_schema_json or "{}", "input", limits.json_depth)
+    input_schema = _as_object(input_schema)
+    if not admits_objects(input_schema):
+        raise Unpublishable('its input schema must have "type": "object", as arguments are named')
+    listing = _without_blanks(
+        name=name,
+        title=tool.title,
+        description=tool.description if settings.description is None else settings.description,
+        inputSchema=_listable(schemas.portable(input_schema) if portable else input_schema),
+        annotations={_ANNOTATIONS[hint]: value for hint, value in tool.hints.items()},
+    )
+    output_validator, wraps_result = None, False
+    if tool.output_schema_json:
+        output_schema, output_validator = compile_schema(tool.output_schema_json, "output", limits.json_depth)
+        published, wraps_result = schemas.publish_output(output_schema, portable)
+        listing["outputSchema"] = _listable(published)
+
+    return Target(
+        kind="tool",
+        plugin=plugin,
+        name=name,
+        own_name=tool.name,
+        timeout=settings.timeout or tool.timeout or config.timeout,
+        listing=listing,
+        streaming=tool.streaming,
+        repeatable=tool.hints.get("read_only", False) or tool.hints.get("idempotent", False),
+        input_validator=input_validator,
+        output_validator=output_validator,
+        wraps_result=wraps_result,
+    )
+
+
+def resource_target(plugin: str, config: PluginConfig, resource: ResourceOffer) -> Target:
+    if not resource.uri:
+        raise Unpublishable("its URI is empty")
+    if resource.uri.lower().startswith("plugbridge:"):
+        raise Unpublishable("the plugbridge: scheme is the bridge's own; describe a relative URI")
+    if uris.has_scheme(resource.uri) and not config.absolute_uris:
+        raise Unpublishable(f"its URI has a scheme; set `absolute_uris = true` under [plugins.{plugin}]")
+    uri = uris.publish(plugin, resource.uri)
+    listing = _without_blanks(
+        name=resource.name or resource.uri,
+        title=resource.title,
+        description=resource.description,
+        mimeType=resource.mime_type,
+    )
+    return Target(
+        kind="resource",
+        plugin=plugin,
+        name=uri,
+        own_name=resource.uri,
+        timeout=config.timeout,
+        listing={"uriTemplate" if "{" in uri else "uri": uri, **listing},
+        repeatable=True,
+    )
+
+
+def compile_schema(text: str, role: str, max_depth: int) -> tuple[dict[str, Any] | bool, schemas.Validator]:
+    try:
+        schema = jsontext.loads(text, max_depth)
+        if not isinstance(schema, dict | bool):
+            raise ValueError("a schema is a JSON object")
+        return schema, schemas.Validator(schema)
+    except (ValueError, schemas.SchemaError) as error:
+        raise Unpublishable(f"its {role} schema is invalid: {error}") from None
+
+
+def admits_objects(schema: dict[str, Any]) -> bool:
+    kinds = schema.get("type", "object")
+    return "object" in (kinds if isinstance(kinds, list) else [kinds])
+
+
+def _listable(schema: dict[str, Any]) -> dict[str, Any]:
+    """Clients refuse a whole list over one root that is untyped or has a boolean for a property."""
+    listable = {**schema, "type": "object"}
+    if "properties" in schema:
+        listable["properties"] = {name: _as_object(each) for name, each in schema["properties"].items()}
+    return listable
+
+
+def _as_object(schema: dict[str, Any] | bool) -> dict[str, Any]:
+    if isinstance(schema, dict):
+        return schema
+    return {} if schema else {"not": {}}
+
+
+def _without_blanks(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}

@@ -1,0 +1,109 @@
+"""Keeps a stream's chunks for the client that ignores progress: all on success, the last on failure."""
+
+import io
+from collections import deque
+from typing import Any
+
+from plugbridge import jsontext
+from plugbridge.calls import ABSENT, Call, Content, Event, Handler, JsonChunk, Outcome, Progress, TextChunk
+from plugbridge.config import Limits
+from plugbridge.errors import CallError, too_large
+
+# Enough to show where a stream broke off, and little enough to leave the model's context alone.
+PARTIAL_CHARACTERS = 4096
+
+
+def join_chunks(inner: Handler, limits: Limits) -> Handler:
+    async def handle(call: Call) -> Outcome:
+        if not call.target.streaming:
+            return await inner(call)
+        joined, emit = _Joined(limits.result_size), call.emit
+
+        async def collect(event: Event) -> None:
+            if not isinstance(event, Progress):
+                joined.add(event)
+            await emit(event)
+
+        call.emit = collect
+        outcome = await inner(call)
+        if outcome.value is ABSENT and not outcome.content:
+            joined.fill(outcome)
+        return outcome
+
+    return handle
+
+
+def keep_partial(inner: Handler) -> Handler:
+    async def handle(call: Call) -> Outcome:
+        if not call.target.streaming:
+            return await inner(call)
+        tail, emit = _Tail(), call.emit
+
+        async def collect(event: Event) -> None:
+            if not isinstance(event, Progress):
+                tail.add(event)
+            await emit(event)
+
+        call.emit = collect
+        try:
+            return await inner(call)
+        except CallError as error:
+            if partial := tail.partial():
+                own = error.details
+                others = own if isinstance(own, dict) else {} if own is None else {"value": own}
+                error.details = {**others, "partial": partial}
+            raise
+
+    return handle
+
+
+class _Joined:
+    """Holds chunks as text, up to the limit. The stream may go on past it and end in a result of its own."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._size = 0
+        self._text = io.StringIO()
+        self._values = io.StringIO()
+
+    def add(self, chunk: TextChunk | JsonChunk) -> None:
+        self._size += len(chunk.text)
+        if self._size > self._limit:
+            return
+        if isinstance(chunk, TextChunk):
+            self._text.write(chunk.text)
+        else:
+            self._values.write(f",{chunk.text}")
+
+    def fill(self, outcome: Outcome) -> None:
+        if self._size > self._limit:
+            raise too_large(
+                "The streamed result", self._size, self._limit, "limits.result_size", may_have_run=True
+            )
+        if text := self._text.getvalue():
+            outcome.content.append(Content(text))
+        if values := self._values.getvalue():
+            outcome.value = {"chunks": jsontext.decode(f"[{values[1:]}]")}
+            outcome.content.append(Content(jsontext.dumps(outcome.value)))
+
+
+class _Tail:
+    def __init__(self) -> None:
+        self._chunks: deque[TextChunk | JsonChunk] = deque()
+        self._size = 0
+
+    def add(self, chunk: TextChunk | JsonChunk) -> None:
+        if not chunk.text:
+            return
+        if len(chunk.text) > PARTIAL_CHARACTERS:
+            chunk = TextChunk(chunk.text[-PARTIAL_CHARACTERS:])
+        self._chunks.append(chunk)
+        self._size += len(chunk.text)
+        while self._size > PARTIAL_CHARACTERS:
+            self._size -= len(self._chunks.popleft().text)
+
+    def partial(self) -> str | list[Any]:
+        """Text as one string; a list as soon as one chunk is JSON."""
+        if all(isinstance(chunk, TextChunk) for chunk in self._chunks):
+            return "".join(chunk.text for chunk in self._chunks)
+        return [chunk.value if isinstance(chunk, JsonChunk) else chunk.text for chunk in self._chunks]
