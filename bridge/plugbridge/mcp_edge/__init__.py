@@ -1,0 +1,1 @@
+"""The MCP side: transports, request handlers, and outcomes in the shapes that clients expect."""

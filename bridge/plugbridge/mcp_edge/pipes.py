@@ -1,0 +1,114 @@
+"""The process's stdin and stdout as lines on the event loop, out of reach of stray prints."""
+
+import asyncio
+import os
+import stat
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import anyio
+
+READ_SIZE = 256 * 1024
+# Unwritten output past which senders wait for the client.
+HIGH_WATER = 256 * 1024
+# How much of each end of an overlong line is kept, to find the request's id in.
+END_BYTES = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Overlong:
+    ends: bytes
+    size: int
+
+
+@contextmanager
+def claim_stdio() -> Iterator[tuple[int, int]]:
+    """Yields private copies of stdin and stdout. From here on, whatever is printed goes to stderr."""
+    descriptors = os.dup(0), os.dup(1)
+    os.dup2(2, 1)
+    blocking = [os.get_blocking(descriptor) for descriptor in descriptors]
+    try:
+        yield descriptors
+    finally:
+        # The mode is shared with whoever else holds the terminal or the pipe.
+        for descriptor, mode in zip(descriptors, blocking, strict=True):
+            os.set_blocking(descriptor, mode)
+
+
+def is_stream(descriptor: int) -> bool:
+    """Files and the null device never block, and cannot be polled."""
+    mode = os.fstat(descriptor).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
+
+
+async def read_lines(descriptor: int, limit: int) -> AsyncIterator[bytes | Overlong]:
+    """Never holds more than `limit` bytes of a line."""
+    line, size = bytearray(), 0
+    async for data in _read(descriptor):
+        *finished, unfinished = data.split(b"\n")
+        for piece in finished:
+            size += len(piece)
+            line += piece
+            yield (
+                bytes(line) if size <= limit else Overlong(bytes(line[:END_BYTES] + line[-END_BYTES:]), size)
+            )
+            line, size = bytearray(), 0
+        size += len(unfinished)
+        line += unfinished
+        if size > limit:
+            del line[END_BYTES:-END_BYTES]
+
+
+async def _read(descriptor: int) -> AsyncIterator[bytes]:
+    pollable = is_stream(descriptor)
+    while True:
+        await (anyio.wait_readable(descriptor) if pollable else asyncio.sleep(0))
+        try:
+            data = os.read(descriptor, READ_SIZE)
+        except BlockingIOError:
+            continue
+        except ConnectionError:
+            break
+        if not data:
+            break
+        yield data
+    yield b"\n"  # The last line may have none.
+
+
+class LineWriter:
+    """A line is queued whole, so a sender that is cancelled cannot leave half of one behind."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._unwritten = bytearray()
+        self._drained = asyncio.Event()
+        self._drained.set()
+        if is_stream(descriptor):
+            os.set_blocking(descriptor, False)
+
+    async def write(self, line: bytes) -> None:
+        while len(self._unwritten) > HIGH_WATER:
+            await self._drained.wait()
+        self._unwritten += line
+        self._unwritten += b"\n"
+        if self._drained.is_set():
+            self._write()
+
+    async def drain(self) -> None:
+        await self._drained.wait()
+
+    def _write(self) -> None:
+        try:
+            del self._unwritten[: os.write(self._descriptor, self._unwritten)]
+        except BlockingIOError:
+            pass
+        except OSError:  # The client has gone, which the end of stdin will say too.
+            self._unwritten.clear()
+        if self._unwritten and self._drained.is_set():
+            self._drained.clear()
+            self._loop.add_writer(self._descriptor, self._write)
+        elif not self._unwritten and not self._drained.is_set():
+            self._loop.remove_writer(self._descriptor)
+            self._drained.set()

@@ -1,0 +1,54 @@
+"""Reads what a request says besides its arguments: who is calling, the trace, the time allowed."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.server.context import ServerRequestContext
+
+from plugbridge import tracing
+from plugbridge.calls import Call, Caller, Target
+from plugbridge.errors import CallError
+
+Request = ServerRequestContext[Any, Any]
+
+TIMEOUT_KEY = "plugbridge/timeoutMs"
+# The ids go into every log line and span of the call. A UUID has 36 characters.
+MAX_ID_LENGTH = 256
+
+
+def read_caller(request: Request) -> Caller:
+    return Caller(
+        correlation_id=_read_id(request, "plugbridge/correlationId", "x-correlation-id")
+        or os.urandom(16).hex(),
+        session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
+    )
+
+
+def read_call(request: Request, caller: Caller, target: Target, arguments: dict[str, Any]) -> Call:
+    meta = _meta(request)
+    timeout = meta.get(TIMEOUT_KEY)
+    if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
+        raise CallError(
+            "invalid_argument", f'_meta["{TIMEOUT_KEY}"] must be a positive number of milliseconds.'
+        )
+    return Call(
+        target,
+        arguments,
+        caller,
+        trace=tracing.extract(meta, _headers(request)),
+        client_timeout=timeout / 1000 if timeout and timeout < target.timeout * 1000 else None,
+    )
+
+
+def _read_id(request: Request, key: str, header: str) -> str:
+    value = _meta(request).get(key) or _headers(request).get(header)
+    return str(value)[:MAX_ID_LENGTH] if isinstance(value, str | int) else ""
+
+
+def _meta(request: Request) -> Mapping[str, Any]:
+    return request.meta or {}
+
+
+def _headers(request: Request) -> Mapping[str, str]:
+    return request.request.headers if request.request is not None else {}
