@@ -1,0 +1,3 @@
+from plugbridge.cli import main
+
+main(prog_name="plugbridge")

@@ -1,0 +1,104 @@
+"""The command line. Each command imports its work when it runs, so that `--help` is instant."""
+
+import click
+
+_SOURCES = click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+_FROM = click.option(
+    "--from",
+    "sources",
+    multiple=True,
+    metavar="SOURCE",
+    help="A TOML file or a Python plugin file; may be repeated.  [default: ./plugbridge.toml]",
+)
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs to read.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="plugbridge", message="%(package)s %(version)s")
+def main() -> None:
+    """Serve gRPC plugins, written in any language, as MCP tools.
+
+    A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. Later sources
+    override earlier ones key by key.
+
+    \b
+    Try:
+      plugbridge list notes.py
+      plugbridge call notes__search '{"keyword": "milk"}' --from notes.py
+      plugbridge serve notes.py
+    """
+
+
+@main.command()
+@_SOURCES
+@click.option(
+    "--http", metavar="[HOST:]PORT", help="Serve Streamable HTTP at /mcp. HOST defaults to 127.0.0.1."
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_default=True,
+    help="The least that the bridge logs to stderr.",
+)
+def serve(sources: tuple[str, ...], http: str | None, log_level: str) -> None:
+    """Serve the plugins to MCP clients, on stdio unless --http is given.
+
+    A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file.
+    """
+    from plugbridge.cli import serving
+
+    serving.serve(sources, http, log_level)
+
+
+@main.command("list")
+@_SOURCES
+@_JSON
+def list_(sources: tuple[str, ...], as_json: bool) -> None:
+    """Show what is published, and what is left out and why.
+
+    Exits 1 if a plugin does not start.
+    """
+    from plugbridge.cli import listing
+
+    listing.show(sources, as_json)
+
+
+@main.command()
+@click.argument("tool")
+@click.argument("arguments", default="{}", metavar="[JSON]")
+@_FROM
+@_JSON
+def call(tool: str, arguments: str, sources: tuple[str, ...], as_json: bool) -> None:
+    """Call one tool, with live progress.
+
+    JSON is the object of arguments, or - to read it from stdin. The result goes to stdout and
+    progress to stderr. Exits 1 if the tool fails.
+    """
+    from plugbridge.cli import calling
+
+    calling.call_tool(sources, tool, arguments, as_json)
+
+
+@main.command()
+@click.argument("uri")
+@_FROM
+@_JSON
+def read(uri: str, sources: tuple[str, ...], as_json: bool) -> None:
+    """Print one resource. Exits 1 if it cannot be read."""
+    from plugbridge.cli import calling
+
+    calling.read_resource(sources, uri, as_json)
+
+
+@main.command("client-config")
+@click.argument("client", type=click.Choice(["claude", "cursor", "vscode"]))
+@_SOURCES
+def client_config(client: str, sources: tuple[str, ...]) -> None:
+    """Print the entry that makes a desktop client start this bridge.
+
+    Its paths are absolute, since such apps have their own working directory and PATH.
+    """
+    from plugbridge.cli import clients
+
+    clients.print_entry(client, sources)

@@ -1,0 +1,152 @@
+"""`plugbridge call` and `plugbridge read`: one request through the same layers that serve clients."""
+
+import base64
+import difflib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+from plugbridge import jsontext
+from plugbridge.bridge import Bridge
+from plugbridge.calls import Call, Caller, Event, JsonChunk, Progress
+from plugbridge.catalog import owner_of
+from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load, run
+from plugbridge.config import Config
+from plugbridge.errors import CallError
+from plugbridge.mcp_edge import results
+from plugbridge.mcp_edge.results import Json
+from plugbridge_kit._logfmt import one_line
+
+
+def call_tool(sources: Sequence[str], name: str, text: str, as_json: bool) -> None:
+    config = load(sources)
+    try:
+        arguments = jsontext.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
+    except (ValueError, RecursionError) as error:
+        raise BadUsage(
+            f"""The arguments are not JSON: {error}. Quote them like '{{"name": "value"}}'."""
+        ) from None
+    if not isinstance(arguments, dict):
+        raise BadUsage("""The arguments must be a JSON object, like '{"name": "value"}'.""")
+    run(_call_tool(config, name, arguments, as_json))
+
+
+def read_resource(sources: Sequence[str], uri: str, as_json: bool) -> None:
+    run(_read_resource(load(sources), uri, as_json))
+
+
+def _bridge_for(config: Config, name: str) -> Bridge:
+    """Starts only the plugin whose prefix the name has, if there is one."""
+    return Bridge(config, patience=UNTIL_STARTED, only={owner_of(name)} & config.plugins.keys())
+
+
+async def _call_tool(config: Config, name: str, arguments: dict[str, Any], as_json: bool) -> int:
+    caller = Caller(correlation_id=os.urandom(16).hex())
+    ticker = _Ticker()
+    async with _bridge_for(config, name) as bridge:
+        try:
+            tool = await bridge.find_tool(name)
+            if tool is None:
+                raise _unknown("tool", name, bridge.catalog.tools)
+            result = results.tool_result(
+                tool, await bridge.handle(Call(tool, arguments, caller, emit=ticker.emit))
+            )
+        except CallError as error:
+            result = results.error_result(error, caller.correlation_id)
+        ticker.end_line()
+    if as_json:
+        _print_json(result)
+    elif result["isError"]:
+        _print_error(result["_meta"][results.ERROR_KEY])
+    else:
+        for block in result["content"]:
+            print(_describe(block))
+    return int(result["isError"])
+
+
+async def _read_resource(config: Config, uri: str, as_json: bool) -> int:
+    caller = Caller(correlation_id=os.urandom(16).hex())
+    async with _bridge_for(config, uri) as bridge:
+        try:
+            found = await bridge.find_resource(uri)
+            if found is None:
+                raise _unknown("resource", uri, [*bridge.catalog.resources, *bridge.catalog.templates])
+            result = results.resource_result(found[0], uri, await bridge.handle(Call(*found, caller)))
+        except CallError as error:
+            (_print_json if as_json else _print_error)(results.error_object(error, caller.correlation_id))
+            return 1
+    if as_json:
+        _print_json(result)
+        return 0
+    for part in result["contents"]:
+        if "text" in part:
+            print(part["text"].removesuffix("\n"))
+        elif sys.stdout.isatty():
+            print(f"[{_file(part['mimeType'], part['blob'])}; redirect stdout to save it]")
+        else:
+            click.echo(base64.b64decode(part["blob"]), nl=False)
+    return 0
+
+
+class _Ticker:
+    """Shows a stream on stderr as it comes."""
+
+    def __init__(self) -> None:
+        self._mid_line = False
+
+    async def emit(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self.end_line()
+            total = "" if event.total is None else f"/{event.total:.10g}"
+            click.secho(
+                f"[{event.completed:.10g}{total}] {one_line(event.message)}".rstrip(), err=True, dim=True
+            )
+        elif isinstance(event, JsonChunk):
+            self.end_line()
+            click.secho(one_line(event.text), err=True, dim=True)
+        elif event.text:
+            click.secho("\n".join(map(one_line, event.text.split("\n"))), err=True, dim=True, nl=False)
+            self._mid_line = not event.text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            click.echo(err=True)
+            self._mid_line = False
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> BadUsage:
+    names = list(known)
+    nearest = [each for each in names if each.endswith(name)] or difflib.get_close_matches(name, names, 1)
+    hint = f"Did you mean {nearest[0]}?" if nearest else "`plugbridge list` shows what is published."
+    return BadUsage(f"Unknown {kind}: {name}. {hint}")
+
+
+def _describe(block: Json) -> str:
+    match block:
+        case {"type": "text", "text": str(text)} | {"resource": {"text": str(text)}}:
+            return text.removesuffix("\n")
+        case {"type": "resource_link", "uri": uri}:
+            return f"[link: {uri}]"
+        case {"resource": resource}:
+            return (
+                f"[{resource['uri']}: {_file(resource['mimeType'], resource['blob'])}; --json has the data]"
+            )
+    return f"[{_file(block['mimeType'], block['data'])}; --json has the data]"
+
+
+def _file(mime_type: str, encoded: str) -> str:
+    return f"{one_line(mime_type)}, {len(base64.b64decode(encoded)):,} bytes"
+
+
+def _print_json(result: Json) -> None:
+    print(json.dumps(result, indent=2, ensure_ascii=False))
+
+
+def _print_error(error: Json) -> None:
+    click.secho(one_line(f"{error['code']}: {error['error']}"), err=True, fg="red")
+    if "suggestion" in error:
+        click.echo(one_line(error["suggestion"]), err=True)

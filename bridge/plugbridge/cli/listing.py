@@ -1,0 +1,71 @@
+"""`plugbridge list`."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from plugbridge.bridge import Bridge
+from plugbridge.cli.running import UNTIL_STARTED, load, run
+from plugbridge.cli.tables import print_table
+from plugbridge.config import Config
+
+
+def show(sources: Sequence[str], as_json: bool) -> None:
+    # What the log would say is in the listing.
+    run(_show(load(sources), as_json), "critical")
+
+
+async def _show(config: Config, as_json: bool) -> int:
+    async with Bridge(config, patience=UNTIL_STARTED) as bridge:
+        await bridge.started()
+        catalog = bridge.catalog
+        report: dict[str, list[dict[str, Any]]] = {
+            "plugins": [
+                {
+                    "id": plugin.id,
+                    "name": plugin.offer.name if plugin.offer else None,
+                    "version": plugin.offer.version if plugin.offer else None,
+                    "problem": plugin.problem or None,
+                }
+                for plugin in bridge.plugins.values()
+            ],
+            "tools": [target.listing for target in catalog.tools.values()],
+            "resources": [target.listing for target in catalog.resources.values()],
+            "resourceTemplates": [target.listing for target in catalog.templates.values()],
+            "left_out": [dataclasses.asdict(item) for item in catalog.left_out],
+        }
+    if as_json:
+        print(json.dumps(report, indent=2, ensure_ascii=False))
+    else:
+        _print_tables(report)
+    return int(any(plugin["problem"] for plugin in report["plugins"]))
+
+
+def _print_tables(report: dict[str, list[dict[str, Any]]]) -> None:
+    print_table(
+        ("PLUGIN", "VERSION", "STATE"),
+        [(each["id"], each["version"] or "", each["problem"] or "ready") for each in report["plugins"]],
+    )
+    print_table(
+        ("TOOL", "ARGUMENTS", "DESCRIPTION"),
+        [(each["name"], _arguments(each["inputSchema"]), _summary(each)) for each in report["tools"]],
+    )
+    resources = report["resources"] + report["resourceTemplates"]
+    print_table(
+        ("RESOURCE", "DESCRIPTION"),
+        [(each.get("uri") or each["uriTemplate"], _summary(each) or each["name"]) for each in resources],
+    )
+    print_table(
+        ("LEFT OUT", "WHY"),
+        [(f"{each['plugin']}: {each['kind']} {each['name']}", each["reason"]) for each in report["left_out"]],
+    )
+
+
+def _arguments(schema: dict[str, Any]) -> str:
+    required = schema.get("required", ())
+    return ", ".join(name if name in required else f"{name}?" for name in schema.get("properties", ()))
+
+
+def _summary(listing: dict[str, Any]) -> str:
+    return " ".join(listing.get("description", "").strip().partition("\n\n")[0].split())

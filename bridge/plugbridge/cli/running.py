@@ -1,0 +1,53 @@
+"""What every command does first and last: read the configuration, run the loop, stop on a signal."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine, Sequence
+from typing import Any, NoReturn
+
+import click
+import uvloop
+
+from plugbridge import config, log
+from plugbridge_kit import _otlp
+
+# A command that a person waits for gives each plugin its whole start_timeout, which ends the wait itself.
+UNTIL_STARTED = 24 * 3600.0
+
+
+class BadUsage(click.ClickException):
+    """Reported without the usage text, which would bury the message."""
+
+    exit_code = 2
+
+
+def load(sources: Sequence[str]) -> config.Config:
+    try:
+        return config.load(sources)
+    except config.ConfigError as error:
+        raise BadUsage(str(error)) from None
+
+
+def run(work: Coroutine[Any, Any, int], log_level: str = "warning") -> NoReturn:
+    """Exits with the code that `work` returns. INT and TERM cancel it, once, so that it can clean up."""
+    log.configure(log_level)
+    _otlp.configure("plugbridge")
+    try:
+        raise SystemExit(uvloop.run(_until_signal(work)))
+    finally:
+        _otlp.shutdown()
+
+
+async def _until_signal(work: Coroutine[Any, Any, int]) -> int:
+    task = asyncio.create_task(work)
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        if not received:
+            task.cancel()
+        received.append(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    await asyncio.wait([task])
+    return 128 + received[0] if task.cancelled() else task.result()
