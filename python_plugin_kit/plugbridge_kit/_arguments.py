@@ -20,7 +20,7 @@ class TypedArguments:
 
     def __init__(self, handler: Handler, descriptions: Mapping[str, str]) -> None:
         # Fields get neutral names, so that a parameter can be called `schema`, `model_x` or `_x`.
-        self._names = {f"field_{index}": p.name for index, p in enumerate(handler.parameters)}
+        self._names = {f"plugbridge_{index}": p.name for index, p in enumerate(handler.parameters)}
         fields: dict[str, Any] = {
             field: (p.annotation, ... if p.default is p.empty else p.default)
             for field, p in zip(self._names, handler.parameters, strict=True)

@@ -1,7 +1,8 @@
 """Turns what handlers return, yield and raise into the contract's messages."""
 
 from collections.abc import Callable
-from datetime import timedelta
+
+from google.protobuf.duration_pb2 import Duration
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -70,10 +71,18 @@ def failure(error: ToolError) -> pb.InvokeResponse:
             message=clean(str(error.message)),
             retryable=bool(error.retryable),
             suggestion=clean(str(error.suggestion or "")),
-            retry_after=None if error.retry_after is None else timedelta(seconds=error.retry_after),
+            retry_after=duration(error.retry_after),
             details_json="" if error.details is None else dumps(error.details),
         )
     )
+
+
+def duration(seconds: float | None) -> Duration | None:
+    """Encode a number of seconds; None leaves the field unset."""
+    if seconds is None:
+        return None
+    whole, nanos = divmod(round(seconds * 10**9), 10**9)
+    return Duration(seconds=whole, nanos=nanos)
 
 
 def _is_content(value: object) -> bool:

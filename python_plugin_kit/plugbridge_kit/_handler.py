@@ -45,7 +45,7 @@ class Handler:
         inner = inspect.unwrap(outer)
         self._is_async = inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
         self.is_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
-        self.docstring = inspect.getdoc(outer) or ""
+        self.docstring = inspect.cleandoc(outer.__doc__ or "")
         try:
             hints = typing.get_type_hints(outer, include_extras=True)
         except Exception as error:
@@ -116,7 +116,7 @@ async def _on_loop(call: Call, work: Any) -> object:
         call.interrupt = None
 
 
-async def _stream_async(call: Call, generator: AsyncGenerator[object, None]) -> object:
+async def _stream_async(call: Call, generator: AsyncGenerator[object, Any]) -> object:
     async with contextlib.aclosing(generator):
         async for piece in generator:
             if isinstance(piece, Result) or call.stopped:
@@ -144,7 +144,7 @@ async def _in_thread(call: Call, start: Callable[[], object]) -> object:
     return value
 
 
-def _stream_blocking(call: Call, generator: Generator[object, None, object]) -> object:
+def _stream_blocking(call: Call, generator: Generator[object, Any, object]) -> object:
     """A generator stays on one thread from start to close, as SQLite connections and locks need."""
     with contextlib.closing(generator):
         while not call.cancelled:

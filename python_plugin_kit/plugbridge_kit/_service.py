@@ -2,6 +2,7 @@
 
 import contextlib
 import hmac
+import logging
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -110,8 +111,14 @@ class _ClosesStreams(grpc.aio.ServerInterceptor):
         )
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """gRPC logs an error when a send meets a dropped RPC, which is how most cancelled streams end."""
+    return not record.getMessage().startswith("ExecuteBatchError")
+
+
 def make_server(runtime: Runtime, secret: str) -> grpc.aio.Server:
     """A server for this runtime, not yet bound."""
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
     interceptors: list[Any] = []
     if runtime.telemetry:
         from opentelemetry.instrumentation.grpc import aio_server_interceptor, filters

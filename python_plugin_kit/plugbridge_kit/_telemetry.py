@@ -38,7 +38,7 @@ class Telemetry:
         return trace.use_span(span, end_on_exit=True)
 
     def record(self, target: Target, outcome: str, failed: bool, seconds: float) -> None:
-        """Put the outcome on the current span and in the histogram. Messages stay out: they quote arguments."""
+        """Put the outcome on the span and in the histogram. Messages stay out: they quote arguments."""
         span = trace.get_current_span()
         span.set_attribute("plugbridge.outcome", outcome)
         if failed:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from datetime import timedelta
 from typing import Any, TypedDict
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
@@ -64,12 +63,12 @@ class Tool:
         meta = options.get("meta")
         self._described = pb.Tool(
             name=name,
-            title=options.get("title"),
+            title=options.get("title", ""),
             description=_json.clean(options.get("description", description)),
             input_schema_json=_json.dumps(self._arguments.schema),
             output_schema_json="" if output_schema is None else _json.dumps(dict(output_schema)),
             streaming=handler.is_generator or bool(handler.injected),
-            timeout=None if timeout is None else timedelta(seconds=timeout),
+            timeout=_encoding.duration(timeout),
             hints=pb.ToolHints(**hints) if hints else None,
             meta_json=_json.dumps(dict(meta)) if meta else "",
         )
