@@ -24,7 +24,11 @@ def loads(text: str) -> Any:
 
 def dumps(value: object) -> str:
     """Encode anything that pydantic can, or raise ValueError."""
-    return dumps_plain(pydantic_core.to_jsonable_python(value, by_alias=True, inf_nan_mode="constants"))
+    try:
+        return dumps_plain(_plain(value))
+    except UnicodeEncodeError:
+        # pydantic refuses a lone surrogate in a key, such as a file name that is not UTF-8.
+        return _dumps_slowly(value)
 
 
 def dumps_plain(value: object) -> str:
@@ -35,8 +39,19 @@ def dumps_plain(value: object) -> str:
             return text
     except pydantic_core.PydanticSerializationError:
         pass
-    # Several times slower, but it tells NaN from "NaN" and lets lone surrogates through.
+    return _dumps_slowly(value)
+
+
+def _plain(value: object) -> object:
+    return pydantic_core.to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
+
+
+def _dumps_slowly(value: object) -> str:
+    """Several times slower, but it tells NaN from "NaN" and lets lone surrogates through."""
     try:
-        return clean(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
-    except ValueError:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+    except ValueError as error:
+        if "float" not in str(error):
+            raise
         raise ValueError("JSON has no NaN or infinity; use None or a string") from None
+    return clean(text)
