@@ -1,6 +1,7 @@
 """The plugin's log: to stderr, one line of key=value pairs for each record."""
 
 import logging
+import os
 import time
 
 from ._logfmt import fields
@@ -52,7 +53,8 @@ def log_to_stderr() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     if _logger.level == logging.NOTSET:
-        _logger.setLevel(logging.INFO)
+        level = os.environ.get("PLUGBRIDGE_LOG_LEVEL", "").upper()
+        _logger.setLevel(logging.getLevelNamesMapping().get(level, logging.INFO))
     if not _logger.handlers:
         _logger.addHandler(handler)
         _logger.propagate = False

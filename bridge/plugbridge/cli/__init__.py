@@ -1,5 +1,8 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
+from collections.abc import Callable
+from typing import Any
+
 import click
 
 _SOURCES = click.argument("sources", nargs=-1, metavar="[SOURCE]...")
@@ -11,6 +14,23 @@ _FROM = click.option(
     help="A TOML file or a Python plugin file; may be repeated.  [default: ./plugbridge.toml]",
 )
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs to read.")
+
+
+def _log_level(default: str) -> Callable[[Any], Any]:
+    def configure(context: click.Context, option: click.Parameter, level: str) -> None:
+        from plugbridge import log
+
+        log.configure(level)
+
+    return click.option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+        default=default,
+        show_default=True,
+        callback=configure,
+        expose_value=False,
+        help="The least that the bridge and its plugins log to stderr.",
+    )
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -34,26 +54,21 @@ def main() -> None:
 @click.option(
     "--http", metavar="[HOST:]PORT", help="Serve Streamable HTTP at /mcp. HOST defaults to 127.0.0.1."
 )
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    show_default=True,
-    help="The least that the bridge logs to stderr.",
-)
-def serve(sources: tuple[str, ...], http: str | None, log_level: str) -> None:
+@_log_level("info")
+def serve(sources: tuple[str, ...], http: str | None) -> None:
     """Serve the plugins to MCP clients, on stdio unless --http is given.
 
     A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file.
     """
     from plugbridge.cli import serving
 
-    serving.serve(sources, http, log_level)
+    serving.serve(sources, http)
 
 
 @main.command("list")
 @_SOURCES
 @_JSON
+@_log_level("warning")
 def list_(sources: tuple[str, ...], as_json: bool) -> None:
     """Show what is published, and what is left out and why.
 
@@ -69,6 +84,7 @@ def list_(sources: tuple[str, ...], as_json: bool) -> None:
 @click.argument("arguments", default="{}", metavar="[JSON]")
 @_FROM
 @_JSON
+@_log_level("warning")
 def call(tool: str, arguments: str, sources: tuple[str, ...], as_json: bool) -> None:
     """Call one tool, with live progress.
 
@@ -84,6 +100,7 @@ def call(tool: str, arguments: str, sources: tuple[str, ...], as_json: bool) -> 
 @click.argument("uri")
 @_FROM
 @_JSON
+@_log_level("warning")
 def read(uri: str, sources: tuple[str, ...], as_json: bool) -> None:
     """Print one resource. Exits 1 if it cannot be read."""
     from plugbridge.cli import calling

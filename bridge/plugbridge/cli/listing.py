@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ from plugbridge.bridge import Bridge
 from plugbridge.cli.running import UNTIL_STARTED, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
+from plugbridge.log import log
 
 
 def show(sources: Sequence[str], as_json: bool) -> None:
-    # What the log would say is in the listing.
-    run(_show(load(sources), as_json), "critical")
+    log.disabled = log.level > logging.INFO  # The listing itself says what the warnings would.
+    run(_show(load(sources), as_json))
 
 
 async def _show(config: Config, as_json: bool) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 import uvloop
 
-from plugbridge import config, log
+from plugbridge import config
 from plugbridge_kit import _otlp
 
 # A command that a person waits for gives each plugin its whole start_timeout, which ends the wait itself.
@@ -28,9 +28,8 @@ def load(sources: Sequence[str]) -> config.Config:
         raise BadUsage(str(error)) from None
 
 
-def run(work: Coroutine[Any, Any, int], log_level: str = "warning") -> NoReturn:
+def run(work: Coroutine[Any, Any, int]) -> NoReturn:
     """Exits with the code that `work` returns. INT and TERM cancel it, once, so that it can clean up."""
-    log.configure(log_level)
     _otlp.configure("plugbridge")
     try:
         raise SystemExit(uvloop.run(_until_signal(work)))

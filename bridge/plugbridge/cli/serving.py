@@ -15,12 +15,12 @@ from plugbridge.mcp_edge.pipes import claim_stdio
 BACKLOG = 2048
 
 
-def serve(sources: Sequence[str], http: str | None, log_level: str) -> None:
+def serve(sources: Sequence[str], http: str | None) -> None:
     config = load(sources)
     if http is not None:
-        run(_serve(config, _listen(http)), log_level)
+        run(_serve(config, _listen(http)))
     with claim_stdio() as descriptors:
-        run(_serve(config, descriptors), log_level)
+        run(_serve(config, descriptors))
 
 
 async def _serve(config: Config, transport: socket.socket | tuple[int, int]) -> int:

@@ -1,8 +1,10 @@
 """What a launched plugin inherits, so that the bridge's credentials do not reach it by accident."""
 
+import logging
 import os
 
 from plugbridge.config import PluginConfig
+from plugbridge.log import log
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _ALLOWED = frozenset(
@@ -38,7 +40,11 @@ def plugin_environment(config: PluginConfig) -> dict[str, str]:
         name: value for name, value in os.environ.items() if name in config.pass_env or _allowed(name, value)
     }
     # Python holds back what is printed to a pipe, and a crash would lose it.
-    return {"PYTHONUNBUFFERED": "1", **inherited, **config.env}
+    own = {
+        "PYTHONUNBUFFERED": "1",
+        "PLUGBRIDGE_LOG_LEVEL": logging.getLevelName(log.getEffectiveLevel()).lower(),
+    }
+    return {**own, **inherited, **config.env}
 
 
 def _allowed(name: str, value: str) -> bool:
