@@ -44,9 +44,5 @@ class Telemetry:
         if failed:
             span.set_attribute("error.type", outcome)
             span.set_status(trace.StatusCode.ERROR, outcome)
-        labels = {
-            "plugbridge.plugin": self._plugin_name,
-            f"plugbridge.{target.kind}": target.name,
-            "plugbridge.outcome": outcome,
-        }
+        labels = {"plugin": self._plugin_name, "kind": target.kind, "name": target.name, "outcome": outcome}
         self._duration.record(seconds, labels)

@@ -66,7 +66,7 @@ def test_spans_join_the_trace_and_carry_the_true_outcome(launch, receiver):
 
     [duration] = [metric for scope in metrics.resource_metrics[-1].scope_metrics for metric in scope.metrics]
     assert duration.name == "plugbridge.plugin.call.duration"
-    labels = {"plugbridge.plugin": "specimen", "plugbridge.tool": "flood", "plugbridge.outcome": "cancelled"}
+    labels = {"plugin": "specimen", "kind": "tool", "name": "flood", "outcome": "cancelled"}
     assert labels in map(attributes, duration.histogram.data_points)
 
 
