@@ -68,9 +68,19 @@ class Engine:
             where = (
                 f"{shorten('#' + pointer(tuple(error.instance_path)), 80)}: " if error.instance_path else ""
             )
-            raise SchemaError(shorten(where + error.message)) from None
+            raise SchemaError(shorten(where + _reason(error))) from None
         except (ValueError, rs.ReferencingError) as error:
             raise SchemaError(shorten(str(error))) from None
+
+
+def _reason(error: rs.ValidationError) -> str:
+    if "retrieving it failed" in error.message:
+        resource = error.message.removeprefix("Resource ").partition(" is not present")[0]
+        return f"a $ref leads outside the schema, to {resource}; move that schema under $defs"
+    if error.kind.name == "anyOf":
+        # The engine's words would be about the meta-schema, which the author never sees.
+        return "not a valid value for this keyword"
+    return error.message
 
 
 def _refuse(uri: str) -> Any:

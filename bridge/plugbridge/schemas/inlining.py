@@ -59,8 +59,8 @@ class _Inliner:
         """Return `node` without references, and whether it accepts exactly the same values."""
         if not isinstance(node.schema, dict):
             return node.schema, True
-        dialect = self._document.root.keywords.get("$schema")
-        if nesting > MAX_NESTING or node.schema.get("$schema", dialect) != dialect:
+        foreign = "$schema" in node.schema and _dialect(node) != _dialect(self._document.root)
+        if foreign or nesting > MAX_NESTING:
             return {}, False
         self._entered.add(node.path)
         active = self._document.active(node)
@@ -135,6 +135,11 @@ def _relax(schema: dict[str, Any], loosened: set[str]) -> None:
         schema["allOf"] = [*schema.get("allOf", ()), {"anyOf": schema.pop("oneOf")}]
     elif "oneOf" in loosened:
         schema["anyOf"] = schema.pop("oneOf")
+
+
+def _dialect(node: Node) -> str:
+    uri = node.keywords.get("$schema", "https://json-schema.org/draft/2020-12/schema")
+    return str(uri).partition("://")[2].rstrip("#")
 
 
 def _size(schema: object) -> int:

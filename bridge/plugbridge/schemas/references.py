@@ -1,9 +1,12 @@
-"""Refuses references that would make validating a single value endless.
+"""Prepares references for the engine, and refuses those that would make validating one value endless.
 
 Validation is native code that nothing can interrupt, and it recurses on the process's own stack.
 """
 
-from .document import REFERENCES, Document, Node, Path, pointer
+import copy
+from urllib.parse import quote
+
+from .document import REFERENCES, Document, Node, Path, Schema, pointer
 from .errors import SchemaError, shorten
 
 # Each level of a value may use a chain this long, and together they must fit on the native stack.
@@ -11,10 +14,27 @@ MAX_CHAIN = 32
 # Subschemas applied to one value. Forty definitions that each use the next one twice would apply 10^12.
 MAX_APPLIED = 100_000
 
+_URI_PUNCTUATION = "%#/?:@!$&'()*+,;="
 # Keywords that apply their subschemas to the same value, and not to a part of it.
 _IN_PLACE = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
 )
+
+
+def with_escaped_references(document: Document) -> Schema:
+    """The engine refuses "#/$defs/Page<Note>", which is no URI, though authors and generators write it."""
+    escaped = {
+        node.path: quoted
+        for node in document.nodes()
+        if isinstance(written := node.keywords.get("$ref"), str)
+        and (quoted := quote(written, safe=_URI_PUNCTUATION)) != written
+    }
+    schema: Schema = document.root.schema
+    if escaped:
+        schema = copy.deepcopy(schema)
+        for path, reference in escaped.items():
+            document.child(document.root._replace(schema=schema), *path).schema["$ref"] = reference
+    return schema
 
 
 def check_references(document: Document) -> None:

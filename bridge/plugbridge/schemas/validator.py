@@ -9,7 +9,7 @@ from .document import Document, Schema
 from .engine import BACKTRACK_LIMITS, Engine, backtrack_limit
 from .errors import SchemaError, shorten
 from .problems import Problem, find_problems
-from .references import check_references
+from .references import check_references, with_escaped_references
 
 # Enough for a model to mend its call in one go, without filling its context.
 MAX_PROBLEMS = 20
@@ -27,18 +27,20 @@ class Validator:
         # The engine would take a string for JSON text.
         if not isinstance(schema, dict | bool):
             raise SchemaError("a schema must be an object or a boolean")
-        self._schema = schema
         self._document = Document(schema)
         try:
             check_references(self._document)
+            self._schema = with_escaped_references(self._document)
+        except RecursionError:
+            raise SchemaError("the schema is nested too deeply") from None
         except UnicodeEncodeError:
             raise SchemaError("the schema holds a lone surrogate") from None
         self._linear: Engine | None = None
         self._backtracking: dict[int, Engine] = {}
         try:
-            self._linear = Engine(schema, None)
+            self._linear = Engine(self._schema, None)
         except SchemaError:
-            self._backtracking[BACKTRACK_LIMITS[0]] = Engine(schema, BACKTRACK_LIMITS[0])
+            self._backtracking[BACKTRACK_LIMITS[0]] = Engine(self._schema, BACKTRACK_LIMITS[0])
 
     def problems(self, value: object) -> list[str]:
         """Nothing if `value` is valid, else one short line for each bad path. No line quotes a value."""
