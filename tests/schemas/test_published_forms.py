@@ -1,0 +1,111 @@
+"""Portable input schemas, and output schemas."""
+
+import json
+
+import pytest
+from jsonschema import Draft202012Validator
+from jsonschema.validators import validator_for
+
+from plugbridge.schemas import portable, publish_output
+
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
+LIST = {"$ref": "#/$defs/list"}
+DEFS = {"$defs": {"list": {"type": "array", "items": LIST}}}
+
+
+def accepts(schema, value):
+    return validator_for(schema, Draft202012Validator)(schema).is_valid(value)
+
+
+def test_references_are_inlined_and_recursion_is_cut_to_a_type():
+    assert portable({"properties": {"a": LIST | {"description": "Lists."}}} | DEFS) == {
+        "type": "object",
+        "properties": {"a": {"type": "array", "items": {"type": "array"}, "description": "Lists."}},
+    }
+
+
+def test_anchors_ids_and_escaped_pointers_are_followed():
+    schema = {
+        "$id": "https://example.com/root",
+        "properties": {"a": {"$ref": "#x"}, "b": {"$ref": "other"}, "c": {"$ref": "#/$defs/a~1b%20c"}},
+        "$defs": {
+            "anchored": {"$anchor": "x", "const": 1},
+            "other": {"$id": "other", "$ref": "#/$defs/a~1b%20c", "$defs": {"a/b c": {"const": 2}}},
+            "a/b c": {"const": 3},
+        },
+    }
+    assert portable(schema)["properties"] == {"a": {"const": 1}, "b": {"const": 2}, "c": {"const": 3}}
+
+
+def test_data_that_looks_like_a_schema_is_left_alone():
+    properties = {"$ref": {"const": LIST}, "$defs": {"enum": [LIST]}, "anyOf": {"default": LIST}}
+    schema = {"type": "object", "properties": properties}
+    assert portable(schema) == schema
+
+
+def test_a_union_at_the_root_keeps_its_properties():
+    cat = {
+        "properties": {"kind": {"const": "cat"}, "lives": {"type": "integer"}},
+        "required": ["kind", "lives"],
+    }
+    dog = {"properties": {"kind": {"const": "dog"}}, "required": ["kind"]}
+    assert portable({"oneOf": [cat, dog]}) == {
+        "type": "object",
+        "properties": {
+            "kind": {"anyOf": [{"const": "cat"}, {"const": "dog"}]},
+            "lives": {"anyOf": [{"type": "integer"}, {}]},
+        },
+        "required": ["kind"],
+    }
+    closed = portable({"oneOf": [cat, dog | {"additionalProperties": False}]})
+    assert closed["properties"]["lives"] == {"type": "integer"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"not": LIST}, [[1]]),
+        ({"oneOf": [LIST, {"const": [[1]]}]}, [[1]]),
+        ({"if": LIST, "then": False}, [[1]]),
+        ({"contains": LIST, "maxContains": 1}, [[], [[1]]]),
+        ({"$ref": "#", "unevaluatedProperties": False}, {"a": {}}),
+    ],
+)
+def test_a_cut_never_tightens(schema, value):
+    root = {"properties": {"a": schema}} | DEFS
+    assert accepts(root, {"a": value})
+    assert accepts(portable(root), {"a": value})
+
+
+@pytest.mark.parametrize("width", [1, 10])
+def test_growth_and_depth_are_bounded_and_no_property_is_starved(width):
+    def level(n):
+        return {"type": "object", "properties": {f"p{i}": {"$ref": f"#/$defs/{n}"} for i in range(width)}}
+
+    levels = 2000 // width
+    schema = level(0) | {"$defs": {str(n): level(n + 1) for n in range(levels)} | {str(levels): {}}}
+    form = portable(schema)
+    assert len(json.dumps(form)) < 3 * len(json.dumps(schema)) + 70_000
+    assert all("properties" in part for part in form["properties"].values())
+
+
+@pytest.mark.parametrize("is_portable", [True, False])
+@pytest.mark.parametrize(
+    ("schema", "wrapped", "good", "bad"),
+    [
+        ({"type": "object", "properties": {"a": False}}, False, {}, {"a": 1}),
+        ({"$ref": "#/$defs/o", "$defs": {"o": {"type": "object", "required": ["a"]}}}, False, {"a": 1}, {}),
+        ({"type": ["object", "null"]}, True, None, 1),
+        (LIST | DEFS, True, [[[]]], [1]),
+        ({"type": "array", "items": {"$ref": "#"}}, True, [[[]]], [1]),
+        ({"$id": "https://example.com/s", "type": "array", "items": {"$ref": "s"}}, True, [[[]]], [1]),
+        ({"$schema": DRAFT_7, "type": "object"} | LIST | DEFS, True, [[[]]], [1]),
+        ({"const": {"$ref": "#"}}, True, {"$ref": "#"}, 1),
+    ],
+)
+def test_an_output_schema_gets_an_object_root(schema, wrapped, good, bad, is_portable):
+    published, is_wrapped = publish_output(schema, is_portable)
+    assert (published["type"], is_wrapped) == ("object", wrapped)
+    assert all(isinstance(part, dict) for part in published.get("properties", {}).values())
+    assert accepts(published, {"result": good} if wrapped else good)
+    assert not accepts(published, {"result": bad} if wrapped else bad)
