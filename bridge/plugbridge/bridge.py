@@ -1,6 +1,7 @@
 """Puts the catalog, the layers and the plugins together."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection
 from typing import Self
@@ -50,20 +51,26 @@ class Bridge:
                 except TimeoutError:
                     return
 
-    async def find_tool(self, name: str) -> Target | None:
+    async def find_tool(self, name: str, deadline: float = math.inf) -> Target | None:
         if name not in self.catalog.tools:
-            await self._wait_for_owner(name)
+            await self._wait_for_owner(name, deadline)
         return self.catalog.tools.get(name)
 
-    async def find_resource(self, uri: str) -> tuple[Target, dict[str, str]] | None:
+    async def find_resource(
+        self, uri: str, deadline: float = math.inf
+    ) -> tuple[Target, dict[str, str]] | None:
         if found := self.catalog.find_resource(uri):
             return found
-        await self._wait_for_owner(uri)
+        await self._wait_for_owner(uri, deadline)
         return self.catalog.find_resource(uri)
 
-    async def _wait_for_owner(self, name: str) -> None:
+    async def _wait_for_owner(self, name: str, deadline: float) -> None:
         """Raises `unavailable` if the plugin has never said what it offers: the name may well be right."""
-        await self.started(name)
+        try:
+            await asyncio.wait_for(self.started(name), deadline - time.monotonic())
+        except TimeoutError:
+            message = "The time that the client allowed ran out while plugins were starting."
+            raise CallError("deadline_exceeded", message, retryable=True) from None
         owner = self.plugins.get(owner_of(name))
         if owner and owner.offer is None:
             raise CallError("unavailable", f"Plugin {owner.id} {owner.problem}", retryable=True)

@@ -1,5 +1,6 @@
 """What travels between the two edges: a call, the events that it emits, and its outcome."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -83,9 +84,9 @@ class Call:
     trace: Context = field(default_factory=Context)
     emit: Emit = discard
     """Takes the events of a stream. It returns when the client can take more."""
-    client_timeout: float | None = None
-    deadline: float = float("inf")
-    """On the monotonic clock."""
+    client_deadline: float = math.inf
+    """When the client said it would stop waiting. Both deadlines are on the monotonic clock."""
+    deadline: float = math.inf
     sent: bool = False
     """Whether it was handed to a ready channel, so that the plugin may have run it."""
 

@@ -1,10 +1,14 @@
 """JSON and text as the contract wants them: integers exact, no NaN, nothing that UTF-8 cannot carry."""
 
+import contextlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 import pydantic_core
+
+_ANY = pydantic_core.SchemaSerializer(pydantic_core.core_schema.any_schema())
 
 
 def clean(text: str) -> str:
@@ -25,7 +29,7 @@ def loads(text: str) -> Any:
 def dumps(value: object) -> str:
     """Encode anything that pydantic can, or raise ValueError."""
     try:
-        return dumps_plain(_plain(value))
+        return without_hidden_nan(dumps_plain(_plain(value)), lambda: _ANY.to_python(value))
     except UnicodeEncodeError:
         # pydantic refuses a lone surrogate in a key, such as a file name that is not UTF-8.
         return _dumps_slowly(value)
@@ -40,6 +44,18 @@ def dumps_plain(value: object) -> str:
     except pydantic_core.PydanticSerializationError:
         pass
     return _dumps_slowly(value)
+
+
+def without_hidden_nan(text: str, fields: Callable[[], object]) -> str:
+    """A model writes NaN in an untyped field as null, so where there is a null its `fields` are read too."""
+    if "null" in text:
+        with contextlib.suppress(pydantic_core.PydanticSerializationError, UnicodeEncodeError):
+            raw = pydantic_core.to_json(
+                fields(), inf_nan_mode="constants", bytes_mode="hex", serialize_unknown=True
+            )
+            if b"NaN" in raw or b"Infinity" in raw:
+                _dumps_slowly(json.loads(raw))
+    return text
 
 
 def _plain(value: object) -> object:

@@ -56,7 +56,8 @@ def output_of(handler: Handler) -> tuple[JsonSchemaValue, Callable[[object], str
         raise unsupported(handler.label, "the return type", error) from None
 
     def dump(value: object) -> str:
-        return _json.dumps_plain(adapter.dump_python([value], mode="json", by_alias=True, warnings=False)[0])
+        text = _json.dumps_plain(adapter.dump_python([value], mode="json", by_alias=True, warnings=False)[0])
+        return _json.without_hidden_nan(text, lambda: adapter.dump_python([value], warnings=False))
 
     return schema, dump
 

@@ -23,9 +23,14 @@ class BadUsage(click.ClickException):
 
 def load(sources: Sequence[str]) -> config.Config:
     try:
-        return config.load(sources)
+        loaded = config.load(sources)
     except config.ConfigError as error:
         raise BadUsage(str(error)) from None
+    if not loaded.plugins:
+        raise BadUsage(
+            f'{loaded.sources[-1]}: no plugin is enabled; add [plugins.notes] with python = "notes.py"'
+        )
+    return loaded
 
 
 def run(work: Coroutine[Any, Any, int]) -> NoReturn:

@@ -100,7 +100,11 @@ class _Tail:
         self._chunks.append(chunk)
         self._size += len(chunk.text)
         while self._size > PARTIAL_CHARACTERS:
-            self._size -= len(self._chunks.popleft().text)
+            oldest = self._chunks.popleft()
+            self._size -= len(oldest.text)
+            if isinstance(oldest, TextChunk) and (room := PARTIAL_CHARACTERS - self._size) > 0:
+                self._chunks.appendleft(TextChunk(oldest.text[-room:]))
+                self._size += room
 
     def partial(self) -> str | list[Any]:
         """Text as one string; a list as soon as one chunk is JSON."""

@@ -9,16 +9,17 @@ from plugbridge.errors import CallError
 
 def deadline(inner: Handler) -> Handler:
     async def handle(call: Call) -> Outcome:
-        timeout = min(call.target.timeout, call.client_timeout or call.target.timeout)
-        call.deadline = time.monotonic() + timeout
+        call.deadline = min(time.monotonic() + call.target.timeout, call.client_deadline)
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(call.time_remaining):
                 return await inner(call)
         except TimeoutError:
             what = "did not finish" if call.sent else f"did not reach plugin {call.target.plugin}"
+            shortened = call.deadline == call.client_deadline
+            limit = "the time that the client allowed" if shortened else f"{call.target.timeout:g} s"
             raise CallError(
                 "deadline_exceeded",
-                f"{call.target.name} {what} within its deadline of {timeout:g} s.",
+                f"{call.target.name} {what} within {limit}.",
                 retryable=call.safe_to_repeat,
                 may_have_run=call.sent,
             ) from None

@@ -31,8 +31,7 @@ def _valid_arguments(target: Target, arguments: dict[str, Any], limits: Limits) 
         return arguments
     if (repaired := schemas.repair(validator, arguments)) is not None:
         _check_limits(repaired, limits)
-        if not (problems := validator.problems(repaired)):
-            return repaired
+        return repaired
     raise CallError(
         "invalid_argument",
         f"Invalid arguments for {target.name}: {'; '.join(problems)}",
@@ -54,6 +53,8 @@ def _check_limits(arguments: dict[str, Any], limits: Limits) -> None:
 
 
 def _check_result(target: Target, outcome: Outcome) -> None:
+    if target.kind == "resource" and any(block.body is None for block in outcome.content):
+        raise invalid_response(target.plugin, f"answered {target.name} with a link; a resource needs a body.")
     if target.output_validator is None:
         return
     if outcome.value is ABSENT:

@@ -1,13 +1,17 @@
 """Reads what a request says besides its arguments: who is calling, the trace, the time allowed."""
 
+import math
 import os
+import sys
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from mcp.server.context import ServerRequestContext
+from opentelemetry.context import Context
 
 from plugbridge import tracing
-from plugbridge.calls import Call, Caller, Target
+from plugbridge.calls import Caller
 from plugbridge.errors import CallError
 
 Request = ServerRequestContext[Any, Any]
@@ -25,20 +29,19 @@ def read_caller(request: Request) -> Caller:
     )
 
 
-def read_call(request: Request, caller: Caller, target: Target, arguments: dict[str, Any]) -> Call:
-    meta = _meta(request)
-    timeout = meta.get(TIMEOUT_KEY)
-    if timeout is not None and (type(timeout) not in (int, float) or not timeout > 0):
+def read_deadline(request: Request) -> float:
+    timeout = _meta(request).get(TIMEOUT_KEY)
+    if timeout is None:
+        return math.inf
+    if type(timeout) not in (int, float) or not timeout > 0:
         raise CallError(
             "invalid_argument", f'_meta["{TIMEOUT_KEY}"] must be a positive number of milliseconds.'
         )
-    return Call(
-        target,
-        arguments,
-        caller,
-        trace=tracing.extract(meta, _headers(request)),
-        client_timeout=timeout / 1000 if timeout and timeout < target.timeout * 1000 else None,
-    )
+    return time.monotonic() + float(min(timeout, sys.maxsize)) / 1000
+
+
+def read_trace(request: Request) -> Context:
+    return tracing.extract(_meta(request), _headers(request))
 
 
 def _read_id(request: Request, key: str, header: str) -> str:

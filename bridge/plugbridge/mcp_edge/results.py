@@ -53,7 +53,7 @@ def error_object(error: CallError, correlation_id: str) -> Json:
 def resource_result(target: Target, uri: str, outcome: Outcome) -> Json:
     is_json = outcome.value is not ABSENT and not isinstance(outcome.value, str)
     mime_type = target.listing.get("mimeType", "application/json" if is_json else "")
-    blocks = [block for block in outcome.content if block.body is not None] or [Content("")]
+    blocks = outcome.content or [Content("")]
     return {"contents": [_contents(block, uri, mime_type) for block in blocks]}
 
 

@@ -13,7 +13,7 @@ from plugbridge.calls import Call, Outcome
 from plugbridge.errors import CallError
 from plugbridge.mcp_edge import results
 from plugbridge.mcp_edge.progress import ProgressRelay
-from plugbridge.mcp_edge.requests import Request, read_call, read_caller
+from plugbridge.mcp_edge.requests import Request, read_caller, read_deadline, read_trace
 from plugbridge.mcp_edge.results import Json
 
 # The handshake era's code for it; the stateless era uses INVALID_PARAMS.
@@ -58,10 +58,13 @@ class McpServer(Server[Any]):
     async def _call_tool(self, request: Request, params: types.CallToolRequestParams) -> Json:
         caller = read_caller(request)
         try:
-            tool = await self._bridge.find_tool(params.name)
+            deadline = read_deadline(request)
+            tool = await self._bridge.find_tool(params.name, deadline)
             if tool is None:
                 raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {params.name[:MAX_QUOTED]}")
-            outcome = await self._run(request, read_call(request, caller, tool, params.arguments or {}))
+            outcome = await self._run(
+                request, Call(tool, params.arguments or {}, caller, client_deadline=deadline)
+            )
         except CallError as error:
             return _complete(results.error_result(error, caller.correlation_id))
         return _complete(results.tool_result(tool, outcome))
@@ -69,17 +72,19 @@ class McpServer(Server[Any]):
     async def _read_resource(self, request: Request, params: types.ReadResourceRequestParams) -> Json:
         caller = read_caller(request)
         try:
-            found = await self._bridge.find_resource(params.uri)
+            deadline = read_deadline(request)
+            found = await self._bridge.find_resource(params.uri, deadline)
             if found is None:
                 raise CallError("not_found", f"Unknown resource: {params.uri[:MAX_QUOTED]}")
             resource, variables = found
-            outcome = await self._run(request, read_call(request, caller, resource, variables))
+            outcome = await self._run(request, Call(resource, variables, caller, client_deadline=deadline))
         except CallError as error:
             body = results.error_object(error, caller.correlation_id)
             raise MCPError(_rpc_code(request, error), body["error"], {**body, "uri": params.uri}) from None
         return _complete({**results.resource_result(resource, params.uri, outcome), **_UNCACHED})
 
     async def _run(self, request: Request, call: Call) -> Outcome:
+        call.trace = read_trace(request)
         token = (request.meta or {}).get("progress_token")
         if token is None or not call.target.streaming:
             return await self._bridge.handle(call)

@@ -1,6 +1,7 @@
 """The stdio transport. The SDK's own has no limit on a line, and does its I/O in threads."""
 
 import asyncio
+import json
 import re
 from contextlib import suppress
 from typing import Self
@@ -113,13 +114,14 @@ async def _receive(
 async def _parse(line: bytes, outbox: _Outbox) -> types.JSONRPCMessage | None:
     line = line.removeprefix(b"\xef\xbb\xbf")  # PowerShell begins what it pipes with a byte order mark.
     try:
-        return types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+        # The SDK takes a request with an unusable id for a notification, which would get no answer.
+        if not (isinstance(message, types.JSONRPCNotification) and "id" in json.loads(line)):
+            return message
+        code, reason = types.INVALID_REQUEST, "Invalid request: an id is a string or an integer."
     except ValidationError as invalid:
-        problem = invalid.errors(include_input=False)[0]
-    if problem["type"] == "json_invalid":
-        await outbox.refuse(line, types.PARSE_ERROR, f"Parse error: {problem['msg']}")
-    else:
-        await outbox.refuse(
-            line, types.INVALID_REQUEST, "Invalid request: a line holds one JSON-RPC 2.0 message."
-        )
+        code, reason = types.INVALID_REQUEST, "Invalid request: a line holds one JSON-RPC 2.0 message."
+        if (problem := invalid.errors(include_input=False)[0])["type"] == "json_invalid":
+            code, reason = types.PARSE_ERROR, f"Parse error: {problem['msg']}"
+    await outbox.refuse(line, code, reason)
     return None

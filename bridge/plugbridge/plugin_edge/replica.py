@@ -1,6 +1,7 @@
 """One running copy of a plugin: its connection and, if the bridge launched it, its process."""
 
 import asyncio
+import sys
 
 from grpc import StatusCode
 
@@ -77,7 +78,14 @@ class Replica:
             raise StartFailed(
                 f"was not ready within {self._config.start_timeout:g} s (start_timeout): {problem}"
             ) from None
-        forgot_run = self._config.python and process.ending.endswith("code 0")
-        raise StartFailed(
-            f"{process.ending} before it was ready" + ("; does it call plugin.run()?" if forgot_run else "")
-        )
+        raise StartFailed(f"{process.ending} before it was ready{self._python_hint(process)}")
+
+    def _python_hint(self, process: Process) -> str:
+        if (script := self._config.python) is None:
+            return ""
+        if process.ending.endswith("code 0"):
+            return "; does it call plugin.run()?"
+        for file in sorted(script.parent.glob("*.py")):
+            if file.stem in sys.stdlib_module_names:
+                return f"; {file} hides Python's own {file.stem} module, so rename that file"
+        return ""

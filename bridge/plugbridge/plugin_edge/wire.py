@@ -128,8 +128,15 @@ class Reader:
             retry_after=max(error.retry_after.ToNanoseconds() / 1e9, 0)
             if error.HasField("retry_after")
             else None,
-            details=self._json(error.details_json, "error details") if error.details_json else None,
+            details=self._details(error.details_json),
         )
+
+    def _details(self, text: str) -> Any:
+        """Details that cannot be read travel as text, so that the error keeps its code."""
+        try:
+            return self._json(text, "error details") if text else None
+        except CallError:
+            return text
 
     def _json(self, text: str, what: str) -> Any:
         limits = self._limits
