@@ -1,9 +1,34 @@
-"""Settings shared by every test."""
+"""Fixtures shared by every test."""
+
+from contextlib import ExitStack
 
 import pytest
 
+pytest.register_assert_rewrite("harness")
+
+from harness.bridge import Bridge  # noqa: E402
+from harness.otlp import receiving  # noqa: E402
+
 
 @pytest.fixture(scope="session")
-def anyio_backend() -> str:
+def anyio_backend():
     """grpc.aio runs on asyncio only. Session scope lets shared fixtures be async."""
     return "asyncio"
+
+
+def bridges(tmp_path_factory):
+    """Starts a bridge on the text of a configuration, and stops it afterwards."""
+    with ExitStack() as stack:
+        yield lambda config, *args, folder=None, **options: stack.enter_context(
+            Bridge(folder or tmp_path_factory.mktemp("bridge"), config, *args, **options)
+        )
+
+
+serve = pytest.fixture(bridges, name="serve")
+serve_for_session = pytest.fixture(bridges, name="serve_for_session", scope="session")
+
+
+@pytest.fixture
+def receiver():
+    with receiving() as received:
+        yield received

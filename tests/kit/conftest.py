@@ -1,11 +1,8 @@
 """Real plugin processes, reached over gRPC as the bridge reaches them."""
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import threading
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,12 +10,12 @@ from pathlib import Path
 import grpc
 import pytest
 
+from harness import WAIT
+from harness.programs import Program
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 SPECIMEN = Path(__file__).with_name("specimen.py")
-# Only a failing test waits this long.
-WAIT = 20
 CHANNEL_OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", -1),
@@ -28,39 +25,13 @@ CHANNEL_OPTIONS = [
 ]
 
 
-class PluginProcess:
+class PluginProcess(Program):
     def __init__(self, script, address, env):
+        super().__init__([sys.executable, script], {"PLUGBRIDGE_ADDRESS": address, **env})
         self.address = address
-        self.lines = []
-        self._printed = threading.Condition()
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "PLUGBRIDGE_"))}
-        self.process = subprocess.Popen(
-            [sys.executable, script],
-            env={**inherited, "PLUGBRIDGE_ADDRESS": address, **env},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-        )
-        self._reader = threading.Thread(target=self._read, daemon=True)
-        self._reader.start()
+        self.lines = self.log.items
         self._channel = grpc.insecure_channel(address or "unix:unused", CHANNEL_OPTIONS)
         self.stub = PluginServiceStub(self._channel)
-
-    def _read(self):
-        with self.process.stdout as output:
-            for line in output:
-                with self._printed:
-                    self.lines.append(line.rstrip("\n"))
-                    self._printed.notify_all()
-
-    def line_with(self, *parts):
-        def find():
-            return next((line for line in self.lines if all(part in line for part in parts)), None)
-
-        with self._printed:
-            line = self._printed.wait_for(find, WAIT)
-        assert line, f"no line has {parts}: {self.lines}"
-        return line
 
     def describe(self, known_revision="", **options):
         request = pb.DescribeRequest(known_revision=known_revision)
@@ -84,11 +55,6 @@ class PluginProcess:
 
     def still_running(self, request):
         return self.stub.Cancel(pb.CancelRequest(call_id=request.call_id), timeout=WAIT).still_running
-
-    def wait(self):
-        status = self.process.wait(WAIT)
-        self._reader.join(WAIT)
-        return status
 
     def close(self):
         self._channel.close()

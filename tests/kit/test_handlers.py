@@ -22,6 +22,10 @@ from plugbridge_kit.testing import Caller, Harness, Progress
 pytestmark = pytest.mark.anyio
 
 
+class Loose(BaseModel):
+    anything: Any
+
+
 @dataclass
 class Point:
     x: float
@@ -189,6 +193,8 @@ async def test_content_arrives_as_returned():
         (math.inf, float),
         ({"a": [math.nan]}, dict[str, Any]),
         (Point(math.nan), Point),
+        (Loose(anything=math.nan), Loose),
+        ([Loose(anything={"a": math.inf})], Any),
         (Event(day=date.min, score=math.inf), Event),
         (Event(day=date.min, score=math.inf), Any),
     ],

@@ -1,36 +1,13 @@
 """Spans and metrics, as an OTLP receiver sees them."""
 
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from harness.otlp import attributes
 from plugbridge_kit import _otlp
 
 TRACE, PARENT = "ab" * 16, "cd" * 8
-
-
-@pytest.fixture
-def receiver():
-    received = {"/v1/traces": ExportTraceServiceRequest(), "/v1/metrics": ExportMetricsServiceRequest()}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received[self.path].MergeFromString(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", *received.values()
-        server.shutdown()
-
-
-def attributes(item):
-    return {pair.key: pair.value.string_value for pair in item.attributes}
 
 
 def test_spans_join_the_trace_and_carry_the_true_outcome(launch, receiver):

@@ -1,0 +1,195 @@
+"""MCP clients that show the JSON-RPC itself, for what the official clients hide or refuse to send."""
+
+import http.client
+import itertools
+import json
+import socket
+import threading
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from harness import MODERN, WAIT
+from harness.programs import Feed
+
+ERROR = "plugbridge/error"
+INFO = {"name": "tests", "version": "1"}
+
+
+class Pending:
+    """A request on its way. Its id is also its progress token."""
+
+    def __init__(self, client, id):
+        self.client, self.id = client, id
+
+    def response(self):
+        return self.client.received.wait(lambda m: m.get("id") == self.id and "method" not in m)
+
+    def result(self):
+        response = self.response()
+        assert "result" in response, response
+        return response["result"]
+
+    def value(self):
+        result = self.result()
+        assert not result.get("isError"), result
+        return result.get("structuredContent") or result["content"][0]["text"]
+
+    def error(self):
+        """The error object of a failed tool call, once its shape has been checked."""
+        result = self.result()
+        assert result.get("isError"), result
+        assert "structuredContent" not in result
+        (block,) = result["content"]
+        assert json.loads(block["text"]) == result["_meta"][ERROR]
+        return result["_meta"][ERROR]
+
+    def _is_progress(self, message):
+        return message.get("params", {}).get("progressToken") == self.id
+
+    def progress(self):
+        return [message["params"] for message in self.client.received.matching(self._is_progress)]
+
+    def started(self):
+        self.client.received.wait(self._is_progress)
+        return self
+
+    def cancel(self):
+        self.client.cancel(self.id)
+
+
+class Client:
+    def __init__(self, era, capabilities):
+        self.era = era
+        self.capabilities = capabilities or {}
+        self.received = Feed()
+        self._ids = itertools.count(1)
+
+    def open(self):
+        if self.era != MODERN:
+            hello = {"protocolVersion": self.era, "capabilities": self.capabilities, "clientInfo": INFO}
+            self.hello = self.request("initialize", hello).result()
+            self.notify("notifications/initialized")
+        return self
+
+    def message(self, method, params=None, meta=None):
+        id = next(self._ids)
+        meta = {"progressToken": id, **(meta or {})}
+        if self.era == MODERN:
+            meta["io.modelcontextprotocol/protocolVersion"] = self.era
+            meta["io.modelcontextprotocol/clientCapabilities"] = self.capabilities
+            meta["io.modelcontextprotocol/clientInfo"] = INFO
+        meta = {key: value for key, value in meta.items() if value is not None}
+        return {"jsonrpc": "2.0", "id": id, "method": method, "params": {**(params or {}), "_meta": meta}}
+
+    def request(self, method, params=None, meta=None):
+        message = self.message(method, params, meta)
+        self.send(message)
+        return Pending(self, message["id"])
+
+    def notify(self, method, params=None):
+        self.send({"jsonrpc": "2.0", "method": method, "params": params or {}})
+
+    def call(self, tool, /, _meta=None, **arguments):
+        return self.request("tools/call", {"name": tool, "arguments": arguments}, _meta)
+
+    def read(self, uri):
+        return self.request("resources/read", {"uri": uri})
+
+    def tools(self):
+        return {tool["name"]: tool for tool in self.request("tools/list").result()["tools"]}
+
+    def cancel(self, id):
+        self.notify("notifications/cancelled", {"requestId": id})
+
+
+class StdioClient(Client):
+    def __init__(self, process, era, capabilities):
+        super().__init__(era, capabilities)
+        self._process = process
+        self.lines = []
+        self.reading = threading.Event()
+        self.reading.set()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def _read(self):
+        with self._process.stdout as output:
+            for line in output:
+                self.lines.append(line)
+                self.received.add(json.loads(line))
+                self.reading.wait()
+
+    def send(self, message):
+        self.write(json.dumps(message).encode() + b"\n")
+
+    def write(self, data):
+        self._process.stdin.write(data)
+        self._process.stdin.flush()
+
+    def close(self):
+        self.reading.set()
+        with suppress(OSError):
+            self._process.stdin.close()
+
+
+class HttpClient(Client):
+    def __init__(self, url, era, capabilities=None, headers=None):
+        super().__init__(era, capabilities)
+        self._url = urlsplit(url)
+        self.headers = dict(headers or {})
+        self._sockets = {}
+
+    def exchange(self, method, message=None, path=None, headers=None, key=None):
+        """Sends one HTTP request; call `getresponse()` on what this returns."""
+        all_headers = {
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+            "Mcp-Protocol-Version": self.era,
+            **self.headers,
+            **(headers or {}),
+        }
+        if self.era == MODERN and isinstance(message, dict):
+            all_headers["Mcp-Method"] = message["method"]
+            if name := message["params"].get("name") or message["params"].get("uri"):
+                all_headers["Mcp-Name"] = name
+        connection = http.client.HTTPConnection(self._url.netloc, timeout=3 * WAIT)
+        body = json.dumps(message) if isinstance(message, dict) else message
+        connection.request(method, path or self._url.path, body, all_headers)
+        self._sockets[key or object()] = connection.sock
+        return connection
+
+    def send(self, message):
+        is_request = "id" in message and "method" in message
+        key = message["id"] if is_request else object()
+        connection = self.exchange("POST", message, key=key)
+        if is_request:
+            threading.Thread(target=self._read, args=[connection, key], daemon=True).start()
+        else:
+            self._read(connection, key)
+
+    def _read(self, connection, key, response=None):
+        with suppress(OSError, http.client.HTTPException), response or connection.getresponse() as response:
+            if session := response.getheader("Mcp-Session-Id"):
+                self.headers["Mcp-Session-Id"] = session
+            if "event-stream" in response.getheader("Content-Type", ""):
+                for line in response:
+                    if line.startswith(b"data: {"):
+                        self.received.add(json.loads(line[6:]))
+            elif response.status == 200:
+                self.received.add(json.loads(response.read()))
+            elif response.status != 202:
+                body = response.read().decode()
+                parsed = json.loads(body) if body.startswith("{") else {"body": body}
+                self.received.add({**parsed, "id": key, "status": response.status})
+        connection.close()
+        self._sockets.pop(key, None)
+
+    def cancel(self, id):
+        if self.era == MODERN:
+            self._sockets[id].shutdown(socket.SHUT_RDWR)
+        else:
+            super().cancel(id)
+
+    def close(self):
+        for each in list(self._sockets.values()):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
