@@ -1,6 +1,7 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -119,3 +120,15 @@ def client_config(client: str, sources: tuple[str, ...]) -> None:
     from plugbridge.cli import clients
 
     clients.print_entry(client, sources)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--lang", "language", required=True, type=click.Choice(["python", "typescript", "go", "rust", "java"])
+)
+def new(folder: Path, language: str) -> None:
+    """Write a working plugin, with its plugbridge.toml. No file is ever overwritten."""
+    from plugbridge.cli import creating
+
+    creating.new(folder, language)
