@@ -19,6 +19,8 @@ BATCH_SECONDS = 0.01
 FLUSH_SECONDS = 1.0
 
 log = logging.getLogger("plugbridge")
+# Disabling this one drops what plugins print.
+output = logging.getLogger("plugbridge.output")
 
 
 class _Stderr:
@@ -86,4 +88,5 @@ def configure(level: str) -> None:
 
 def relay(plugin: str, lines: Iterable[str]) -> None:
     """Passes on a plugin's output, which has its own timestamps and levels if it wants them."""
-    _stderr.write("".join(f"[{plugin}] {one_line(line)}\n" for line in lines))
+    if not output.disabled:
+        _stderr.write("".join(f"[{plugin}] {one_line(line)}\n" for line in lines))

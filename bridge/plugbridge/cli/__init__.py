@@ -132,3 +132,28 @@ def new(folder: Path, language: str) -> None:
     from plugbridge.cli import creating
 
     creating.new(folder, language)
+
+
+@main.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.option(
+    "--address", metavar="ADDR", help="Check a plugin that is already running, at host:port or unix:/path."
+)
+@click.option(
+    "--samples",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A JSON list of calls to make. Without it, none of the plugin's tools is run.",
+)
+@click.option("--transport", type=click.Choice(["unix", "tcp"]), help="Try only this one.  [default: both]")
+@_JSON
+@_log_level("warning")
+def check(
+    command: tuple[str, ...], address: str | None, samples: Path | None, transport: str | None, as_json: bool
+) -> None:
+    """Hold a plugin to the contract, and say how to mend what it gets wrong.
+
+    COMMAND starts the plugin; a lone .py file is run by the bridge's Python. Exits 1 if a duty is broken.
+    """
+    from plugbridge.cli import checking
+
+    checking.check_plugin(command, address, transport, samples, as_json)

@@ -3,20 +3,24 @@
 This package is read before the heavy imports, so that plugins start early. It must stay quick to import.
 """
 
-from .address import is_loopback
+from .address import check_address, is_loopback
 from .errors import ConfigError
 from .loader import load
-from .settings import Config, HttpConfig, Limits, PluginConfig, ToolConfig
+from .settings import DEFAULT_MAX_CONCURRENCY, Config, HttpConfig, Limits, PluginConfig, ToolConfig
+from .sources import read_text
 from .units import parse_duration
 
 __all__ = [
+    "DEFAULT_MAX_CONCURRENCY",
     "Config",
     "ConfigError",
     "HttpConfig",
     "Limits",
     "PluginConfig",
     "ToolConfig",
+    "check_address",
     "is_loopback",
     "load",
     "parse_duration",
+    "read_text",
 ]

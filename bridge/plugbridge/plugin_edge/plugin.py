@@ -26,7 +26,6 @@ class Plugin:
         self.offer: Offer | None = None
         self.problem = "is still starting"
         """Why it is not serving, to follow its name in a sentence; empty while it serves."""
-        self.last_output: list[str] = []
         self.settled = asyncio.Event()
         """Set once the first attempt to start has succeeded or failed."""
         self._config = config
@@ -86,6 +85,4 @@ class Plugin:
     def _report(self, replica: Replica | None, problem: str) -> None:
         if problem != self.problem:
             self.problem = problem
-            self.last_output = replica.process.output.tail() if replica and replica.process else []
-            output = f"; its last output: {' | '.join(self.last_output)}" if self.last_output else ""
-            log.error("plugin %s %s%s", self.id, problem, output)
+            log.error("plugin %s %s%s", self.id, problem, replica.last_output() if replica else "")

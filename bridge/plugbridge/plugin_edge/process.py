@@ -34,6 +34,7 @@ class Process:
     def __init__(self, plugin: str, config: PluginConfig) -> None:
         self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[None] = self._loop.create_future()
+        self._terminated = False
         with ExitStack() as cleanup:
             environment = plugin_environment(config)
             folder = ""
@@ -96,12 +97,19 @@ class Process:
             probe.settimeout(0.01)
             return probe.connect_ex(self._endpoint) == 0
 
-    async def stop(self, grace: float = STOP_GRACE) -> None:
-        """Ends the whole group, grandchildren included."""
-        try:
+    async def terminate(self) -> bool:
+        """Asks the group to exit, and says whether the plugin did so in time."""
+        if not self._terminated:
+            self._terminated = True
             self._signal(signal.SIGTERM)
             self._signal(signal.SIGCONT)
-            await asyncio.wait([self.exited], timeout=grace)
+            await asyncio.wait([self.exited], timeout=STOP_GRACE)
+        return self.exited.done()
+
+    async def stop(self) -> None:
+        """Ends the whole group, grandchildren included."""
+        try:
+            await self.terminate()
         finally:
             self._child.kill()  # It may have left the group.
             self._cleanup.close()

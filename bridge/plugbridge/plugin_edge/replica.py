@@ -51,6 +51,11 @@ class Replica:
         self.capacity = min(self.capacity, offer.max_concurrency or self.capacity)
         return offer
 
+    def last_output(self) -> str:
+        """The end of what it printed, to follow the report of a failure."""
+        lines = self.process.output.tail() if self.process else []
+        return f"; its last output: {' | '.join(lines)}" if lines else ""
+
     async def close(self) -> None:
         try:
             await self.connection.close()

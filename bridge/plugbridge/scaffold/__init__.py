@@ -60,7 +60,7 @@ LANGUAGES = {
 
 
 def create(folder: Path, language: str) -> list[str]:
-    """Returns the commands to run next. Raises FileExistsError, having written nothing, or another OSError."""
+    """Returns the commands to run next. After a FileExistsError, nothing has been written."""
     words = re.findall("[a-z0-9]+", folder.resolve().name.lower())
     id = "-".join(words)[:_MAX_ID_LENGTH].rstrip("-") or _SAMPLE_ID
     steps = _steps(LANGUAGES[language], id)

@@ -1,0 +1,84 @@
+"""`plugbridge check`: holds a plugin, as a black box, to each duty in the contract."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec.structs import replace
+
+from plugbridge.check import description, protocol, results, stopping
+from plugbridge.check.findings import Finding, judge
+from plugbridge.check.samples import Sample
+from plugbridge.check.subject import Subject
+from plugbridge.config import PluginConfig
+from plugbridge.plugin_edge.replica import StartFailed
+
+# Those that may leave work running come last, where they can spoil no other.
+_CASES = (
+    description.stable_describe,
+    description.names,
+    description.duplicates,
+    description.schemas,
+    description.resource_uris,
+    description.annotations,
+    description.name_length,
+    description.descriptions,
+    protocol.unknown_target,
+    protocol.cancel_unknown,
+    protocol.message_size,
+    results.results,
+    results.stream_done,
+    results.big_integers,
+    stopping.deadline,
+    stopping.cancel,
+    stopping.describe_under_load,
+    stopping.exit_on_term,
+)
+
+_START_FIXES = {
+    "tcp": 'Listen at $PLUGBRIDGE_ADDRESS when it is "127.0.0.1:PORT", and answer Describe.',
+    "unix": 'Listen at $PLUGBRIDGE_ADDRESS when it is "unix:/path", or have operators set transport = "tcp".',
+    "address": "Start the plugin at this address, in plain text and with no PLUGBRIDGE_SECRET.",
+}
+
+
+async def check(
+    config: PluginConfig, transports: Sequence[str], samples: Sequence[Sample]
+) -> AsyncIterator[Finding]:
+    """Tries each transport, one copy of the plugin at a time, and runs the cases on the last that works."""
+    findings: dict[str, Finding] = {}
+    working: list[PluginConfig] = []
+    subject = secret = None
+    try:
+        for transport in transports:
+            if subject:
+                await subject.close()
+            attempt = config if config.address else replace(config, transport=transport)
+            subject, findings[transport] = await _start(attempt, transport, samples)
+            if subject:
+                working.append(attempt)
+                secret = secret or await judge(protocol.secret, subject)
+        for finding in findings.values():
+            # One transport is enough.
+            yield replace(finding, status="warn") if working and finding.status == "fail" else finding
+        if secret is None:
+            return
+        yield secret
+        if subject is None:
+            subject, again = await _start(working[-1], working[-1].transport, samples)
+            if subject is None:
+                yield again
+                return
+        for case in _CASES:
+            yield await judge(case, subject)
+    finally:
+        if subject:
+            await subject.close()
+
+
+async def _start(
+    config: PluginConfig, transport: str, samples: Sequence[Sample]
+) -> tuple[Subject | None, Finding]:
+    case = f"start-{transport}"
+    try:
+        return await Subject.start(config, samples), Finding(case, "pass")
+    except StartFailed as failure:
+        return None, Finding(case, "fail", f"The plugin {failure}", _START_FIXES[transport])

@@ -1,0 +1,144 @@
+"""The cases about what a plugin describes."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from plugbridge import jsontext, uris
+from plugbridge.catalog.targets import NAME_RULE, SEPARATOR, Unpublishable, admits_objects, compile_schema
+from plugbridge.check.findings import KEEP_CASE, Verdict, report
+from plugbridge.check.subject import LIMITS, Subject
+
+# An unordered map of two entries would pass this many comparisons by luck once in a thousand times.
+DESCRIBES = 10
+# Of 64 characters, this leaves 32 for the plugin's id and a prefix such as "mcp__plugbridge__".
+PORTABLE_NAME_LENGTH = 32
+
+_RATE = re.compile(r"[1-9][0-9]*/(second|minute|hour|day)")
+
+
+async def stable_describe(subject: Subject) -> None:
+    first = await subject.describe()
+    for _ in range(DESCRIBES):
+        if await subject.describe("a revision that the plugin never had") != first:
+            raise Verdict(
+                "fail",
+                "Describe gave two different answers",
+                "Build the answer once, with no timestamps and in a fixed order: maps may have none. "
+                "Leave fields out only when known_revision equals your revision.",
+            )
+    if first.revision and (await subject.describe(first.revision)).revision != first.revision:
+        raise Verdict(
+            "fail", "Describe dropped its revision when told it", "Always set `revision`, or never."
+        )
+
+
+async def names(subject: Subject) -> None:
+    described = await subject.describe()
+    report(
+        "fail",
+        (
+            f"{name!r} cannot be published"
+            for name in (*(t.name for t in described.tools), *(p.name for p in described.prompts))
+            if not name or not NAME_RULE.fullmatch(f"x{SEPARATOR}{name}")
+        ),
+        'Use letters, digits, "_" and "-". With the plugin\'s id and "__", a name has 64 characters at most.',
+    )
+
+
+async def duplicates(subject: Subject) -> None:
+    described = await subject.describe()
+    counts = Counter(
+        [
+            *(f"tool {tool.name!r}" for tool in described.tools),
+            *(f"resource {resource.uri!r}" for resource in described.resources),
+            *(f"prompt {prompt.name!r}" for prompt in described.prompts),
+        ]
+    )
+    problems = (f"The {what} is described {count} times" for what, count in counts.items() if count > 1)
+    report("fail", problems, "Give each a name of its own.")
+
+
+async def schemas(subject: Subject) -> None:
+    def problems() -> Iterator[str]:
+        for tool in subject.offer.tools:
+            try:
+                schema, _ = compile_schema(tool.input_schema_json or "{}", "input", LIMITS.json_depth)
+                if isinstance(schema, dict) and not admits_objects(schema):
+                    yield f'{tool.name}: its input schema does not have "type": "object"'
+                compile_schema(tool.output_schema_json or "{}", "output", LIMITS.json_depth)
+            except Unpublishable as reason:
+                yield f"{tool.name}: {reason}"
+
+    report(
+        "fail", problems(), "Give each schema as the text of a JSON Schema, with no $ref to other documents."
+    )
+    tools = subject.offer.tools
+    if tools and not any(tool.input_schema_json for tool in tools):
+        fix = f'If none takes arguments, say so with {{"type": "object"}}. {KEEP_CASE}'
+        raise Verdict("warn", "No tool has an input schema", fix)
+
+
+async def resource_uris(subject: Subject) -> None:
+    def problems() -> Iterator[str]:
+        for resource in subject.offer.resources:
+            if not resource.uri or resource.uri.lower().startswith("plugbridge:"):
+                yield f"{resource.uri!r} is empty, or has the bridge's own scheme"
+            elif "{" in resource.uri:
+                try:
+                    uris.Template(resource.uri)
+                except ValueError as error:
+                    yield f"{resource.uri!r}: {error}"
+
+    report("fail", problems(), 'Describe a relative URI, such as "stats", "notes/{id}" or "files/{+path}".')
+    report(
+        "warn",
+        (f"{each.uri!r} has a scheme" for each in subject.offer.resources if uris.has_scheme(each.uri)),
+        "Use a relative URI, or have operators set absolute_uris = true.",
+    )
+
+
+async def annotations(subject: Subject) -> None:
+    described = await subject.describe()
+    metas = [(t.name, t.meta_json) for t in described.tools] + [
+        (r.uri, r.meta_json) for r in described.resources
+    ]
+    problems = [f"{name}: meta_json is not a JSON object" for name, text in metas if not _is_object(text)]
+    problems += [
+        f"{tool.name}: {rate!r} is not a rate limit"
+        for tool in described.tools
+        for rate in (tool.rate_limit.per_tenant, tool.rate_limit.per_user)
+        if rate and not _RATE.fullmatch(rate)
+    ]
+    report(
+        "fail",
+        problems,
+        'Write meta_json like {"key": 1} and a rate limit like "60/minute", or leave them empty.',
+    )
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(jsontext.loads(text or "{}", LIMITS.json_depth), dict)
+    except ValueError:
+        return False
+
+
+async def name_length(subject: Subject) -> None:
+    report(
+        "warn",
+        (
+            f"{t.name!r} has {len(t.name)} characters"
+            for t in subject.offer.tools
+            if len(t.name) > PORTABLE_NAME_LENGTH
+        ),
+        f"Stay within {PORTABLE_NAME_LENGTH}: the bridge and clients add prefixes, and models take 64.",
+    )
+
+
+async def descriptions(subject: Subject) -> None:
+    report(
+        "warn",
+        (f"{tool.name!r} has no description" for tool in subject.offer.tools if not tool.description.strip()),
+        "Say what the tool does and when to use it: the model knows nothing else.",
+    )

@@ -1,0 +1,123 @@
+"""The cases about what sample calls return. Each sample runs once."""
+
+import msgspec
+from grpc import StatusCode
+
+from plugbridge import jsontext
+from plugbridge.calls import ABSENT, Call, Outcome
+from plugbridge.check.findings import KEEP_CASE, Verdict, report, status_of
+from plugbridge.check.samples import Sample
+from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
+from plugbridge.errors import CallError
+from plugbridge.layers.chunks import join_chunks
+from plugbridge.layers.validate import validate
+from plugbridge.plugin_edge import wire
+
+# The first integer that a double cannot hold.
+BIG = 2**53 + 1
+MAX_QUOTED = 200
+
+
+async def results(subject: Subject) -> None:
+    if not (samples := _quick(subject)):
+        raise Verdict("skip", "Give --samples to run the plugin's tools")
+    problems = [f"{s.name}: {problem}" for n, s in samples if (problem := await _problem(subject, n, s))]
+    fix = (
+        "End each call with status OK and either a result, as JSON text that fits the output schema, "
+        "or a CallError."
+    )
+    report(
+        "fail",
+        problems,
+        fix if any(t.input_schema_json for t in subject.offer.tools) else f"{fix} {KEEP_CASE}",
+    )
+
+
+async def stream_done(subject: Subject) -> None:
+    streams = [(s, subject.exchanges[n]) for n, s in _quick(subject) if n in subject.exchanges]
+    if not (streams := [(s, exchange) for s, exchange in streams if subject.call_for(s).target.streaming]):
+        raise Verdict("skip", "No sample ran a streaming tool")
+    report(
+        "fail",
+        (f"{sample.name}: {problem}" for sample, exchange in streams if (problem := _ending(exchange))),
+        "Send one `done`, last, then end the stream with status OK. In Node, write the message and then "
+        "call end() with no argument: end(message) hangs.",
+    )
+
+
+async def big_integers(subject: Subject) -> None:
+    if not (samples := [(n, sample) for n, sample in _quick(subject) if sample.echoes]):
+        raise Verdict("skip", 'No sample has "echoes"')
+    problems = []
+    for position, sample in samples:
+        try:
+            shown = _shown(await _outcome(subject, position, sample))
+        except CallError as error:
+            shown = str(error)
+        if str(BIG) not in shown:
+            problems.append(f"{sample.name} was sent {BIG} and gave {shown[:MAX_QUOTED]}")
+    report(
+        "fail",
+        problems,
+        "Parse JSON integers exactly. JavaScript's JSON.parse and Go's `any` both round them to doubles: "
+        "use a lossless parser, or an integer type.",
+    )
+
+
+def _quick(subject: Subject) -> list[tuple[int, Sample]]:
+    return [(position, sample) for position, sample in enumerate(subject.samples) if not sample.slow]
+
+
+async def _problem(subject: Subject, position: int, sample: Sample) -> str:
+    try:
+        outcome = await _outcome(subject, position, sample)
+    except CallError as error:
+        return "" if error.source == "plugin" and error.code == sample.error else str(error)[: 2 * MAX_QUOTED]
+    shown = _shown(outcome)[:MAX_QUOTED]
+    if sample.error:
+        return f"expected the error {sample.error}, but got the result {shown}"
+    value = outcome.value["result"] if subject.call_for(sample).target.wraps_result else outcome.value
+    if sample.result is not msgspec.UNSET and sample.result not in (value, _text(outcome)):
+        return f"expected {jsontext.dumps(sample.result)[:MAX_QUOTED]}, but got {shown or 'an empty result'}"
+    return ""
+
+
+async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
+    """What the bridge would make of the sample's answer. Raises CallError as it would."""
+    reader = wire.Reader(ID, LIMITS)
+
+    async def replay(call: Call) -> Outcome:
+        if position not in subject.exchanges:
+            request = wire.write_request(call)
+            subject.exchanges[position] = await subject.exchange(
+                request, call.target.streaming, sample.timeout
+            )
+        exchange = subject.exchanges[position]
+        for message in exchange.events:
+            if message.HasField("done"):
+                return reader.outcome(message.done)
+            if event := reader.event(message):
+                await call.emit(event)
+        raise CallError("no outcome", f"the RPC ended with {status_of(exchange.failure)}")
+
+    call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
+    return await validate(join_chunks(replay, LIMITS), LIMITS)(call)
+
+
+def _text(outcome: Outcome) -> str:
+    return "".join(block.body for block in outcome.content if isinstance(block.body, str))
+
+
+def _shown(outcome: Outcome) -> str:
+    return _text(outcome) if outcome.value is ABSENT else jsontext.dumps(outcome.value)
+
+
+def _ending(exchange: Exchange) -> str:
+    count = sum(event.HasField("done") for event in exchange.events)
+    if exchange.failure and exchange.failure.code() is StatusCode.DEADLINE_EXCEEDED:
+        return f"the stream was still open at the sample's timeout, after {count} `done`"
+    if count != 1:
+        return f"the stream had {count} `done`"
+    if not exchange.events[-1].HasField("done"):
+        return "events came after `done`"
+    return f"the stream ended with {status_of(exchange.failure)}" if exchange.failure else ""

@@ -1,0 +1,42 @@
+"""The calls that an author allows the checker to make."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from plugbridge.config import ConfigError, read_text
+
+# Far longer than a sample should take, and short enough to wait out when a stream hangs.
+DEFAULT_TIMEOUT = 10.0
+
+
+class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    tool: str = ""
+    arguments: dict[str, Any] = {}
+    resource: str = ""
+    result: Any = msgspec.UNSET
+    error: str = ""
+    echoes: str = ""
+    slow: bool = False
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = DEFAULT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        if bool(self.tool) == bool(self.resource):
+            raise ValueError('a sample has either "tool" or "resource"')
+        if sum(map(bool, (self.result is not msgspec.UNSET, self.error, self.echoes, self.slow))) > 1:
+            raise ValueError('a sample has at most one of "result", "error", "echoes" and "slow"')
+        if self.resource and (self.arguments or self.echoes):
+            raise ValueError("a resource has no arguments; put its variables in the URI")
+
+    @property
+    def name(self) -> str:
+        return self.tool or self.resource
+
+
+def read_samples(file: Path) -> list[Sample]:
+    try:
+        return msgspec.json.decode(read_text(file, str(file)), type=list[Sample])
+    except ValueError as error:
+        example = '[{"tool": "add", "arguments": {"a": 1}}]'
+        raise ConfigError(f"{file}: {error}; samples are a JSON list, such as {example}") from None

@@ -1,0 +1,134 @@
+"""The cases about long calls, and about stopping them and the plugin."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+
+from plugbridge.check.findings import Verdict, status_of
+from plugbridge.check.subject import Exchange, Subject
+from plugbridge.config import DEFAULT_MAX_CONCURRENCY
+from plugbridge.plugin_edge import wire
+from plugbridge.plugin_edge.process import STOP_GRACE
+
+# Long enough for a call to have reached its handler.
+UNDER_WAY = 0.5
+# How long work may go on once it should have stopped, and how long Describe may take under load.
+PATIENCE = 2.0
+# The deadline of a slow call that the checker means to end itself.
+FAR_OFF = 60.0
+POLL = 0.05
+
+
+async def deadline(subject: Subject) -> None:
+    async with _slow_calls(subject, 1, timeout=2 * UNDER_WAY) as calls:
+        ((call_id, rpc),) = calls.items()
+        await rpc
+        # Cancel stops the work too, so it can be asked only once.
+        await asyncio.sleep(PATIENCE / 2)
+        if await _still_running(subject, call_id):
+            raise Verdict(
+                "fail",
+                f"The work went on {PATIENCE / 2:g} s after its deadline",
+                "Stop the work when its RPC ends, whether it was dropped or ran out of time.",
+            )
+
+
+async def cancel(subject: Subject) -> None:
+    async with _slow_calls(subject, min(2, _capacity(subject))) as calls:
+        (call_id, rpc), *others = calls.items()
+        try:
+            async with asyncio.timeout(PATIENCE):
+                while await _still_running(subject, call_id):
+                    await asyncio.sleep(POLL)
+        except TimeoutError:
+            raise Verdict(
+                "fail",
+                f"The work was still running {PATIENCE:g} s after Cancel",
+                "Keep running calls by call_id, signal the work on Cancel, and make its waits interruptible.",
+            ) from None
+        if not (await asyncio.wait([rpc], timeout=PATIENCE))[0]:
+            raise Verdict(
+                "fail",
+                "Cancel said that the work had stopped, but its RPC went on",
+                "Stop the work, end its RPC, and set still_running until the work has ended.",
+            )
+        if others and (await asyncio.wait([others[0][1]], timeout=POLL))[0]:
+            raise Verdict(
+                "fail",
+                "Cancelling one call ended another",
+                "Tell calls apart by call_id: several may share a correlation_id.",
+            )
+
+
+async def describe_under_load(subject: Subject) -> None:
+    async with _slow_calls(subject, _capacity(subject)) as calls:
+        try:
+            await subject.describe(timeout=PATIENCE)
+        except AioRpcError as error:
+            raise Verdict(
+                "fail",
+                f"With {len(calls)} calls running, Describe got {status_of(error)}",
+                "Describe is the health probe. Run tools off the threads or the event loop that answer it, "
+                "or set max_concurrency to what the plugin can take.",
+            ) from None
+
+
+async def exit_on_term(subject: Subject) -> None:
+    if subject.process is None:
+        raise Verdict("skip", "The checker did not launch the plugin")
+    if not await subject.process.terminate():
+        raise Verdict(
+            "fail",
+            f"The plugin was still running {STOP_GRACE:g} s after TERM",
+            "Exit on TERM, without waiting for open connections: the bridge sends KILL next.",
+        )
+
+
+def _capacity(subject: Subject) -> int:
+    return min(subject.offer.max_concurrency or DEFAULT_MAX_CONCURRENCY, DEFAULT_MAX_CONCURRENCY)
+
+
+async def _still_running(subject: Subject, call_id: str) -> bool:
+    try:
+        return await subject.still_running(call_id)
+    except AioRpcError as error:
+        if error.code() is not StatusCode.UNIMPLEMENTED:
+            raise
+        raise Verdict(
+            "warn",
+            "Without Cancel, nothing shows whether the work stopped",
+            "Implement Cancel, so that the bridge can tell when a replica is stuck.",
+        ) from None
+
+
+@asynccontextmanager
+async def _slow_calls(
+    subject: Subject, count: int, timeout: float = FAR_OFF
+) -> AsyncIterator[dict[str, asyncio.Task[Exchange]]]:
+    """Yields calls that are under way, by id, and afterwards stops them as the bridge would."""
+    sample = next((sample for sample in subject.samples if sample.slow), None)
+    if sample is None:
+        raise Verdict("skip", 'No sample is "slow"')
+    call = subject.call_for(sample)
+    calls = {
+        request.call_id: asyncio.create_task(subject.exchange(request, call.target.streaming, timeout))
+        for request in (wire.write_request(call) for _ in range(count))
+    }
+    try:
+        if ended := (await asyncio.wait(calls.values(), timeout=UNDER_WAY, return_when="FIRST_COMPLETED"))[0]:
+            failure = ended.pop().result().failure
+            raise Verdict(
+                "fail",
+                f"With {count} running, the slow sample ended at once with {status_of(failure)}",
+                "Give a sample that runs 10 s or more, and set max_concurrency to what the plugin can take.",
+            )
+        yield calls
+    finally:
+        for rpc in calls.values():
+            rpc.cancel()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(UNDER_WAY):
+                await asyncio.gather(*map(subject.still_running, calls), return_exceptions=True)

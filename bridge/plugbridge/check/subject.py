@@ -1,0 +1,114 @@
+"""The plugin being checked, reached with none of the bridge's tolerance for its faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from grpc.aio import AioRpcError
+
+from plugbridge import uris
+from plugbridge.calls import Call, Caller
+from plugbridge.catalog import Catalog
+from plugbridge.check.findings import Verdict
+from plugbridge.check.samples import Sample
+from plugbridge.config import Config, Limits, PluginConfig
+from plugbridge.offers import Offer
+from plugbridge.plugin_edge.channel import open_channel
+from plugbridge.plugin_edge.replica import Replica, StartFailed
+from plugbridge_proto.v1 import plugin_pb2 as pb
+from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
+
+ID = "checked"
+LIMITS = Limits()
+CALLER = Caller(correlation_id="plugbridge-check")
+# For an RPC that has no work to do. It is generous, since CI machines are slow and a JVM starts cold.
+RPC_TIMEOUT = 10.0
+
+
+@dataclass
+class Exchange:
+    """All that came back from one call. A unary response stands as a `done`."""
+
+    events: list[pb.InvokeStreamResponse] = field(default_factory=list)
+    failure: AioRpcError | None = None
+
+
+class Subject:
+    def __init__(
+        self, config: PluginConfig, replica: Replica, offer: Offer, samples: Sequence[Sample]
+    ) -> None:
+        self.process = replica.process
+        self.offer = offer
+        self.samples = samples
+        self.exchanges: dict[int, Exchange] = {}
+        """By the sample's position, so that several cases can judge one run of it."""
+        self._replica = replica
+        self._channel = open_channel(replica.address, LIMITS.result_size)
+        self.stub = PluginServiceStub(self._channel)
+        self.secret = self.process.secret if self.process else ""
+        self.metadata = (("plugbridge-secret", self.secret),) if self.secret else ()
+        self._catalog = Catalog(Config(plugins={ID: config}))
+        self._catalog.publish(ID, offer)
+
+    @classmethod
+    async def start(cls, config: PluginConfig, samples: Sequence[Sample]) -> Self:
+        replica = Replica(ID, config, LIMITS)
+        try:
+            return cls(config, replica, await replica.start(), samples)
+        except BaseException as error:
+            output = replica.last_output()
+            await replica.close()
+            if isinstance(error, StartFailed):
+                raise StartFailed(f"{error}{output}") from None
+            raise
+
+    async def close(self) -> None:
+        await self._channel.close()
+        await self._replica.close()
+
+    async def describe(self, known_revision: str = "", timeout: float = RPC_TIMEOUT) -> pb.DescribeResponse:
+        request = pb.DescribeRequest(known_revision=known_revision)
+        response = await self.stub.Describe(request, timeout=timeout, metadata=self.metadata)
+        return response or pb.DescribeResponse()
+
+    async def still_running(self, call_id: str) -> bool:
+        request = pb.CancelRequest(
+            call_id=call_id, reason=pb.CANCEL_REASON_CLIENT, correlation_id=CALLER.correlation_id
+        )
+        response = await self.stub.Cancel(request, timeout=RPC_TIMEOUT, metadata=self.metadata)
+        return bool(response and response.still_running)
+
+    async def exchange(
+        self, request: pb.InvokeRequest, streaming: bool, timeout: float, metadata: Any = None
+    ) -> Exchange:
+        options: Any = {"timeout": timeout, "metadata": self.metadata if metadata is None else metadata}
+        exchange = Exchange()
+        try:
+            if not streaming:
+                response = await self.stub.Invoke(request, **options)
+                return Exchange([pb.InvokeStreamResponse(done=response or pb.InvokeResponse())])
+            size = 0
+            stream = self.stub.InvokeStream(pb.InvokeStreamRequest(call=request), **options)
+            try:
+                async for event in stream:
+                    # An endless stream must not fill memory. Its `done` still counts.
+                    if event and (size <= 2 * LIMITS.result_size or event.HasField("done")):
+                        exchange.events.append(event)
+                        size += event.ByteSize() + 1
+            finally:
+                stream.cancel()
+        except AioRpcError as error:
+            exchange.failure = error
+        return exchange
+
+    def call_for(self, sample: Sample, **changes: Any) -> Call:
+        if sample.resource:
+            if found := self._catalog.find_resource(uris.publish(ID, sample.resource)):
+                return Call(*found, CALLER)
+        elif target := self._catalog.tools.get(sample.tool):
+            return Call(target, sample.arguments | changes, CALLER)
+        raise Verdict(
+            "fail",
+            f"A sample names {sample.name!r}, which the bridge would not publish",
+            "Use the plugin's own name for it, and mend what the cases above report.",
+        )

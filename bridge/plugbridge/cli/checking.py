@@ -1,0 +1,66 @@
+"""`plugbridge check`."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import click
+import msgspec
+
+from plugbridge import config, log
+from plugbridge.check import check
+from plugbridge.check.findings import Finding
+from plugbridge.check.samples import read_samples
+from plugbridge.cli.running import BadUsage, run
+from plugbridge_kit._logfmt import one_line
+
+_COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
+
+
+def check_plugin(
+    command: Sequence[str], address: str | None, transport: str | None, samples: Path | None, as_json: bool
+) -> None:
+    if bool(command) == (address is not None) or (transport and not command):
+        raise BadUsage("Give either --address ADDR, or [--transport T] -- COMMAND, as in: check -- ./plugin")
+    try:
+        plugin = _plugin(command, address)
+        calls = read_samples(samples) if samples else []
+    except (ValueError, config.ConfigError) as error:
+        raise BadUsage(str(error)) from None
+    log.log.disabled = True  # The findings say what the warnings would.
+    log.output.disabled = log.log.level > logging.INFO
+    transports = ["address"] if address else [transport] if transport else ["tcp", "unix"]
+    run(_report(check(plugin, transports, calls), as_json))
+
+
+def _plugin(command: Sequence[str], address: str | None) -> config.PluginConfig:
+    as_it_is = {"prefix": False, "absolute_uris": True}
+    if address is not None:
+        where = {"address": config.check_address(address, Path.cwd()), "insecure": True}
+    else:
+        # The author started this from their own shell, whose variables the plugin may need.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("PLUGBRIDGE_")}
+        is_script = len(command) == 1 and command[0].endswith(".py")
+        where = {"python": Path(command[0]).absolute()} if is_script else {"command": tuple(command)}
+        where["env"] = env
+    return config.PluginConfig(**as_it_is, **where)  # type: ignore[arg-type]
+
+
+async def _report(findings: AsyncIterator[Finding], as_json: bool) -> int:
+    seen = []
+    async for finding in findings:
+        seen.append(finding)
+        if not as_json:
+            status = click.style(finding.status.upper(), fg=_COLOURS[finding.status])
+            click.echo(f"{status}  {finding.case:<20} {one_line(finding.problem)}".rstrip())
+            if finding.fix:
+                click.echo(f"{'':27}Fix: {finding.fix}")
+    counts = Counter[str](finding.status for finding in seen)
+    if as_json:
+        print(json.dumps({"ok": not counts["fail"], "cases": msgspec.to_builtins(seen)}, indent=2))
+    else:
+        print("\n{} passed, {} failed, {} warnings, {} skipped".format(*(counts[each] for each in _COLOURS)))
+    return int(counts["fail"] > 0)
