@@ -1,43 +1,17 @@
 """The commands that the docs show really run, and print what the docs say."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-def commands(page):
-    """Each `$ command` of the page's console blocks, with the output shown under it."""
-    return [
-        tuple(step.split("\n", 1))
-        for block in blocks(page, "console")
-        for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]
-    ]
+from harness import ROOT
+from harness.bridge import shell
+from harness.docs import PAGES, blocks, commands
 
 
 def run(command, shown, folder):
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=folder,
-        env={**os.environ, "PATH": path},
-        capture_output=True,
-        text=True,
-        timeout=40,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout == shown if shown else done.stdout
+    printed = shell(command, folder)
+    assert printed == shown if shown else printed
 
 
 def test_the_readme_plugin_works_as_shown(tmp_path):

@@ -1,9 +1,11 @@
 """A real bridge process."""
 
 import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -25,6 +27,16 @@ def plugbridge(*arguments, env=None, timeout=2 * WAIT, **options):
     return subprocess.run(
         command, env=environment(env), capture_output=True, text=True, timeout=timeout, **options
     )
+
+
+def shell(command, folder, timeout=2 * WAIT):
+    """The output of a line as a user would type it, with plugbridge on the PATH. It must succeed."""
+    env = environment({"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"})
+    done = subprocess.run(
+        command, shell=True, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 class Bridge(Program):

@@ -12,6 +12,9 @@ import pytest
 
 from harness import ROOT, WAIT
 
+# Where scripts/install-tools puts programs.
+TOOLS = ROOT / ".tools/bin"
+
 
 class Feed:
     """A list that other threads fill."""
@@ -101,7 +104,7 @@ def free_port():
 
 def needs(program):
     """The program's path. Without it the test is skipped by name, or in CI fails."""
-    if path := shutil.which(program):
+    if path := shutil.which(program, path=TOOLS) or shutil.which(program):
         return path
     return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is not installed")
 
