@@ -89,11 +89,11 @@ class Service:
         work = running[call.call_id] = asyncio.create_task(
             count(context, **json.loads(call.tool.arguments_json))
         )
-        work.add_done_callback(lambda _: running.pop(call.call_id))
+        work.add_done_callback(lambda _: (running.pop(call.call_id), print("call ended")))
         try:
             await asyncio.wait([work])
         finally:
-            if "outlives-rpc" not in FLAWS:
+            if ("outlives-rpc" if context.time_remaining() < 1 else "outlives-drop") not in FLAWS:
                 work.cancel()
         for _ in range(2 if "two-dones" in FLAWS else 1):
             await context.write(pb.InvokeStreamResponse(done=pb.InvokeResponse(result=pb.CallResult())))
@@ -102,11 +102,14 @@ class Service:
         await self.admit(context)
         if request.call_id not in running and "cancel-not-found" in FLAWS:
             await context.abort(grpc.StatusCode.NOT_FOUND)
+        if "crashes" in FLAWS:
+            os._exit(9)
         if "cancel-lies" in FLAWS:
             return pb.CancelResponse(still_running=False)
         for id, work in running.items():
             if "cancels-all" in FLAWS or (id == request.call_id and "ignores-cancel" not in FLAWS):
                 work.cancel()
+        await asyncio.sleep(0.01)
         return pb.CancelResponse(still_running=request.call_id in running)
 
 

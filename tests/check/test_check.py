@@ -55,7 +55,15 @@ RUNS = [
             "ignores-term": ("exit-on-term", "fail"),
         },
     ),
-    (UNIX, SLOW, {"outlives-rpc": ("deadline", "fail"), "cancels-all": ("cancel", "fail")}),
+    (
+        UNIX,
+        SLOW,
+        {
+            "outlives-rpc": ("deadline", "fail"),
+            "outlives-drop": ("dropped-rpc", "fail"),
+            "cancels-all": ("cancel", "fail"),
+        },
+    ),
     (UNIX, SLOW, {"ignores-cancel": ("cancel", "fail")}),
     (UNIX, SLOW, {"cancel-lies": ("cancel", "fail"), "blocks": ("describe-under-load", "fail")}),
 ]
@@ -86,6 +94,20 @@ def test_without_its_flaws_it_passes_every_case_and_each_is_documented_and_seen_
     assert cases == {case for _, _, flaws in RUNS for case, _ in flaws.values()}
     page = (ROOT / "docs/checking.md").read_text()
     assert [case for case in cases if f"`{case}`" not in page] == []
+
+
+def test_a_crash_is_reported_as_one():
+    done = plugbridge("check", "--json", *UNIX, "--", FLAWED, env={"FLAWS": "crashes"})
+    last = json.loads(done.stdout)["cases"][-1]
+    assert (done.returncode, last["case"]) == (1, "cancel-unknown")
+    assert "exited with code 9" in last["problem"]
+
+
+def test_every_wrong_sample_is_named(tmp_path):
+    samples = [{"tool": "absent"}, {"tool": "add", "arguments": {"a": 1, "b": 0}, "result": {"sum": True}}]
+    (tmp_path / "samples.json").write_text(json.dumps(samples))
+    done = plugbridge("check", "--samples", tmp_path / "samples.json", *UNIX, "--", FLAWED)
+    assert re.search(r'FAIL +results .*absent.*expected {"sum":true}, but got {"sum":1}', done.stdout)
 
 
 def test_by_default_no_tool_runs():

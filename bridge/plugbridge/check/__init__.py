@@ -28,6 +28,7 @@ _CASES = (
     results.stream_done,
     results.big_integers,
     stopping.deadline,
+    stopping.dropped_rpc,
     stopping.cancel,
     stopping.describe_under_load,
     stopping.exit_on_term,
@@ -68,7 +69,11 @@ async def check(
                 yield again
                 return
         for case in _CASES:
-            yield await judge(case, subject)
+            finding = await judge(case, subject)
+            if finding.status == "fail" and (crash := await subject.crash()):
+                yield Finding(finding.case, "fail", f"The plugin {crash}", "Mend the crash, and check again.")
+                return
+            yield finding
     finally:
         if subject:
             await subject.close()

@@ -12,6 +12,7 @@ from plugbridge.errors import CallError
 from plugbridge.layers.chunks import join_chunks
 from plugbridge.layers.validate import validate
 from plugbridge.plugin_edge import wire
+from plugbridge.schemas import Validator
 
 # The first integer that a double cannot hold.
 BIG = 2**53 + 1
@@ -20,7 +21,9 @@ MAX_QUOTED = 200
 
 async def results(subject: Subject) -> None:
     if not (samples := _quick(subject)):
-        raise Verdict("skip", "Give --samples to run the plugin's tools")
+        raise Verdict(
+            "skip", "Every sample is slow" if subject.samples else "Give --samples to run the tools"
+        )
     problems = [f"{s.name}: {problem}" for n, s in samples if (problem := await _problem(subject, n, s))]
     fix = (
         "End each call with status OK and either a result, as JSON text that fits the output schema, "
@@ -52,8 +55,8 @@ async def big_integers(subject: Subject) -> None:
     for position, sample in samples:
         try:
             shown = _shown(await _outcome(subject, position, sample))
-        except CallError as error:
-            shown = str(error)
+        except (CallError, Verdict):
+            raise Verdict("skip", f"The sample of {sample.name} failed, as `results` says") from None
         if str(BIG) not in shown:
             problems.append(f"{sample.name} was sent {BIG} and gave {shown[:MAX_QUOTED]}")
     report(
@@ -71,13 +74,17 @@ def _quick(subject: Subject) -> list[tuple[int, Sample]]:
 async def _problem(subject: Subject, position: int, sample: Sample) -> str:
     try:
         outcome = await _outcome(subject, position, sample)
+    except Verdict as unpublished:
+        return unpublished.parts[1]
     except CallError as error:
         return "" if error.source == "plugin" and error.code == sample.error else str(error)[: 2 * MAX_QUOTED]
     shown = _shown(outcome)[:MAX_QUOTED]
     if sample.error:
         return f"expected the error {sample.error}, but got the result {shown}"
     value = outcome.value["result"] if subject.call_for(sample).target.wraps_result else outcome.value
-    if sample.result is not msgspec.UNSET and sample.result not in (value, _text(outcome)):
+    if sample.result is not msgspec.UNSET and not (
+        sample.result == _text(outcome) or _same(sample.result, value)
+    ):
         return f"expected {jsontext.dumps(sample.result)[:MAX_QUOTED]}, but got {shown or 'an empty result'}"
     return ""
 
@@ -102,6 +109,11 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
 
     call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
     return await validate(join_chunks(replay, LIMITS), LIMITS)(call)
+
+
+def _same(expected: object, value: object) -> bool:
+    """By JSON's equality, in which true is not 1."""
+    return value is not ABSENT and not Validator({"const": expected}).problems(value)
 
 
 def _text(outcome: Outcome) -> str:

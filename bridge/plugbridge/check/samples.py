@@ -19,6 +19,7 @@ class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     error: str = ""
     echoes: str = ""
     slow: bool = False
+    ended: str = ""
     timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
@@ -26,6 +27,8 @@ class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError('a sample has either "tool" or "resource"')
         if sum(map(bool, (self.result is not msgspec.UNSET, self.error, self.echoes, self.slow))) > 1:
             raise ValueError('a sample has at most one of "result", "error", "echoes" and "slow"')
+        if self.ended and not self.slow:
+            raise ValueError('"ended" goes with "slow": true')
         if self.resource and (self.arguments or self.echoes):
             raise ValueError("a resource has no arguments; put its variables in the URI")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from grpc import StatusCode
 from grpc.aio import AioRpcError
@@ -21,23 +22,40 @@ PATIENCE = 2.0
 FAR_OFF = 60.0
 POLL = 0.05
 
+# Done once the plugin has printed that a call's work ended; None if the sample does not say how it would.
+Ended = asyncio.Future[Any] | None
+
 
 async def deadline(subject: Subject) -> None:
-    async with _slow_calls(subject, 1, timeout=2 * UNDER_WAY) as calls:
-        ((call_id, rpc),) = calls.items()
-        await rpc
+    async with _slow_calls(subject, 1, timeout=2 * UNDER_WAY) as (calls, ended):
+        await asyncio.wait(calls.values())
+        await _stops_with_its_rpc(subject, next(iter(calls)), ended, "its deadline passed")
+
+
+async def dropped_rpc(subject: Subject) -> None:
+    async with _slow_calls(subject, 1) as (calls, ended):
+        for rpc in calls.values():
+            rpc.cancel()
+        await _stops_with_its_rpc(subject, next(iter(calls)), ended, "its RPC was dropped")
+
+
+async def _stops_with_its_rpc(subject: Subject, call_id: str, ended: Ended, event: str) -> None:
+    if ended:
+        going_on = not (await asyncio.wait([ended], timeout=PATIENCE))[0]
+    else:
         # Cancel stops the work too, so it can be asked only once.
-        await asyncio.sleep(PATIENCE / 2)
-        if await _still_running(subject, call_id):
-            raise Verdict(
-                "fail",
-                f"The work went on {PATIENCE / 2:g} s after its deadline",
-                "Stop the work when its RPC ends, whether it was dropped or ran out of time.",
-            )
+        await asyncio.sleep(PATIENCE)
+        going_on = await _still_running(subject, call_id)
+    if going_on:
+        raise Verdict(
+            "fail",
+            f"The work went on {PATIENCE:g} s after {event}",
+            "Stop the work when its RPC ends, whether it was dropped or ran out of time.",
+        )
 
 
 async def cancel(subject: Subject) -> None:
-    async with _slow_calls(subject, min(2, _capacity(subject))) as calls:
+    async with _slow_calls(subject, min(2, _capacity(subject))) as (calls, ended):
         (call_id, rpc), *others = calls.items()
         try:
             async with asyncio.timeout(PATIENCE):
@@ -49,10 +67,10 @@ async def cancel(subject: Subject) -> None:
                 f"The work was still running {PATIENCE:g} s after Cancel",
                 "Keep running calls by call_id, signal the work on Cancel, and make its waits interruptible.",
             ) from None
-        if not (await asyncio.wait([rpc], timeout=PATIENCE))[0]:
+        if (await asyncio.wait([rpc, ended or rpc], timeout=PATIENCE))[1]:
             raise Verdict(
                 "fail",
-                "Cancel said that the work had stopped, but its RPC went on",
+                "Cancel said that the work had stopped, but it or its RPC went on",
                 "Stop the work, end its RPC, and set still_running until the work has ended.",
             )
         if others and (await asyncio.wait([others[0][1]], timeout=POLL))[0]:
@@ -64,7 +82,7 @@ async def cancel(subject: Subject) -> None:
 
 
 async def describe_under_load(subject: Subject) -> None:
-    async with _slow_calls(subject, _capacity(subject)) as calls:
+    async with _slow_calls(subject, _capacity(subject)) as (calls, _):
         try:
             await subject.describe(timeout=PATIENCE)
         except AioRpcError as error:
@@ -107,7 +125,7 @@ async def _still_running(subject: Subject, call_id: str) -> bool:
 @asynccontextmanager
 async def _slow_calls(
     subject: Subject, count: int, timeout: float = FAR_OFF
-) -> AsyncIterator[dict[str, asyncio.Task[Exchange]]]:
+) -> AsyncIterator[tuple[dict[str, asyncio.Task[Exchange]], Ended]]:
     """Yields calls that are under way, by id, and afterwards stops them as the bridge would."""
     sample = next((sample for sample in subject.samples if sample.slow), None)
     if sample is None:
@@ -118,14 +136,14 @@ async def _slow_calls(
         for request in (wire.write_request(call) for _ in range(count))
     }
     try:
-        if ended := (await asyncio.wait(calls.values(), timeout=UNDER_WAY, return_when="FIRST_COMPLETED"))[0]:
-            failure = ended.pop().result().failure
+        if over := (await asyncio.wait(calls.values(), timeout=UNDER_WAY, return_when="FIRST_COMPLETED"))[0]:
+            failure = over.pop().result().failure
             raise Verdict(
                 "fail",
                 f"With {count} running, the slow sample ended at once with {status_of(failure)}",
                 "Give a sample that runs 10 s or more, and set max_concurrency to what the plugin can take.",
             )
-        yield calls
+        yield calls, subject.printed(sample.ended) if sample.ended else None
     finally:
         for rpc in calls.values():
             rpc.cancel()

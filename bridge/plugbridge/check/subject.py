@@ -1,5 +1,6 @@
 """The plugin being checked, reached with none of the bridge's tolerance for its faults."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -23,6 +24,8 @@ LIMITS = Limits()
 CALLER = Caller(correlation_id="plugbridge-check")
 # For an RPC that has no work to do. It is generous, since CI machines are slow and a JVM starts cold.
 RPC_TIMEOUT = 10.0
+# An RPC fails a moment before the exit that broke it is known.
+EXIT_NOTICE = 0.05
 
 
 @dataclass
@@ -65,6 +68,25 @@ class Subject:
     async def close(self) -> None:
         await self._channel.close()
         await self._replica.close()
+
+    def printed(self, text: str) -> asyncio.Future[None] | None:
+        """Done when the plugin next prints the text; None if its output cannot be seen."""
+        if self.process is None:
+            return None
+        seen = asyncio.Future[None]()
+
+        def watch(lines: list[str]) -> None:
+            if not seen.done() and any(text in line for line in lines):
+                seen.set_result(None)
+
+        self.process.output.watchers.append(watch)
+        return seen
+
+    async def crash(self) -> str:
+        """How the process ended, if it has."""
+        if self.process and (await asyncio.wait([self.process.exited], timeout=EXIT_NOTICE))[0]:
+            return f"{self.process.ending}{self._replica.last_output()}"
+        return ""
 
     async def describe(self, known_revision: str = "", timeout: float = RPC_TIMEOUT) -> pb.DescribeResponse:
         request = pb.DescribeRequest(known_revision=known_revision)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -44,8 +45,12 @@ def _plugin(command: Sequence[str], address: str | None) -> config.PluginConfig:
         # The author started this from their own shell, whose variables the plugin may need.
         env = {name: value for name, value in os.environ.items() if not name.startswith("PLUGBRIDGE_")}
         is_script = len(command) == 1 and command[0].endswith(".py")
+        if not (Path(command[0]).is_file() if is_script else shutil.which(command[0])):
+            raise ValueError(
+                f"{command[0]}: no such program. Build it first, or put its interpreter before it."
+            )
         where = {"python": Path(command[0]).absolute()} if is_script else {"command": tuple(command)}
-        where["env"] = env
+        where["env"] = {**env, "PLUGBRIDGE_LOG_LEVEL": "info"}
     return config.PluginConfig(**as_it_is, **where)  # type: ignore[arg-type]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import deque
+from collections.abc import Callable
 
 from plugbridge.log import relay
 
@@ -15,6 +16,7 @@ READ_SIZE = 65536
 
 class Output:
     def __init__(self, plugin: str, descriptor: int) -> None:
+        self.watchers: list[Callable[[list[str]], None]] = []
         self._plugin = plugin
         self._descriptor = descriptor
         self._unfinished = b""
@@ -55,3 +57,5 @@ class Output:
         if lines := [line.decode(errors="replace").expandtabs() for line in data.splitlines() if line]:
             self._tail.extend(lines)
             relay(self._plugin, lines)
+            for watcher in self.watchers:
+                watcher(lines)

@@ -40,7 +40,11 @@ LANGUAGES = {
         plumbing="src/server.ts",
     ),
     "go": Language(
-        needs="Go 1.26 or later", build="go build -o plugin .", run="./plugin", tools="tools.go", plumbing="server.go"
+        needs="Go 1.26 or later",
+        build="go build -o plugin .",
+        run="./plugin",
+        tools="tools.go",
+        plumbing="server.go",
     ),
     "rust": Language(
         needs="Rust and Cargo",
