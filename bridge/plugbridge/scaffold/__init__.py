@@ -47,7 +47,7 @@ LANGUAGES = {
         plumbing="server.go",
     ),
     "rust": Language(
-        needs="Rust and Cargo",
+        needs="Rust 1.88 or later",
         build="cargo build",
         run="target/debug/plugin",
         tools="src/tools.rs",
