@@ -43,9 +43,7 @@ import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.net.UnixDomainSocketAddress;
 import java.nio.file.Files;
-import java.nio.file.LinkOption;
 import java.nio.file.Path;
-import java.nio.file.attribute.BasicFileAttributes;
 import java.security.MessageDigest;
 import java.util.HashMap;
 import java.util.Map;
@@ -87,8 +85,11 @@ public final class Main {
   // After TERM: the wait for calls, and the limit on that and exporting spans together. The JVM
   // may take 300 ms more, and the whole must stay under a second.
   private static final long DRAIN_MS = 200;
-  private static final long SHUTDOWN_MS = 650;
+  private static final long SHUTDOWN_MS = 500;
   private static final int EXIT_BAD_ADDRESS = 2;
+  // S_IFMT and S_IFSOCK, which the JDK does not name.
+  private static final int FILE_TYPE_MASK = 0xF000;
+  private static final int SOCKET_FILE_TYPE = 0xC000;
 
   private static final String CANCELLED = "cancelled";
   private static final String DEADLINE_EXCEEDED = "deadline_exceeded";
@@ -579,8 +580,7 @@ public final class Main {
     // A plugin that was killed leaves its socket behind, and binding would fail.
     Path path = unix.getPath();
     if (Files.exists(path)
-        && Files.readAttributes(path, BasicFileAttributes.class, LinkOption.NOFOLLOW_LINKS)
-            .isOther()) {
+        && ((int) Files.getAttribute(path, "unix:mode") & FILE_TYPE_MASK) == SOCKET_FILE_TYPE) {
       Files.delete(path);
     }
     return builder
