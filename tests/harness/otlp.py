@@ -15,9 +15,18 @@ def receiving():
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            received[self.path].MergeFromString(self.rfile.read(int(self.headers["Content-Length"])))
+            received[self.path].MergeFromString(self.body())
             self.send_response(200)
             self.end_headers()
+
+        def body(self):
+            if length := self.headers["Content-Length"]:
+                return self.rfile.read(int(length))
+            pieces = []  # Node's exporter sends chunks.
+            while size := int(self.rfile.readline(), 16):
+                pieces.append(self.rfile.read(size + 2)[:-2])
+            self.rfile.readline()
+            return b"".join(pieces)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -55,14 +55,15 @@ async def big_integers(subject: Subject) -> None:
     for position, sample in samples:
         try:
             shown = _shown(await _outcome(subject, position, sample))
-        except (CallError, Verdict):
-            raise Verdict("skip", f"The sample of {sample.name} failed, as `results` says") from None
+        except CallError as error:
+            shown = f"the error {error}"
         if str(BIG) not in shown:
             problems.append(f"{sample.name} was sent {BIG} and gave {shown[:MAX_QUOTED]}")
     report(
         "fail",
         problems,
-        "Parse JSON integers exactly. JavaScript's JSON.parse and Go's `any` both round them to doubles: "
+        'Check that "echoes" names an integer argument, and parse JSON integers exactly. '
+        "JavaScript's JSON.parse and Go's `any` both round them to doubles: "
         "use a lossless parser, or an integer type.",
     )
 
