@@ -114,7 +114,8 @@ impl Call {
     async fn send(&self, event: Event) {
         tokio::select! {
             Ok(()) = self.events.send(Ok(event)) => {}
-            () = self.cancellation.cancelled() => {}
+            // Without the yield, a handler that awaits nothing else could never be dropped.
+            () = self.cancellation.cancelled() => tokio::task::yield_now().await,
         }
     }
 }
