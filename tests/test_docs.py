@@ -1,8 +1,10 @@
 """The commands that the docs show really run, and print what the docs say."""
 
+import inspect
 import re
 
 import pytest
+from mcp.server import transport_security
 
 from harness import ROOT
 from harness.bridge import shell
@@ -31,3 +33,11 @@ def test_the_command_line_examples_run(command, shown):
 def test_links_between_pages_lead_somewhere(page):
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_troubleshooting_is_headed_by_real_error_texts():
+    source = "".join(file.read_text() for file in (ROOT / "bridge").rglob("*.py"))
+    source += inspect.getsource(transport_security)
+    headings = re.findall("^## `(.+)`$", (ROOT / "docs/troubleshooting.md").read_text(), re.MULTILINE)
+    assert headings
+    assert [heading for heading in headings if heading not in source] == []

@@ -1,17 +1,22 @@
-"""Puts the catalog, the layers and the plugins together."""
+"""Puts the catalog, the layers and the plugins together, and swaps them on a reload."""
 
 import asyncio
 import math
 import time
-from collections.abc import Collection
-from typing import Self
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
 from plugbridge.calls import Call, Outcome, Target
 from plugbridge.catalog import Catalog, owner_of
 from plugbridge.config import Config
 from plugbridge.errors import CallError
 from plugbridge.layers import build_stack
+from plugbridge.layers.breaker import Breakers
+from plugbridge.log import log
+from plugbridge.notices import Notices
 from plugbridge.plugin_edge.plugin import Plugin
+from plugbridge.tally import Tally
 
 # Many clients list only once, so the first list waits for plugins; but not so long that they give up.
 FIRST_LISTING_WAIT = 10.0
@@ -27,24 +32,47 @@ class Bridge:
         self.config = config
         self.catalog = Catalog(config)
         self.plugins: dict[str, Plugin] = {}
-        self.handle = build_stack(config, self._invoke)
+        self.breakers = Breakers()
+        self.notices = Notices()
+        self.draining = False
+        self._stack = build_stack(config, self.breakers)
+        self._calls = Tally()
         self._only = only
         self._patient_until = time.monotonic() + patience
+        self._first: list[Plugin] = []
+        self._alive: set[Plugin] = set()
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._announced = self.catalog.listings()
+        self._reloading = False
 
     async def __aenter__(self) -> Self:
-        for id, config in self.config.plugins.items():
-            if not self._only or id in self._only:
-                self.plugins[id] = Plugin(id, config, self.config.limits, self.catalog.publish)
-        await asyncio.sleep(0)  # Each plugin's task launches its process in its first step.
+        self.plugins = {
+            id: self._launch(id) for id in self.config.plugins if not self._only or id in self._only
+        }
+        self._first = list(self.plugins.values())
+        await asyncio.sleep(0)  # Each replica's task launches its process in its first step.
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.gather(*(plugin.stop() for plugin in self.plugins.values()))
+        await self.stop()
+
+    @property
+    def starting(self) -> bool:
+        """Whether lists still wait."""
+        if self._first and (
+            time.monotonic() >= self._patient_until or all(p.settled.is_set() for p in self._first)
+        ):
+            self._first = []
+        return bool(self._first)
+
+    @property
+    def ready(self) -> bool:
+        """A plugin that has gone down does not count against it: its callers are better off with an error."""
+        return not self.starting and not self.draining and any(map(self.catalog.has_heard_from, self.plugins))
 
     async def started(self, name: str = "") -> None:
         """Waits for the plugin whose prefix `name` has, else for all, while they may still be starting."""
-        owner = self.plugins.get(owner_of(name))
-        for plugin in [owner] if owner else list(self.plugins.values()):
+        for plugin in [each for each in self._first if each.id == owner_of(name)] or self._first:
             if not plugin.settled.is_set():
                 try:
                     await asyncio.wait_for(plugin.settled.wait(), self._patient_until - time.monotonic())
@@ -64,6 +92,47 @@ class Bridge:
         await self._wait_for_owner(uri, deadline)
         return self.catalog.find_resource(uri)
 
+    async def handle(self, call: Call) -> Outcome:
+        """Call this with no await after finding the target, so that both come from one version."""
+        if self.draining:
+            call.deliver = _refuse
+            return await self._stack(call)
+        plugin = self.plugins[call.target.plugin]
+        call.deliver = plugin.invoke
+        with self._calls, plugin.calls:
+            return await self._stack(call)
+
+    def status(self) -> list[dict[str, Any]]:
+        return [
+            plugin.status() | {"open_breakers": self.breakers.open(id)} for id, plugin in self.plugins.items()
+        ]
+
+    async def reload(self, config: Config, touched: Collection[str]) -> set[str]:
+        """Restarts the plugins that need it, and those `touched`. Returns those whose old version stays."""
+        self.config = config
+        self._stack = build_stack(config, self.breakers)
+        with self._one_announcement():
+            self.catalog.reconfigure(config)
+            for id in self.plugins.keys() - config.plugins.keys():
+                self._retire(self.plugins.pop(id))
+            stale = [id for id in config.plugins if id in touched or not self._is_current(id)]
+            switched = await asyncio.gather(*map(self._replace, stale))
+        return {id for id, done in zip(stale, switched, strict=True) if not done}
+
+    async def drain(self) -> None:
+        """Refuses new calls, and gives the running ones the grace period."""
+        self.draining = True
+        if self._calls.count:
+            log.info("waiting up to %g s for %d calls", self.config.shutdown_grace, self._calls.count)
+        await self._calls.drained(self.config.shutdown_grace)
+
+    async def stop(self) -> None:
+        """Calls that are still running end as `unavailable`."""
+        self.draining = True
+        for task in self._retiring:
+            task.cancel()
+        await asyncio.gather(*(plugin.stop() for plugin in self._alive))
+
     async def _wait_for_owner(self, name: str, deadline: float) -> None:
         """Raises `unavailable` if the plugin has never said what it offers: the name may well be right."""
         try:
@@ -72,8 +141,71 @@ class Bridge:
             message = "The time that the client allowed ran out while plugins were starting."
             raise CallError("deadline_exceeded", message, retryable=True) from None
         owner = self.plugins.get(owner_of(name))
-        if owner and owner.offer is None:
+        if owner and not self.catalog.has_heard_from(owner.id):
             raise CallError("unavailable", f"Plugin {owner.id} {owner.problem}", retryable=True)
 
-    async def _invoke(self, call: Call) -> Outcome:
-        return await self.plugins[call.target.plugin].invoke(call)
+    def _launch(self, id: str) -> Plugin:
+        plugin = Plugin(id, self.config.plugins[id], self.config.limits, self._publish)
+        self._alive.add(plugin)
+        return plugin
+
+    def _is_current(self, id: str) -> bool:
+        plugin = self.plugins.get(id)
+        if plugin is None or (plugin.problem and plugin.settled.is_set()):
+            return False
+        return plugin.config.runs_like(self.config.plugins[id]) and plugin.limits == self.config.limits
+
+    async def _replace(self, id: str) -> bool:
+        new, old = self._launch(id), self.plugins.get(id)
+        if old is None:
+            self.plugins[id] = new
+        await new.settled.wait()
+        if old and new.problem and not old.problem:
+            log.error(
+                "plugin %s was not reloaded, and its old version goes on serving: it %s", id, new.problem
+            )
+            self._retire(new)
+            return False
+        self.plugins[id] = new
+        self.breakers.forget(id)
+        self._publish(new)
+        if old:
+            self._retire(old)
+        return True
+
+    def _retire(self, plugin: Plugin) -> None:
+        async def retire() -> None:
+            await plugin.calls.drained()
+            await plugin.stop()
+            self._alive.discard(plugin)
+
+        task = asyncio.create_task(retire())
+        self._retiring.add(task)
+        task.add_done_callback(self._retiring.discard)
+
+    def _publish(self, plugin: Plugin) -> None:
+        if self.plugins.get(plugin.id) is plugin and plugin.offer:
+            self.catalog.publish(plugin.id, plugin.offer)
+            self._announce()
+
+    @contextmanager
+    def _one_announcement(self) -> Iterator[None]:
+        self._reloading = True
+        try:
+            yield
+        finally:
+            self._reloading = False
+            self._announce()
+
+    def _announce(self) -> None:
+        if self._reloading:
+            return
+        before, self._announced = self._announced, self.catalog.listings()
+        if not self.starting:  # Until then, no client has a list that could be out of date.
+            for notice, listing in self._announced.items():
+                if listing != before[notice]:
+                    self.notices.publish(notice)
+
+
+async def _refuse(call: Call) -> Outcome:
+    raise CallError("unavailable", "The bridge is shutting down.", retryable=True)

@@ -8,6 +8,7 @@ from typing import Any, Final, Literal
 
 from opentelemetry.context import Context
 
+from plugbridge.config import BreakerConfig
 from plugbridge.schemas import Validator
 
 # A result with no JSON value, which differs from one whose value is null.
@@ -36,6 +37,7 @@ class Target:
     input_validator: Validator | None = None
     output_validator: Validator | None = None
     wraps_result: bool = False
+    breaker: BreakerConfig = field(default_factory=BreakerConfig)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,11 +86,25 @@ class Call:
     trace: Context = field(default_factory=Context)
     emit: Emit = discard
     """Takes the events of a stream. It returns when the client can take more."""
+    deliver: "Handler | None" = None
+    """The end of the stack: the version of the plugin that published the target."""
     client_deadline: float = math.inf
     """When the client said it would stop waiting. Both deadlines are on the monotonic clock."""
-    deadline: float = math.inf
+    own_deadline: float = math.inf
+    """What the target allows."""
     sent: bool = False
     """Whether it was handed to a ready channel, so that the plugin may have run it."""
+    queued: bool = False
+    """Whether it spent some of its time waiting for a replica."""
+    streamed: bool = False
+
+    @property
+    def deadline(self) -> float:
+        return min(self.own_deadline, self.client_deadline)
+
+    @property
+    def shortened(self) -> bool:
+        return self.client_deadline < self.own_deadline
 
     @property
     def time_remaining(self) -> float:

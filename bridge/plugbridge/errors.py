@@ -17,6 +17,8 @@ class CallError(Exception):
     suggestion: str = ""
     retry_after: float | None = None
     details: Any = None
+    incident: object = None
+    """Set if a replica was lost with the call on it, and shared by all the calls that it took along."""
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"

@@ -1,6 +1,7 @@
 """All that a plugin offers, as Describe lists it and as calls look it up."""
 
 import hashlib
+import threading
 from typing import Protocol
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
@@ -30,11 +31,26 @@ class Catalog:
     def __init__(self, header: pb.DescribeResponse) -> None:
         self.header = header
         self._targets: dict[tuple[str, str], Target] = {}
+        # Handlers may change the catalog from their threads while the loop describes it.
+        self._lock = threading.Lock()
         self._described: pb.DescribeResponse | None = None
+        self.changed = False
+        """Whether the next Describe will differ from one that was sent."""
 
     def add(self, target: Target) -> None:
-        if self._targets.setdefault((target.kind, target.name), target) is not target:
-            raise ValueError(f'{target.kind} "{target.name}" is defined twice; rename one of the two')
+        with self._lock:
+            if self._targets.setdefault((target.kind, target.name), target) is not target:
+                raise ValueError(f'{target.kind} "{target.name}" is defined twice; rename one of the two')
+            self._forget_description()
+
+    def remove(self, kind: str, name: str) -> None:
+        with self._lock:
+            if self._targets.pop((kind, name), None) is None:
+                raise LookupError(f'there is no {kind} "{name}" to remove')
+            self._forget_description()
+
+    def _forget_description(self) -> None:
+        self.changed |= self._described is not None
         self._described = None
 
     def find(self, request: pb.InvokeRequest) -> Target:
@@ -47,13 +63,16 @@ class Catalog:
         return target
 
     def describe(self, known_revision: str = "") -> pb.DescribeResponse:
-        if (described := self._described) is None:
-            described = pb.DescribeResponse()
-            described.CopyFrom(self.header)
-            for target in list(self._targets.values()):
-                target.describe(described)
-            described.revision = hashlib.sha256(described.SerializeToString(deterministic=True)).hexdigest()
-            self._described = described
+        with self._lock:
+            if (described := self._described) is None:
+                described = pb.DescribeResponse()
+                described.CopyFrom(self.header)
+                for target in self._targets.values():
+                    target.describe(described)
+                described.revision = hashlib.sha256(
+                    described.SerializeToString(deterministic=True)
+                ).hexdigest()
+                self._described, self.changed = described, False
         if known_revision == described.revision:
             return pb.DescribeResponse(revision=known_revision)
         return described

@@ -95,6 +95,10 @@ class Plugin:
         """
         self._catalog.add(Tool(name, handler, options))
 
+    def remove_tool(self, name: str) -> None:
+        """Withdraw a tool. Like `add_tool`, this works while the plugin serves, and clients are told."""
+        self._catalog.remove("tool", name)
+
     def resource(
         self,
         uri: str,

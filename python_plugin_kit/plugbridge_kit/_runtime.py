@@ -85,6 +85,7 @@ class Runtime:
                 # A handler that polls can notice the deadline first, and return half a result.
                 if call.cancelled:
                     call.stop()
+                response.catalog_changed = self.catalog.changed
                 response = call.settle(response)
                 failed = response.HasField("error")
                 outcome = response.error.code if failed else "ok"

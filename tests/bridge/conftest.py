@@ -8,7 +8,7 @@ from harness import ERAS, LEGACY, MODERN, TRANSPORTS
 from harness.bridge import plugin
 
 # The faults that one test provokes must not shut a tool off for the next.
-SHARED = plugin("good") + plugin("unruly")
+SHARED = "".join(plugin(id, settings="breaker.failures = 1000") for id in ("good", "unruly"))
 
 
 @pytest.fixture(scope="session")

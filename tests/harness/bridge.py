@@ -1,8 +1,10 @@
 """A real bridge process."""
 
+import functools
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -44,15 +46,17 @@ class Bridge(Program):
         self.folder = folder
         self.config = folder / "plugbridge.toml"
         self.config.write_text(config)
+        # Calls that a test leaves running must not hold up its end. A later source can override this.
+        (folder / "defaults.toml").write_text('shutdown_grace = "100ms"')
         self.transport = transport
         self._clients = []
-        command = [*COMMAND, "serve", str(self.config), *flags]
+        command = [*COMMAND, "serve", str(folder / "defaults.toml"), str(self.config), *flags]
         if transport == "stdio":
             super().__init__(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         else:
             super().__init__(command if "--http" in flags else [*command, "--http", "0"], env)
 
-    @property
+    @functools.cached_property
     def url(self):
         return re.search(r"http://\S+", self.line_with("listening on"))[0]
 
@@ -64,6 +68,25 @@ class Bridge(Program):
             client = HttpClient(self.url, era, capabilities, headers)
         self._clients.append(client)
         return client.open()
+
+    def get(self, path, **headers):
+        response = HttpClient(self.url, LEGACY).exchange("GET", path=path, headers=headers).getresponse()
+        return response.status, response.read().decode()
+
+    def status(self, id):
+        return next(each for each in json.loads(self.get("/status")[1])["plugins"] if each["id"] == id)
+
+    def reload(self, config=None):
+        """Returns when the bridge has reloaded, or has refused to."""
+        if config is not None:
+            self.config.write_text(config)
+
+        def is_verdict(line):
+            return line.endswith("INFO reloaded") or "ERROR not reloaded" in line
+
+        count = len(self.log.matching(is_verdict))
+        self.process.send_signal(signal.SIGHUP)
+        return self.log.wait(is_verdict, count + 1)
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

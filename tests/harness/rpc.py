@@ -98,6 +98,22 @@ class Client:
     def tools(self):
         return {tool["name"]: tool for tool in self.request("tools/list").result()["tools"]}
 
+    def listen(self, **wanted):
+        """Starts hearing of changes, in the way of its era."""
+        if self.era == MODERN:
+            everything = dict.fromkeys(
+                ("toolsListChanged", "resourcesListChanged", "promptsListChanged"), True
+            )
+            self.request("subscriptions/listen", {"notifications": everything | wanted})
+            self.received.wait(lambda m: m.get("method") == "notifications/subscriptions/acknowledged")
+        return self
+
+    def heard(self, method):
+        return [m.get("params") for m in self.received.matching(lambda m: m.get("method") == method)]
+
+    def hear(self, method, count=1):
+        return self.received.wait(lambda m: m.get("method") == method, count)
+
     def cancel(self, id):
         self.notify("notifications/cancelled", {"requestId": id})
 
@@ -182,6 +198,14 @@ class HttpClient(Client):
                 self.received.add({**parsed, "id": key, "status": response.status})
         connection.close()
         self._sockets.pop(key, None)
+
+    def listen(self, **wanted):
+        if self.era != MODERN:
+            connection = self.exchange("GET")
+            threading.Thread(
+                target=self._read, args=[connection, None, connection.getresponse()], daemon=True
+            ).start()
+        return super().listen(**wanted)
 
     def cancel(self, id):
         if self.era == MODERN:

@@ -99,6 +99,12 @@ def media():
     return ["Here:", Image(b"png"), Audio(b"wav"), File("a,b", uri="a.csv"), Link("stats", name="Stats")]
 
 
+@plugin.tool
+def toggle(name: str, on: bool):
+    plugin.add_tool(name, lambda: name) if on else plugin.remove_tool(name)
+    return name
+
+
 @plugin.resource("stats", name="Statistics")
 def stats():
     return {"count": 2**53 + 1}

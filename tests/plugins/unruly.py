@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import grpc
 
@@ -16,6 +17,7 @@ from plugbridge_proto.v1 import plugin_pb2_grpc
 MODE = os.environ.get("MODE", "")
 ANYTHING = '{"type": "object"}'
 TOOLS = {}
+CLAIMS = set()
 EXTRAS = json.loads(os.environ.get("EXTRA_TOOLS", "[]"))
 
 
@@ -88,6 +90,50 @@ async def spawn(context):
     return answer({"pid": subprocess.Popen(["sleep", "300"]).pid})
 
 
+@tool()
+async def crash_once(context, flag):
+    if not Path(flag).exists():
+        Path(flag).touch()
+        os._exit(7)
+    return answer("recovered")
+
+
+@tool(streaming=True)
+async def stream_then_crash(context):
+    await context.write(pb.InvokeStreamResponse(chunk=pb.Chunk(text="so far")))
+    await asyncio.sleep(0.1)
+    os._exit(7)
+
+
+@tool()
+async def block(context, seconds):
+    """Stops the whole event loop, Describe included."""
+    print(f"blocking in {os.getpid()}")
+    time.sleep(seconds)
+    return answer({"pid": os.getpid()})
+
+
+@tool()
+async def ignore_cancel(context):
+    CLAIMS.add("still running")
+    await asyncio.Event().wait()
+
+
+@tool()
+async def record(context, tag, seconds=0):
+    """Leaves proof that it ran."""
+    with Path("journal").open("a") as journal:
+        journal.write(f"{tag}\n")
+    await asyncio.sleep(seconds)
+    return answer({"tag": tag})
+
+
+@tool(streaming=True)
+async def record_streaming(context, tag, seconds=0):
+    await context.write(pb.InvokeStreamResponse(chunk=pb.Chunk(text=tag)))
+    return await record(context, tag, seconds)
+
+
 class Service:
     async def Describe(self, request, context):
         return pb.DescribeResponse(
@@ -106,7 +152,7 @@ class Service:
 
     async def Cancel(self, request, context):
         print(f"cancel {pb.CancelReason.Name(request.reason)} {request.correlation_id} in {os.getpid()}")
-        return pb.CancelResponse()
+        return pb.CancelResponse(still_running=bool(CLAIMS))
 
 
 async def main():
@@ -119,7 +165,7 @@ async def main():
     await server.wait_for_termination()
 
 
-if MODE == "exit":
+if MODE == "exit" or Path("broken").exists():
     print("cannot open the database", file=sys.stderr)
     sys.exit(3)
 if MODE == "never-listen":

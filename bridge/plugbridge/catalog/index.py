@@ -6,6 +6,7 @@ from plugbridge.catalog.section import LeftOut, Section, build_section
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
 from plugbridge.config import Config
 from plugbridge.log import log
+from plugbridge.notices import ListChanged
 from plugbridge.offers import Offer
 
 
@@ -18,6 +19,7 @@ def owner_of(name: str) -> str:
 class Catalog:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._offers: dict[str, Offer] = {}
         self._sections: dict[str, Section] = {}
         self.tools: dict[str, Target] = {}
         self.resources: dict[str, Target] = {}
@@ -26,9 +28,35 @@ class Catalog:
         self._matchers: list[tuple[uris.Template, Target]] = []
 
     def publish(self, plugin: str, offer: Offer) -> None:
-        config = self._config
-        self._sections[plugin] = build_section(plugin, config.plugins[plugin], config.limits, offer)
+        if offer is not self._offers.get(plugin) and offer != self._offers.get(plugin):
+            self._offers[plugin] = offer
+            self._build(plugin)
+            self._merge()
+
+    def reconfigure(self, config: Config) -> None:
+        old, self._config = self._config, config
+        for plugin in list(self._offers):
+            if plugin not in config.plugins:
+                del self._offers[plugin], self._sections[plugin]
+            elif (config.plugins[plugin], config.limits) != (old.plugins[plugin], old.limits):
+                self._build(plugin)
         self._merge()
+
+    def has_heard_from(self, plugin: str) -> bool:
+        return plugin in self._offers
+
+    def listings(self) -> dict[ListChanged, list[object]]:
+        """All that clients can list, under the notice that a change to it calls for."""
+        return {
+            ListChanged("tools"): [target.listing for target in self.tools.values()],
+            ListChanged("resources"): [each.listing for each in (self.resources | self.templates).values()],
+        }
+
+    def _build(self, plugin: str) -> None:
+        config = self._config
+        self._sections[plugin] = build_section(
+            plugin, config.plugins[plugin], config.limits, self._offers[plugin]
+        )
 
     def find_resource(self, uri: str) -> tuple[Target, dict[str, str]] | None:
         """The resource at `uri`, else the first template that matches, with its variables."""

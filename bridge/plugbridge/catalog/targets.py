@@ -58,6 +58,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         published, wraps_result = schemas.publish_output(output_schema, portable)
         listing["outputSchema"] = _listable(published)
 
+    harmless = tool.hints.get("read_only", False) or tool.hints.get("idempotent", False)
     return Target(
         kind="tool",
         plugin=plugin,
@@ -66,7 +67,8 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         timeout=settings.timeout or tool.timeout or config.timeout,
         listing=listing,
         streaming=tool.streaming,
-        repeatable=tool.hints.get("read_only", False) or tool.hints.get("idempotent", False),
+        repeatable=harmless if settings.retry is None else settings.retry,
+        breaker=config.breaker,
         input_validator=input_validator,
         output_validator=output_validator,
         wraps_result=wraps_result,
@@ -95,6 +97,7 @@ def resource_target(plugin: str, config: PluginConfig, resource: ResourceOffer) 
         timeout=config.timeout,
         listing={"uriTemplate" if "{" in uri else "uri": uri, **listing},
         repeatable=True,
+        breaker=config.breaker,
     )
 
 

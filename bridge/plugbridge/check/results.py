@@ -10,7 +10,7 @@ from plugbridge.check.samples import Sample
 from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
 from plugbridge.errors import CallError
 from plugbridge.layers.chunks import join_chunks
-from plugbridge.layers.validate import validate
+from plugbridge.layers.validate import validate_arguments, validate_result
 from plugbridge.plugin_edge import wire
 from plugbridge.schemas import Validator
 
@@ -109,7 +109,7 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
         raise CallError("no outcome", f"the RPC ended with {status_of(exchange.failure)}")
 
     call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
-    return await validate(join_chunks(replay, LIMITS), LIMITS)(call)
+    return await validate_arguments(validate_result(join_chunks(replay, LIMITS), LIMITS), LIMITS)(call)
 
 
 def _same(expected: object, value: object) -> bool:

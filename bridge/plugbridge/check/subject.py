@@ -55,7 +55,7 @@ class Subject:
 
     @classmethod
     async def start(cls, config: PluginConfig, samples: Sequence[Sample]) -> Self:
-        replica = Replica(ID, config, LIMITS)
+        replica = Replica(ID, config, LIMITS, next(iter(config.addresses), None))
         try:
             return cls(config, replica, await replica.start(), samples)
         except BaseException as error:

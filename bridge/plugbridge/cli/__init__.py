@@ -55,15 +55,16 @@ def main() -> None:
 @click.option(
     "--http", metavar="[HOST:]PORT", help="Serve Streamable HTTP at /mcp. HOST defaults to 127.0.0.1."
 )
+@click.option("--watch", is_flag=True, help="Reload when the configuration or a plugin's source changes.")
 @_log_level("info")
-def serve(sources: tuple[str, ...], http: str | None) -> None:
+def serve(sources: tuple[str, ...], http: str | None, watch: bool) -> None:
     """Serve the plugins to MCP clients, on stdio unless --http is given.
 
-    A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file.
+    A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. SIGHUP reloads them.
     """
     from plugbridge.cli import serving
 
-    serving.serve(sources, http)
+    serving.serve(sources, http, watch)
 
 
 @main.command("list")
@@ -157,3 +158,13 @@ def check(
     from plugbridge.cli import checking
 
     checking.check_plugin(command, address, transport, samples, as_json)
+
+
+@main.command()
+@click.argument("url")
+@_JSON
+def status(url: str, as_json: bool) -> None:
+    """Show the plugins of a bridge that serves HTTP. Exits 1 unless all are ready."""
+    from plugbridge.cli import inspecting
+
+    inspecting.show(url, as_json)

@@ -2,40 +2,71 @@
 
 import asyncio
 import os
+import signal
 import socket
 from collections.abc import Sequence
-from contextlib import suppress
 
 from plugbridge.bridge import Bridge
 from plugbridge.cli.running import BadUsage, load, run
 from plugbridge.config import Config, is_loopback
+from plugbridge.config import load as load_config
 from plugbridge.mcp_edge.pipes import claim_stdio
+from plugbridge.reloading import Reloader
 
 # Connections that may wait to be accepted while the bridge is busy or still loading.
 BACKLOG = 2048
 
 
-def serve(sources: Sequence[str], http: str | None) -> None:
+Transport = socket.socket | tuple[int, int]
+
+
+def serve(sources: Sequence[str], http: str | None, watch: bool) -> None:
     config = load(sources)
     if http is not None:
-        run(_serve(config, _listen(http)))
+        run(_serve(config, _listen(http), watch))
     with claim_stdio() as descriptors:
-        run(_serve(config, descriptors))
+        run(_serve(config, descriptors, watch))
 
 
-async def _serve(config: Config, transport: socket.socket | tuple[int, int]) -> int:
-    async with Bridge(config) as bridge:
-        # Importing the MCP SDK takes most of a second, which the plugins spend starting.
-        with suppress(asyncio.CancelledError):  # A signal is how a server is meant to end.
-            if isinstance(transport, socket.socket):
-                from plugbridge.mcp_edge.http import serve_http
+async def _serve(config: Config, transport: Transport, watch: bool) -> int:
+    reloader = Reloader(config, lambda: load_config([str(file) for file in config.sources]), watch=watch)
+    loop = asyncio.get_running_loop()
+    told_to_stop, hurry, finish = loop.create_future(), loop.create_future(), asyncio.Event()
 
-                await serve_http(bridge, transport)
-            else:
-                from plugbridge.mcp_edge.stdio import serve_stdio
+    def stop(number: int) -> None:
+        if not told_to_stop.done():
+            told_to_stop.set_result(None)
+        elif number == signal.SIGINT and not hurry.done():  # Supervisors may send TERM twice; people, Ctrl-C.
+            hurry.set_result(None)
 
-                await serve_stdio(bridge, *transport)
+    loop.add_signal_handler(signal.SIGHUP, reloader.request)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop, number)
+
+    async with Bridge(config) as bridge, asyncio.TaskGroup() as tasks:
+        serving = tasks.create_task(_transport(bridge, transport, finish))
+        reloading = tasks.create_task(reloader.run(bridge))
+        await asyncio.wait([serving, told_to_stop], return_when=asyncio.FIRST_COMPLETED)
+        reloading.cancel()
+        draining = tasks.create_task(bridge.drain())
+        await asyncio.wait([serving, draining, hurry], return_when=asyncio.FIRST_COMPLETED)
+        draining.cancel()
+        # While the transport is still up, so that calls which are cut off get their answers.
+        await bridge.stop()
+        finish.set()
     return 0
+
+
+async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event) -> None:
+    # Importing the MCP SDK takes most of a second, which the plugins spend starting.
+    if isinstance(transport, socket.socket):
+        from plugbridge.mcp_edge.http import serve_http
+
+        await serve_http(bridge, transport, finish)
+    else:
+        from plugbridge.mcp_edge.stdio import serve_stdio
+
+        await serve_stdio(bridge, *transport, finish)
 
 
 def _listen(address: str) -> socket.socket:

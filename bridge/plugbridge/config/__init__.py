@@ -6,12 +6,21 @@ This package is read before the heavy imports, so that plugins start early. It m
 from .address import check_address, is_loopback
 from .errors import ConfigError
 from .loader import load
-from .settings import DEFAULT_MAX_CONCURRENCY, Config, HttpConfig, Limits, PluginConfig, ToolConfig
+from .settings import (
+    DEFAULT_MAX_CONCURRENCY,
+    BreakerConfig,
+    Config,
+    HttpConfig,
+    Limits,
+    PluginConfig,
+    ToolConfig,
+)
 from .sources import read_text
 from .units import parse_duration
 
 __all__ = [
     "DEFAULT_MAX_CONCURRENCY",
+    "BreakerConfig",
     "Config",
     "ConfigError",
     "HttpConfig",

@@ -41,16 +41,31 @@ DEFAULT_QUEUE_CALLS = 1024
 # Four requests of the largest size.
 DEFAULT_QUEUE_SIZE = 64 * 2**20
 
+# A probe is cheap, and a replica that hangs gets calls until it has missed one.
+DEFAULT_PROBE_INTERVAL = 5.0
+# Each is a process with two descriptors and a thread in the bridge; more is surely a slip of the keyboard.
+MAX_REPLICAS = 64
+# More than bad luck, and a pause that a person waiting on a model can bear.
+DEFAULT_BREAKER_FAILURES = 5
+DEFAULT_BREAKER_COOLDOWN = 30.0
+# With the time that plugins get to exit, well within the 30 s that Kubernetes allows.
+DEFAULT_SHUTDOWN_GRACE = 10.0
+# Outlasts a person's break from a conversation.
+DEFAULT_SESSION_TIMEOUT = 30 * 60.0
+
 # The keys that say where a plugin is. A plugin has exactly one.
 LOCATION_KEYS = ("python", "command", "address")
 # The keys that mean something only when the bridge starts the process.
-LAUNCH_KEYS = ("cwd", "env", "env_file", "pass_env", "transport")
+LAUNCH_KEYS = ("cwd", "env", "env_file", "pass_env", "transport", "replicas")
+# A change to one of these takes new replicas. A change to any other key takes only a new catalog.
+REPLICA_KEYS = (*LOCATION_KEYS, *LAUNCH_KEYS, "max_concurrency", "probe_interval", "start_timeout")
 
 # With no underscore in an id, the first "__" always splits a published name.
 PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
 PLUGIN_ID_RULE = "lower-case letters and digits, with single hyphens between them"
 
 PluginId = Annotated[str, matching(PLUGIN_ID, f'a plugin\'s id is {PLUGIN_ID_RULE}, such as "my-notes"')]
+Address = Annotated[str, Check(check_address)]
 ToolName = Annotated[str, matching(r"[a-zA-Z0-9_-]{1,64}", 'use 1 to 64 letters, digits, "_" and "-"')]
 
 
@@ -61,6 +76,14 @@ class ToolConfig(Struct, frozen=True, kw_only=True):
     rename: ToolName | None = None
     description: str | None = None
     timeout: Duration | None = None
+    retry: bool | None = None
+
+
+class BreakerConfig(Struct, frozen=True, kw_only=True):
+    """`[plugins.<id>.breaker]`."""
+
+    failures: Count = DEFAULT_BREAKER_FAILURES
+    cooldown: Duration = DEFAULT_BREAKER_COOLDOWN
 
 
 class PluginConfig(Struct, frozen=True, kw_only=True):
@@ -68,7 +91,7 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
 
     python: File | None = None
     command: Command | None = None
-    address: Annotated[str, Check(check_address)] | None = None
+    address: Address | tuple[Address, ...] | None = None
     cwd: Folder = field(default_factory=Path.cwd)
     env: dict[VariableName, str] = field(default_factory=dict)
     env_file: File | None = None
@@ -77,12 +100,22 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     start_timeout: Duration = DEFAULT_START_TIMEOUT
     timeout: Duration = DEFAULT_CALL_TIMEOUT
     max_concurrency: Count = DEFAULT_MAX_CONCURRENCY
+    replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
+    probe_interval: Duration = DEFAULT_PROBE_INTERVAL
+    breaker: BreakerConfig = field(default_factory=BreakerConfig)
     prefix: bool = True
     absolute_uris: bool = False
     schemas: Literal["portable", "verbatim"] = "portable"
     transport: Literal["unix", "tcp"] = "unix"
     insecure: bool = False
     tools: dict[str, ToolConfig] = field(default_factory=dict)
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,) if isinstance(self.address, str) else self.address or ()
+
+    def runs_like(self, other: "PluginConfig") -> bool:
+        return all(getattr(self, key) == getattr(other, key) for key in REPLICA_KEYS)
 
     def __post_init__(self) -> None:
         given = [key for key in LOCATION_KEYS if getattr(self, key) is not None]
@@ -93,7 +126,9 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
             )
         if len(given) > 1:
             raise KeyRuleError(given[-1], f"a plugin has only one of {' and '.join(given)}; remove the rest")
-        if self.address is not None and not self.insecure and not is_local(self.address):
+        if self.address == ():
+            raise KeyRuleError("address", "the list is empty; give at least one address")
+        if not self.insecure and not all(map(is_local, self.addresses)):
             raise KeyRuleError(
                 "address",
                 "is not on this machine, so calls would cross the network unencrypted; "
@@ -107,6 +142,7 @@ class HttpConfig(Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     json_response: bool = False
+    session_timeout: Duration = DEFAULT_SESSION_TIMEOUT
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -126,5 +162,6 @@ class Config(Struct, frozen=True, kw_only=True):
     plugins: dict[PluginId, PluginConfig] = field(default_factory=dict)
     http: HttpConfig = field(default_factory=HttpConfig)
     limits: Limits = field(default_factory=Limits)
+    shutdown_grace: Duration = DEFAULT_SHUTDOWN_GRACE
     # Set by `load`; not a key.
     sources: tuple[Path, ...] = ()

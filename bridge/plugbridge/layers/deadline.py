@@ -9,14 +9,13 @@ from plugbridge.errors import CallError
 
 def deadline(inner: Handler) -> Handler:
     async def handle(call: Call) -> Outcome:
-        call.deadline = min(time.monotonic() + call.target.timeout, call.client_deadline)
+        call.own_deadline = time.monotonic() + call.target.timeout
         try:
             async with asyncio.timeout(call.time_remaining):
                 return await inner(call)
         except TimeoutError:
             what = "did not finish" if call.sent else f"did not reach plugin {call.target.plugin}"
-            shortened = call.deadline == call.client_deadline
-            limit = "the time that the client allowed" if shortened else f"{call.target.timeout:g} s"
+            limit = "the time that the client allowed" if call.shortened else f"{call.target.timeout:g} s"
             raise CallError(
                 "deadline_exceeded",
                 f"{call.target.name} {what} within {limit}.",

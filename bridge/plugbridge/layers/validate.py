@@ -11,9 +11,16 @@ from plugbridge.errors import CallError, invalid_response, too_large
 BLOCK_OVERHEAD = 80
 
 
-def validate(inner: Handler, limits: Limits) -> Handler:
+def validate_arguments(inner: Handler, limits: Limits) -> Handler:
     async def handle(call: Call) -> Outcome:
         call.arguments = _valid_arguments(call.target, call.arguments, limits)
+        return await inner(call)
+
+    return handle
+
+
+def validate_result(inner: Handler, limits: Limits) -> Handler:
+    async def handle(call: Call) -> Outcome:
         outcome = await inner(call)
         _check_result(call.target, outcome)
         _present(call.target, outcome)

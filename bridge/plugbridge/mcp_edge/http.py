@@ -11,9 +11,10 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route, Router
 
 from plugbridge.bridge import Bridge
-from plugbridge.config import HttpConfig
 from plugbridge.log import log
-from plugbridge.mcp_edge.server import McpServer, message_limit
+from plugbridge.mcp_edge.gate import Gate
+from plugbridge.mcp_edge.operations import Operations
+from plugbridge.mcp_edge.server import LAST_OUTPUT_WAIT, McpServer, message_limit
 
 # How long the last responses have to leave before their connections are cut.
 CLOSE_WAIT = 1
@@ -28,20 +29,28 @@ class _Uvicorn(uvicorn.Server):
         yield
 
 
-async def serve_http(bridge: Bridge, listener: socket.socket) -> None:
-    """Serves until this is cancelled."""
+async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Event) -> None:
+    """Serves until `finish` is set, and then lets the last answers leave."""
     host, port = listener.getsockname()[:2]
     host = f"[{host}]" if ":" in host else host
+    mcp = McpServer(bridge)
     sessions = StreamableHTTPSessionManager(
-        McpServer(bridge),
+        mcp,
         json_response=bridge.config.http.json_response,
         json_cancel_on_disconnect=True,
-        security_settings=_security(bridge.config.http, host),
+        # The gate does this, for every route and under the configuration of the moment.
+        security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False),
+        session_idle_timeout=bridge.config.http.session_timeout,
         max_request_body_size=message_limit(bridge),
     )
+    operations = Operations(bridge, mcp)
+    guarded = [Route("/mcp", StreamableHTTPASGIApp(sessions)), Route("/status", operations.status)]
+    gate = Gate(Router(guarded), bridge, host)
+    # Probes come with any Host and no credential, and learn nothing but yes or no.
+    probes = [Route("/healthz", operations.healthz), Route("/readyz", operations.readyz)]
     server = _Uvicorn(
         uvicorn.Config(
-            Router([Route("/mcp", StreamableHTTPASGIApp(sessions))]),
+            Router(probes, redirect_slashes=False, default=gate),
             http="httptools",
             ws="none",
             lifespan="off",
@@ -57,22 +66,9 @@ async def serve_http(bridge: Bridge, listener: socket.socket) -> None:
     async with sessions.run():
         serving = asyncio.create_task(server.serve([listener]))
         log.info("listening on http://%s:%d/mcp", host, port)
-        try:
-            await asyncio.shield(serving)
-        except asyncio.CancelledError:
-            server.should_exit = True
+        await finish.wait()
+        mcp.subscriptions.listen.close()
+        await gate.posts.drained(LAST_OUTPUT_WAIT)
+        server.should_exit = True
     # Leaving the sessions has ended their streams, which would otherwise hold the connections open.
     await serving
-
-
-def _security(config: HttpConfig, bound_host: str) -> TransportSecuritySettings:
-    """Host and Origin are checked so that a web page cannot reach the bridge through the user's browser."""
-    local = _on_any_port(["localhost", "127.0.0.1", "[::1]", bound_host])
-    return TransportSecuritySettings(
-        allowed_hosts=[*local, *_on_any_port(list(config.allowed_hosts))],
-        allowed_origins=[*(f"http://{host}" for host in local), *config.allowed_origins],
-    )
-
-
-def _on_any_port(hosts: list[str]) -> list[str]:
-    return [*hosts, *(f"{host}:*" for host in hosts)]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
 from opentelemetry.context import Context
 
@@ -55,3 +56,8 @@ def _meta(request: Request) -> Mapping[str, Any]:
 
 def _headers(request: Request) -> Mapping[str, str]:
     return request.request.headers if request.request is not None else {}
+
+
+def session_of(request: Request) -> Connection:
+    """The SDK has no public way from a low-level handler to its session's state and clean-up."""
+    return request.session._connection

@@ -4,7 +4,8 @@ from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -15,6 +16,7 @@ from plugbridge.mcp_edge import results
 from plugbridge.mcp_edge.progress import ProgressRelay
 from plugbridge.mcp_edge.requests import Request, read_caller, read_deadline, read_trace
 from plugbridge.mcp_edge.results import Json
+from plugbridge.mcp_edge.subscriptions import Subscriptions
 
 # The handshake era's code for it; the stateless era uses INVALID_PARAMS.
 RESOURCE_NOT_FOUND = -32002
@@ -22,6 +24,9 @@ RESOURCE_NOT_FOUND = -32002
 MAX_QUOTED = 200
 # Room for a handshake, however low the limit on requests is set.
 MIN_MESSAGE_LIMIT = 64 * 1024
+
+# At shutdown, how long the last answers have to reach their clients.
+LAST_OUTPUT_WAIT = 2.0
 
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
@@ -40,6 +45,17 @@ class McpServer(Server[Any]):
         self.add_request_handler("resources/templates/list", types.PaginatedRequestParams, self._list)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
         self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read_resource)
+        self.subscriptions = Subscriptions(bridge.notices)
+        self.add_request_handler(
+            "subscriptions/listen", types.SubscriptionsListenRequestParams, self.subscriptions.listen
+        )
+        self.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, self.subscriptions.join
+        )
+
+    def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
+        """Over HTTP the SDK calls this with no arguments, which would deny that lists change."""
+        return super().create_initialization_options(NotificationOptions(True, True, True))
 
     def _input_schema(self, name: str) -> Json | None:
         tool = self._bridge.catalog.tools.get(name)

@@ -17,13 +17,11 @@ from plugbridge.bridge import Bridge
 from plugbridge.errors import too_large
 from plugbridge.log import log
 from plugbridge.mcp_edge import pipes
-from plugbridge.mcp_edge.server import McpServer, message_limit
+from plugbridge.mcp_edge.server import LAST_OUTPUT_WAIT, McpServer, message_limit
 
 # After stdin ends, quick requests are still answered, as `echo ... | plugbridge serve` expects.
 # Slower ones are cancelled, since the client has gone.
 LAST_ANSWERS_WAIT = 0.5
-# How long a client that has stopped reading may delay the exit.
-LAST_OUTPUT_WAIT = 2.0
 
 # Clients write the id before the params or after them, so it can be found in a line that cannot be parsed.
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
@@ -32,15 +30,25 @@ _LEADING_ID = re.compile(rb"\s*\{\s*(?:" + _OTHER + rb"\s*,\s*)*" + _ID + rb"\s*
 _TRAILING_ID = re.compile(_ID + rb"(?:\s*,\s*" + _OTHER + rb")*\s*\}\s*\Z")
 
 
-async def serve_stdio(bridge: Bridge, stdin: int, stdout: int) -> None:
-    """Serves until stdin ends or this is cancelled."""
+async def serve_stdio(bridge: Bridge, stdin: int, stdout: int, finish: asyncio.Event) -> None:
+    """Serves until stdin ends or `finish` is set, and then lets the last answers leave."""
     server = McpServer(bridge)
     outbox = _Outbox(pipes.LineWriter(stdout))
     sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+    async def end_when_told() -> None:
+        await finish.wait()
+        server.subscriptions.listen.close()
+        with anyio.move_on_after(LAST_OUTPUT_WAIT):
+            await outbox.all_answered.wait()
+        tasks.cancel_scope.cancel()
+
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_receive, bridge, stdin, sender, outbox)
+            tasks.start_soon(end_when_told)
             await server.run(receiver, outbox, server.create_initialization_options())
+            tasks.cancel_scope.cancel()
     finally:
         with suppress(TimeoutError):
             await asyncio.wait_for(outbox.writer.drain(), LAST_OUTPUT_WAIT)

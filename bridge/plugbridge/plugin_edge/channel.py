@@ -10,7 +10,7 @@ MAX_METADATA_BYTES = 1024 * 1024
 MAX_RECONNECT_MS = 1000
 
 
-def open_channel(address: str, result_size: int) -> grpc.aio.Channel:
+def open_channel(address: str, result_size: int, authority: str = "") -> grpc.aio.Channel:
     options: list[tuple[str, int | str]] = [
         ("grpc.max_receive_message_length", max(MIN_RECEIVE_BYTES, 2 * result_size)),
         ("grpc.max_send_message_length", -1),
@@ -28,6 +28,7 @@ def open_channel(address: str, result_size: int) -> grpc.aio.Channel:
         ("grpc.http2.bdp_probe", 0),
     ]
     if address.startswith("unix:"):
-        # The default is the socket's path, which Rust and C# servers refuse.
-        options.append(("grpc.default_authority", "localhost"))
+        authority = "localhost"  # The default is the socket's path, which Rust and C# servers refuse.
+    if authority:
+        options.append(("grpc.default_authority", authority))
     return grpc.aio.insecure_channel(address, options)

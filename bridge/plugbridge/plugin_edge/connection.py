@@ -1,8 +1,9 @@
 """The four RPCs, on one channel to one replica."""
 
 import asyncio
+import time
 from collections.abc import Coroutine
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import grpc
@@ -14,7 +15,6 @@ from plugbridge.config import Limits
 from plugbridge.errors import invalid_response
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge import statuses, wire
-from plugbridge.plugin_edge.channel import open_channel
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
@@ -23,6 +23,17 @@ T = TypeVar("T")
 SERVICE = "plugbridge.v1.PluginService"
 # How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
 CANCEL_WAIT = 0.1
+# One piece of stuck work is enough to have a replica replaced, so the oldest few are all that matter.
+MAX_ABANDONED = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Abandoned:
+    """Work that was told to stop, and is not known to have."""
+
+    cancel: pb.CancelRequest
+    limit: float
+    """The call's deadline as it was before its client shortened it."""
 
 
 class DescribeFailed(Exception):
@@ -32,28 +43,72 @@ class DescribeFailed(Exception):
 
 
 class Connection:
-    def __init__(self, plugin: str, address: str, secret: str, limits: Limits) -> None:
+    def __init__(self, plugin: str, channel: grpc.aio.Channel, secret: str, limits: Limits) -> None:
         self._plugin = plugin
-        self._channel = open_channel(address, limits.result_size)
+        self._channel = channel
         self._stub = PluginServiceStub(self._channel)
         self._metadata = (("plugbridge-secret", secret),) if secret else ()
         self._reader = wire.Reader(plugin, limits)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running: dict[asyncio.Task[Outcome], pb.InvokeRequest] = {}
+        self._described: tuple[pb.DescribeResponse, Offer] | None = None
+        self._closed = False
+        self.abandoned: dict[str, Abandoned] = {}
+        self.answers = 0
+        """How many calls the plugin has finished."""
+        self.catalog_changed = False
+        """Whether an answer has asked for a Describe that has not been sent yet."""
 
     async def describe(self, timeout: float) -> Offer:
+        """Gives the very same Offer for as long as nothing changes."""
+        known = self._described
+        request = pb.DescribeRequest(known_revision=known[0].revision if known else "")
+        self.catalog_changed = False
+        response = await self._apart(self._describe(request, timeout))
+        if not known or not (response == known[0] or response.revision == known[0].revision != ""):
+            known = self._described = response, wire.read_offer(response)
+        return known[1]
+
+    async def _describe(self, request: pb.DescribeRequest, timeout: float) -> pb.DescribeResponse:
         try:
-            response = await self._stub.Describe(
-                pb.DescribeRequest(), timeout=timeout, metadata=self._metadata
-            )
+            response = await self._stub.Describe(request, timeout=timeout, metadata=self._metadata)
         except grpc.aio.AioRpcError as error:
             raise DescribeFailed(error.code(), error.details() or "no message") from None
+        except grpc.aio.UsageError:
+            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed") from None
         if response is None:
             raise DescribeFailed(grpc.StatusCode.INTERNAL, "the answer is not a DescribeResponse")
-        return wire.read_offer(response)
+        return response
+
+    async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
+        """A call may wait for a Describe, so that too must not meet grpc's own CancelledError."""
+        await asyncio.wait([rpc := self._spawn(work)])
+        if rpc.cancelled():
+            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed")
+        return rpc.result()
+
+    async def review_abandoned(self, timeout: float) -> None:
+        """Asks again about each piece of abandoned work, and forgets those that have stopped."""
+        await asyncio.gather(*(self._cancel(work.cancel, timeout) for work in self.abandoned.values()))
+
+    async def _cancel(self, request: pb.CancelRequest, timeout: float) -> None:
+        try:
+            response = await self._stub.Cancel(request, timeout=timeout, metadata=self._metadata)
+            still_running = bool(response and response.still_running)
+        except grpc.aio.AioRpcError as error:
+            # Cancel is optional. A plugin too busy to answer may well be busy with this.
+            work = self.abandoned.get(request.call_id)
+            silent = error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
+            still_running = (
+                silent and work is not None and (timeout == CANCEL_WAIT or work.limit > time.monotonic())
+            )
+        if not still_running:
+            self.abandoned.pop(request.call_id, None)
 
     async def invoke(self, call: Call, request: pb.InvokeRequest) -> Outcome:
         """Runs one attempt. Cancelling this tells the plugin first and drops the RPC second."""
+        if self._closed:
+            raise statuses.unavailable(call, "has just stopped")
         # grpc raises a CancelledError of its own making, which the MCP SDK would take for a crash.
         # In a task of its own, that error never reaches a handler.
         rpc = self._spawn(self._traced(call, request))
@@ -67,7 +122,7 @@ class Connection:
             call.emit = discard
             if call.sent:
                 reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
-                self._spawn(self._abandon(rpc, request, reason))
+                self._spawn(self._abandon(rpc, request, reason, call.own_deadline))
             else:
                 rpc.cancel()
             raise
@@ -75,8 +130,9 @@ class Connection:
             del self._running[rpc]
 
     async def close(self) -> None:
+        self._closed = True
         for rpc, request in self._running.items():
-            self._spawn(self._abandon(rpc, request, pb.CANCEL_REASON_SHUTDOWN))
+            self._spawn(self._abandon(rpc, request, pb.CANCEL_REASON_SHUTDOWN, 0))
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * CANCEL_WAIT)
         await self._channel.close()
@@ -93,14 +149,19 @@ class Connection:
             task.exception()  # How an abandoned RPC ended is of no interest.
 
     async def _abandon(
-        self, rpc: asyncio.Task[Outcome], request: pb.InvokeRequest, reason: pb.CancelReason.ValueType
+        self,
+        rpc: asyncio.Task[Outcome],
+        request: pb.InvokeRequest,
+        reason: pb.CancelReason.ValueType,
+        limit: float,
     ) -> None:
         cancel = pb.CancelRequest(
             call_id=request.call_id, reason=reason, correlation_id=request.caller.correlation_id
         )
+        if len(self.abandoned) < MAX_ABANDONED:
+            self.abandoned[request.call_id] = Abandoned(cancel, limit)
         try:
-            with suppress(grpc.aio.AioRpcError):  # Cancel is optional, and the dropped RPC says the same.
-                await self._stub.Cancel(cancel, timeout=CANCEL_WAIT, metadata=self._metadata)
+            await self._cancel(cancel, CANCEL_WAIT)
         finally:
             rpc.cancel()
 
@@ -142,7 +203,7 @@ class Connection:
             raise (TimeoutError() if call.expired else statuses.from_status(call, error)) from None
         if response is None:
             raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
-        return self._reader.outcome(response)
+        return self._outcome(response)
 
     async def _stream(
         self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
@@ -155,16 +216,22 @@ class Connection:
                 if message.HasField("done"):
                     break
                 if event := self._reader.event(message):
+                    call.streamed = True
                     await call.emit(event)
         except BaseException:
             stream.cancel()
             raise
         self._spawn(self._let_finish(stream))
         if isinstance(message, pb.InvokeStreamResponse):
-            return self._reader.outcome(message.done)
+            return self._outcome(message.done)
         if message is None:
             raise invalid_response(self._plugin, "sent an event that is not an InvokeStreamResponse.")
         raise invalid_response(self._plugin, "ended its stream without `done`.")
+
+    def _outcome(self, response: pb.InvokeResponse) -> Outcome:
+        self.answers += 1
+        self.catalog_changed |= response.catalog_changed
+        return self._reader.outcome(response)
 
     async def _let_finish(self, stream: grpc.aio.UnaryStreamCall[Any, Any]) -> None:
         """Dropping the RPC right after `done` would make the plugin record a success as cancelled."""

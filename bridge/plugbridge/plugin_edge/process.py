@@ -2,25 +2,21 @@
 
 import asyncio
 import os
-import re
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from contextlib import ExitStack, suppress
 
 from plugbridge.config import PluginConfig
 from plugbridge.plugin_edge.environment import plugin_environment
 from plugbridge.plugin_edge.output import Output
+from plugbridge.plugin_edge.sockets import SOCKET_NAME, socket_folder
 
 # From TERM to KILL: time to close a database and flush telemetry.
 STOP_GRACE = 3.0
-# A socket's path holds 104 bytes on macOS, and gRPC libraries read it as a URI, each in its own way.
-_USABLE_FOLDER = re.compile(r"[A-Za-z0-9_./-]{1,64}")
 
 # Leads the group and blocks on a pipe that only the bridge holds, so it wakes even after a SIGKILL.
 _WATCHER = (
@@ -41,9 +37,8 @@ class Process:
             self.secret = ""
             self._endpoint: str | tuple[str, int]
             if config.transport == "unix":
-                folder = _private_folder()
-                cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-                self._endpoint = f"{folder}/plugin.sock"
+                folder = cleanup.enter_context(socket_folder())
+                self._endpoint = f"{folder}/{SOCKET_NAME}"
                 self.address = f"unix:{self._endpoint}"
             else:
                 self._endpoint = ("127.0.0.1", _free_port())
@@ -122,11 +117,6 @@ class Process:
         self._child.wait()
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self.exited.set_result, None)
-
-
-def _private_folder() -> str:
-    parent = tempfile.gettempdir()
-    return tempfile.mkdtemp(prefix="plugbridge-", dir=parent if _USABLE_FOLDER.fullmatch(parent) else "/tmp")
 
 
 def _free_port() -> int:

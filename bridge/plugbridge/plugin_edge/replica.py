@@ -2,13 +2,17 @@
 
 import asyncio
 import sys
+import time
+from contextlib import suppress
 
 from grpc import StatusCode
 
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.offers import Offer
+from plugbridge.plugin_edge.channel import open_channel
 from plugbridge.plugin_edge.connection import Connection, DescribeFailed
 from plugbridge.plugin_edge.process import Process
+from plugbridge.tally import Tally
 
 # How often a starting plugin is tried. It adds half of this to the start, on average.
 START_POLL = 0.01
@@ -24,32 +28,77 @@ class StartFailed(Exception):
 
 
 class Replica:
-    def __init__(self, plugin: str, config: PluginConfig, limits: Limits) -> None:
-        """Launches the process at once, so that it starts while the bridge is still loading."""
+    offer: Offer
+    """What it last described; set by `start`."""
+
+    def __init__(
+        self, plugin: str, config: PluginConfig, limits: Limits, address: str | None, authority: str = ""
+    ) -> None:
+        """With no address, launches the process at once, so that it starts while the bridge is loading."""
         self._config = config
         try:
-            self.process = None if config.address else Process(plugin, config)
+            self.process = None if address else Process(plugin, config)
         except OSError as error:
             program = error.filename or (config.command or ["python"])[0]
             raise StartFailed(f"could not be launched: {program}: {error.strerror}") from None
-        self.address = self.process.address if self.process else str(config.address)
-        self.connection = Connection(
-            plugin, self.address, self.process.secret if self.process else "", limits
-        )
-        self.capacity = config.max_concurrency
-        self.in_flight = 0
+        self.address = self.process.address if self.process else str(address)
+        channel = open_channel(self.address, limits.result_size, authority)
+        self.connection = Connection(plugin, channel, self.process.secret if self.process else "", limits)
+        self.in_flight = Tally()
+        self.last_turn = 0
+        self.published: Offer | None = None
+        self.responsive = True
+        """Whether it gets new calls. A doubt clears this, and the next good probe sets it again."""
+        self.incident = object()
+        """Shared by all the calls that one loss of this replica takes with it."""
+        self._probe_wanted = asyncio.Event()
+        self._cut_off = asyncio.Future[None]()
+
+    @property
+    def capacity(self) -> int:
+        return min(self._config.max_concurrency, self.offer.max_concurrency or self._config.max_concurrency)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it has calls within their deadlines, counting those that their clients gave up on."""
+        now = time.monotonic()
+        return bool(self.in_flight.count) or any(w.limit > now for w in self.connection.abandoned.values())
 
     async def start(self) -> Offer:
         """Waits for the first good Describe."""
         try:
-            offer = await (self._start(self.process) if self.process else self._describe())
+            await (self._start(self.process) if self.process else self.describe(self._config.start_timeout))
         except DescribeFailed as error:
             hint = _HINTS.get(error.status)
             raise StartFailed(
                 f"is not serving at {self.address}: {error}" + (f"; {hint}" if hint else "")
             ) from None
-        self.capacity = min(self.capacity, offer.max_concurrency or self.capacity)
-        return offer
+        return self.offer
+
+    async def describe(self, timeout: float) -> None:
+        self.offer = await self.connection.describe(timeout)
+
+    def suspect(self) -> None:
+        self.responsive = False
+        self._probe_wanted.set()
+
+    async def until_probe(self, interval: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._probe_wanted.wait(), interval)
+        self._probe_wanted.clear()
+
+    async def retire(self) -> None:
+        """Closes once its calls have ended, or it is cut off."""
+        drained = asyncio.create_task(self.in_flight.drained())
+        try:
+            await asyncio.wait([drained, self._cut_off], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            drained.cancel()
+            await self.close()
+
+    def cut_off(self) -> None:
+        if not self._cut_off.done():
+            self._cut_off.set_result(None)
 
     def last_output(self) -> str:
         """The end of what it printed, to follow the report of a failure."""
@@ -63,10 +112,7 @@ class Replica:
             if self.process:
                 await self.process.stop()
 
-    async def _describe(self) -> Offer:
-        return await self.connection.describe(self._config.start_timeout)
-
-    async def _start(self, process: Process) -> Offer:
+    async def _start(self, process: Process) -> None:
         problem = "it never listened at $PLUGBRIDGE_ADDRESS"
         try:
             async with asyncio.timeout(self._config.start_timeout):
@@ -74,7 +120,7 @@ class Replica:
                     if process.is_listening():
                         problem = "it listens, but does not answer Describe"
                         try:
-                            return await self._describe()
+                            return await self.describe(self._config.start_timeout)
                         except DescribeFailed as error:
                             if error.status not in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED):
                                 raise

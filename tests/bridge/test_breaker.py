@@ -1,0 +1,112 @@
+"""The breaker, end to end and as a layer."""
+
+import asyncio
+
+import pytest
+
+from harness.bridge import plugbridge, plugin
+from harness.programs import eventually
+from plugbridge.calls import Call, Caller, Outcome, Target
+from plugbridge.config import BreakerConfig
+from plugbridge.errors import CallError
+from plugbridge.layers.breaker import Breakers
+
+
+def test_faults_open_it_for_one_tool_and_it_closes_by_itself(serve):
+    bridge = serve(plugin("unruly", settings='breaker = { failures = 2, cooldown = "2s" }'))
+    client = bridge.client()
+    for _ in range(3):
+        assert client.call("unruly__fail", code="deliberate").error()["code"] == "deliberate"
+    for _ in range(2):
+        assert client.call("unruly__raw", text="{").error()["code"] == "invalid_response"
+
+    error = client.call("unruly__raw", text="1").error()
+    assert (error["code"], error["retryable"], error["may_have_run"]) == ("circuit_open", True, False)
+    assert "invalid_response: Plugin unruly sent a result that is not valid JSON" in error["error"]
+    assert 0 < error["retry_after_ms"] <= 2000
+    assert client.call("unruly__raw_safe", text="1").value() == "1"
+    assert "unruly__raw   default" in plugbridge("status", bridge.url).stdout
+    eventually(lambda: not client.call("unruly__raw", text="1").result()["isError"])
+    assert bridge.status("unruly")["open_breakers"] == []
+
+    calls = [client.call("unruly__hang", tag="together") for _ in range(5)]
+    bridge.line_with("hanging together", count=5)
+    client.call("unruly__crash")
+    assert [call.error()["code"] for call in calls] == ["unavailable"] * 5
+    assert bridge.status("unruly")["open_breakers"] == [], "one crash counts once"
+
+
+class Rig:
+    def __init__(self, failures=1, cooldown=60):
+        breaker = BreakerConfig(failures=failures, cooldown=cooldown)
+        self.target = Target(kind="tool", plugin="p", name="t", own_name="t", timeout=1, breaker=breaker)
+        self.guarded = Breakers().guard(lambda call: call.deliver(call))
+
+    async def call(self, ending=None, tenant="a", **fields):
+        """How the call ends. `ending` is what the plugin raises, or an event that it awaits."""
+
+        async def deliver(call):
+            if isinstance(ending, asyncio.Event):
+                await ending.wait()
+            elif ending:
+                raise ending
+            return Outcome()
+
+        try:
+            await self.guarded(
+                Call(self.target, {}, Caller(correlation_id="c", tenant=tenant), deliver=deliver, **fields)
+            )
+        except (CallError, TimeoutError) as error:
+            return getattr(error, "code", "timeout")
+        return "ok"
+
+
+BUG = CallError("internal", "", source="plugin")
+LATE = {"own_deadline": 0, "sent": True}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("ending", "fields", "counts"),
+    [
+        (BUG, {}, True),
+        (CallError("invalid_response", ""), {}, True),
+        (CallError("unavailable", "", incident=object()), {}, True),
+        (TimeoutError(), LATE, True),
+        (TimeoutError(), {**LATE, "client_deadline": -1}, False),
+        (TimeoutError(), {**LATE, "queued": True}, False),
+        (TimeoutError(), {**LATE, "sent": False}, False),
+        (CallError("unavailable", ""), {}, False),
+        (CallError("invalid_response", "", source="plugin"), {}, False),
+        (CallError("resource_exhausted", ""), {}, False),
+        (CallError("too_large", ""), {}, False),
+        (CallError("overloaded", ""), {}, False),
+    ],
+)
+async def test_what_counts_and_for_whom(ending, fields, counts):
+    rig = Rig()
+    await rig.call(ending, **fields)
+    assert await rig.call(tenant="b") == "ok"
+    assert await rig.call() == ("circuit_open" if counts else "ok")
+
+
+@pytest.mark.anyio
+async def test_only_faults_in_a_row_count():
+    rig = Rig(failures=2)
+    assert [await rig.call(each) for each in (BUG, None, BUG, None)] == ["internal", "ok"] * 2
+
+
+@pytest.mark.anyio
+async def test_one_trial_decides(monkeypatch):
+    rig, now = Rig(), [0]
+    monkeypatch.setattr("plugbridge.layers.breaker.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    await rig.call(BUG)
+    now[0] += 61
+    assert [await rig.call(BUG), await rig.call()] == ["internal", "circuit_open"]
+    now[0] += 61
+    trial = asyncio.create_task(rig.call(asyncio.Event()))
+    await asyncio.sleep(0)
+    assert await rig.call() == "circuit_open"
+    trial.cancel()
+    await asyncio.wait([trial])
+    assert [await rig.call(), await rig.call()] == ["ok", "ok"]

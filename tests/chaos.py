@@ -1,0 +1,230 @@
+"""Calls a bridge on loopback while killing, freezing and reloading its plugins, and checks what came back."""
+
+import argparse
+import asyncio
+import json
+import random
+import shutil
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from harness import ERAS, LEGACY, MODERN, PLUGINS, WAIT
+from harness.bridge import Bridge
+from harness.driver import HttpDriver
+from harness.rpc import ERROR
+
+CONFIG = """
+[plugins.work]
+python = "unruly.py"
+replicas = 2
+timeout = "1500ms"
+probe_interval = "300ms"
+breaker.cooldown = "200ms"
+
+[plugins.solo]
+python = "good.py"
+
+[http]
+session_timeout = "5s"
+"""
+WORKERS = 16
+CANCELLED_SHARE = 0.05
+TOOLS = ("record", "record_safe", "record_streaming", "record_streaming_safe")
+EXPECTED_ERRORS = {"unavailable", "deadline_exceeded", "circuit_open"}
+# The allocator keeps some of what a busier moment took.
+MEMORY_SLACK = 1.1
+
+
+class Chaos:
+    def __init__(self, bridge, seed):
+        self.bridge = bridge
+        self.process = psutil.Process(bridge.process.pid)
+        self.random = random.Random(seed)
+        self.calls = {}
+        """By tag: the tool, and how the call ended."""
+        self.never_ran = set()
+        self.blows = Counter()
+        self.recoveries = []
+        self.problems = []
+
+    async def status(self):
+        return json.loads((await asyncio.to_thread(self.bridge.get, "/status"))[1])
+
+    async def load(self, count):
+        last = len(self.calls) + count
+
+        async def work(era):
+            client = await HttpDriver(self.bridge.url, era).open()
+            while len(self.calls) < last:
+                await self.one_call(client)
+            client.close()
+
+        await asyncio.gather(*(work(ERAS[number % 2]) for number in range(WORKERS)))
+
+    async def one_call(self, client):
+        tag, tool, id = f"call-{len(self.calls)}", self.random.choice(TOOLS), next(client.ids)
+        self.calls[tag] = tool, "cancelled"
+        cancel = self.random.random() < CANCELLED_SHARE
+        arguments = {"tag": tag, "seconds": self.random.choice((0, 0, 0.01, 0.05))}
+        meta = {"plugbridge/correlationId": tag, "progressToken": id}
+        call = asyncio.create_task(client.call(f"work__{tool}", arguments, meta, id))
+        if cancel and not (await asyncio.wait([call], timeout=self.random.uniform(0, 0.03)))[0]:
+            if client.era == LEGACY:
+                await client.notify("notifications/cancelled", {"requestId": id})
+            call.cancel()
+            return
+        answers = await asyncio.wait_for(call, WAIT)
+        if [answer.get("id") for answer in answers] != [id] or "result" not in answers[0]:
+            self.problems.append(f"{tag} got {answers}")
+            return
+        result = answers[0]["result"]
+        error = result.get("_meta", {}).get(ERROR)
+        self.calls[tag] = tool, error["code"] if error else "ok"
+        owner = error["correlation_id"] if error else result["structuredContent"]["tag"]
+        if owner != tag or (error and error["code"] not in EXPECTED_ERRORS):
+            self.problems.append(f"{tag} got {result}")
+        if error and not error["may_have_run"]:
+            self.never_ran.add(tag)
+
+    async def strike(self, calm):
+        """Deals each kind of blow once a round, in a random order, until told to be calm."""
+        while not calm.is_set():
+            blows = [self.kill, self.freeze, self.pause, self.reload, self.time_a_restart]
+            for blow in self.random.sample(blows, len(blows)):
+                await asyncio.sleep(self.random.uniform(0.1, 1))
+                with suppress(psutil.NoSuchProcess):
+                    await blow()
+                    self.blows[blow.__name__] += 1
+
+    async def victim(self, plugin):
+        async with asyncio.timeout(WAIT):
+            while True:
+                (replicas,) = (p["replicas"] for p in (await self.status())["plugins"] if p["id"] == plugin)
+                ready = {each["pid"] for each in replicas if each["state"] == "ready"}
+                if found := [child for child in self.process.children() if child.pid in ready]:
+                    return self.random.choice(found)
+                await asyncio.sleep(0.05)
+
+    async def kill(self):
+        (await self.victim("work")).kill()
+
+    async def freeze(self):
+        (await self.victim("work")).suspend()
+
+    async def pause(self):
+        (victim := await self.victim("work")).suspend()
+        await asyncio.sleep(self.random.uniform(0.05, 0.8))
+        victim.resume()
+
+    async def reload(self):
+        (self.bridge.folder / "unruly.py").touch()
+        self.process.send_signal(signal.SIGHUP)
+
+    async def time_a_restart(self):
+        client = HttpDriver(self.bridge.url, MODERN)
+        await client.call("solo__echo", {"value": 0})
+        (await self.victim("solo")).kill()
+        killed = time.monotonic()
+        (answer,) = await client.call("solo__echo", {"value": 1})
+        self.recoveries.append(time.monotonic() - killed)
+        if answer["result"].get("structuredContent") != {"value": 1}:
+            self.problems.append(f"a safe call across a restart got {answer}")
+        client.close()
+
+    async def abandon_sessions(self, count):
+        """Half of them go with their notification stream open."""
+        for number in range(count):
+            client = await HttpDriver(self.bridge.url, LEGACY).open()
+            if number % 2:
+                reader, writer = await client.connect()
+                writer.write(client.head("GET", {}))
+                await reader.readuntil(b"\r\n\r\n")
+                writer.close()
+            client.close()
+
+    async def at_rest(self, like=None):
+        """What the bridge holds once it has settled: on the counts in `like`, or else on any."""
+        deadline, last = time.monotonic() + WAIT, None
+        while True:
+            status = await self.status()
+            now = {
+                "processes": len(self.process.children(recursive=True)),
+                "descriptors": self.process.num_fds(),
+                "tasks": status["tasks"],
+                "sessions": status["sessions"],
+            }
+            quiet = not now["sessions"] and all(each["state"] == "ready" for each in status["plugins"])
+            if (quiet and now == (like or last)) or time.monotonic() > deadline:
+                return now, round(self.process.memory_info().rss / 2**20, 1)
+            last = now
+            await asyncio.sleep(0.3)
+
+    def audit_journal(self):
+        runs = Counter((self.bridge.folder / "journal").read_text().split())
+        for tag, (tool, ending) in self.calls.items():
+            most = 0 if tag in self.never_ran else 2 if tool.endswith("_safe") else 1
+            if not (ending == "ok") <= runs[tag] <= most:
+                self.problems.append(f"{tag} of {tool} ended {ending} and ran {runs[tag]} times")
+        return sum(count > 1 for count in runs.values())
+
+
+async def run(bridge, options):
+    chaos = Chaos(bridge, options.seed)
+    # The baseline comes after a calm round, which pays for imports, caches and the allocator's arenas.
+    await chaos.load(options.calls // 10)
+    await chaos.abandon_sessions(options.sessions)
+    before, memory_before = await chaos.at_rest()
+    warm_up = set(chaos.calls)
+
+    began, calm = time.monotonic(), asyncio.Event()
+    striking = asyncio.create_task(chaos.strike(calm))
+    await chaos.load(options.calls)
+    calm.set()
+    while not striking.done():
+        await chaos.load(100)
+    await striking
+    seconds = time.monotonic() - began
+    await chaos.abandon_sessions(options.sessions)
+    after, memory_after = await chaos.at_rest(before)
+
+    repeated = chaos.audit_journal()
+    if after != before or memory_after > memory_before * MEMORY_SLACK:
+        chaos.problems.append("the bridge did not return to its baseline")
+    if max(chaos.recoveries) > options.restart_within:
+        chaos.problems.append(f"a restart took {max(chaos.recoveries):.2f} s")
+    chaos.problems += bridge.log.matching(lambda line: "Traceback" in line and not line.startswith("["))
+    endings = Counter(ending for tag, (_, ending) in chaos.calls.items() if tag not in warm_up)
+    print(f"{endings.total():,} calls in {seconds:.0f} s, seed {options.seed}: {dict(endings)}")
+    print(f"blows: {dict(chaos.blows)}; safe calls that ran twice: {repeated}")
+    median, most = statistics.median(chaos.recoveries), max(chaos.recoveries)
+    print(f"serving again after a kill: median {median:.2f} s, most {most:.2f} s")
+    print(f"at rest before: {before}, {memory_before} MiB\nat rest after:  {after}, {memory_after} MiB")
+    print(*chaos.problems[:20], f"{len(chaos.problems)} problems", sep="\n")
+    return bool(chaos.problems)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    parser.add_argument("--calls", type=int, default=20_000)
+    parser.add_argument("--sessions", type=int, default=500, help="HTTP sessions to abandon")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--restart-within", type=float, default=2, metavar="SECONDS")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for script in ("unruly.py", "good.py"):
+            shutil.copy(PLUGINS / script, folder)
+        with Bridge(Path(folder), CONFIG) as bridge:
+            bridge.line_with("is ready", count=3)
+            return asyncio.run(run(bridge, options))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
