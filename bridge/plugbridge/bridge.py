@@ -20,6 +20,8 @@ from plugbridge.tally import Tally
 
 # Many clients list only once, so the first list waits for plugins; but not so long that they give up.
 FIRST_LISTING_WAIT = 10.0
+# The changes of one reload are announced together, unless a plugin takes longer than this to start.
+ANNOUNCEMENT_WAIT = 5.0
 
 
 class Bridge:
@@ -151,7 +153,7 @@ class Bridge:
 
     def _is_current(self, id: str) -> bool:
         plugin = self.plugins.get(id)
-        if plugin is None or (plugin.problem and plugin.settled.is_set()):
+        if plugin is None or (plugin.settled.is_set() and not plugin.viable):
             return False
         return plugin.config.runs_like(self.config.plugins[id]) and plugin.limits == self.config.limits
 
@@ -160,7 +162,7 @@ class Bridge:
         if old is None:
             self.plugins[id] = new
         await new.settled.wait()
-        if old and new.problem and not old.problem:
+        if old and new.problem and old.viable:
             log.error(
                 "plugin %s was not reloaded, and its old version goes on serving: it %s", id, new.problem
             )
@@ -190,12 +192,17 @@ class Bridge:
 
     @contextmanager
     def _one_announcement(self) -> Iterator[None]:
+        def release() -> None:
+            self._reloading = False
+            self._announce()
+
         self._reloading = True
+        timer = asyncio.get_running_loop().call_later(ANNOUNCEMENT_WAIT, release)
         try:
             yield
         finally:
-            self._reloading = False
-            self._announce()
+            timer.cancel()
+            release()
 
     def _announce(self) -> None:
         if self._reloading:

@@ -30,6 +30,7 @@ class Reloader:
         self._load = load
         self._watch = watch
         self._requested = asyncio.Event()
+        self._refusal = ""
         self._running = _plugin_stamps(config)
         self._seen = _stamps(_settings_files(config)) | _merged(self._running)
 
@@ -39,14 +40,17 @@ class Reloader:
     async def run(self, bridge: Bridge) -> None:
         await bridge.started()
         while True:
-            await self._until_wanted()
+            changed = await self._until_wanted()
             self._requested.clear()
             self._seen = _stamps(self._seen)
             try:
                 config = self._load()
             except ConfigError as error:
-                log.error("not reloaded, and the old configuration goes on serving: %s", error)
+                if changed or str(error) != self._refusal:
+                    log.error("not reloaded, and the old configuration goes on serving: %s", error)
+                self._refusal = str(error)
                 continue
+            self._refusal = ""
             for key, read in _FIXED_AT_START.items():
                 if read(config) != read(self._first):
                     log.warning("the change to %s takes full effect only after a restart", key)
@@ -57,14 +61,15 @@ class Reloader:
             self._running = {id: self._running[id] if id in kept else stamps[id] for id in stamps}
             log.info("reloaded")
 
-    async def _until_wanted(self) -> None:
+    async def _until_wanted(self) -> bool:
+        """False if nothing has changed, but a file that a refused configuration names may have come."""
         last = self._seen
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._requested.wait(), POLL_INTERVAL if self._watch else None)
-                return
-            if (now := _stamps(self._seen)) != self._seen and now == last:
-                return
+                return True
+            if (now := _stamps(self._seen)) == last and (now != self._seen or self._refusal):
+                return now != self._seen
             last = now
 
 

@@ -40,7 +40,8 @@ class Rig:
     def __init__(self, failures=1, cooldown=60):
         breaker = BreakerConfig(failures=failures, cooldown=cooldown)
         self.target = Target(kind="tool", plugin="p", name="t", own_name="t", timeout=1, breaker=breaker)
-        self.guarded = Breakers().guard(lambda call: call.deliver(call))
+        self.breakers = Breakers()
+        self.guarded = self.breakers.guard(lambda call: call.deliver(call))
 
     async def call(self, ending=None, tenant="a", **fields):
         """How the call ends. `ending` is what the plugin raises, or an event that it awaits."""
@@ -110,3 +111,14 @@ async def test_one_trial_decides(monkeypatch):
     trial.cancel()
     await asyncio.wait([trial])
     assert [await rig.call(), await rig.call()] == ["ok", "ok"]
+
+
+@pytest.mark.anyio
+async def test_the_old_versions_calls_do_not_open_the_new_ones_breaker():
+    rig = Rig()
+    late = asyncio.create_task(rig.call(asyncio.Event(), **LATE))
+    await asyncio.sleep(0)
+    rig.breakers.forget("p")
+    late.cancel()
+    await asyncio.wait([late])
+    assert await rig.call() == "ok"

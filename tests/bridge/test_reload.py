@@ -58,8 +58,9 @@ def test_an_edit_drops_no_call_and_leaves_other_plugins_running(serve, folder):
     assert client.call("unruly__inspect").value()["pid"] == untouched
     assert client.heard(CHANGED) == []
 
-    (folder / "edited.py").write_text(SOURCE.replace("def word", "def mended"))
-    bridge.config.write_text(EDITED)
+    bridge.config.write_text(EDITED.replace("edited.py", "later.py"))
+    bridge.line_with("not reloaded", "no such file")
+    (folder / "later.py").write_text(SOURCE.replace("def word", "def mended"))
     client.hear(CHANGED)
     assert list(client.tools()) == ["edited__mended"]
 

@@ -42,6 +42,13 @@ def test_only_a_safe_call_is_repeated_after_a_crash_and_the_catalog_never_change
     assert client.heard("notifications/tools/list_changed") == []
 
 
+def test_a_tool_that_always_crashes_does_not_shut_out_the_rest(serve):
+    client = serve(plugin("unruly"), "stdio").client()
+    for _ in range(2):
+        assert client.call("unruly__crash_safe").error()["code"] == "unavailable"
+    assert pid(client)
+
+
 def test_a_crash_loop_is_reported_backs_off_and_ends_when_the_cause_does(serve):
     bridge = serve(plugin("unruly"))
     client = bridge.client()

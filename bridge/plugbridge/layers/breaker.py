@@ -1,7 +1,7 @@
 """Stops calling a tool that keeps failing for a tenant, and tries it again after a while."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,14 +32,18 @@ class _Record:
 class Breakers:
     def __init__(self) -> None:
         self._records: dict[tuple[str, str], _Record] = {}
+        self._versions = Counter[str]()
 
     def guard(self, inner: Handler) -> Handler:
         async def handle(call: Call) -> Outcome:
             key = call.target.name, call.caller.tenant
             trial = self._admit(call, self._records.get(key))
+            version = self._versions[call.target.plugin]
             try:
                 outcome = await inner(call)
             except BaseException as error:
+                if version != self._versions[call.target.plugin]:
+                    raise
                 if fault := _fault(call, error):
                     self._count(key, call, fault, getattr(error, "incident", None), trial is not None)
                 elif isinstance(error, CallError) and error.source == "plugin":
@@ -61,7 +65,8 @@ class Breakers:
         ]
 
     def forget(self, plugin: str) -> None:
-        """A new version of a plugin starts with a clean record."""
+        """A new version of a plugin gets a clean record, which its predecessor's calls do not touch."""
+        self._versions[plugin] += 1
         self._records = {key: record for key, record in self._records.items() if record.plugin != plugin}
 
     def _admit(self, call: Call, record: _Record | None) -> _Record | None:

@@ -1,6 +1,7 @@
 """The four RPCs, on one channel to one replica."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Coroutine
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ class Connection:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running: dict[asyncio.Task[Outcome], pb.InvokeRequest] = {}
         self._described: tuple[pb.DescribeResponse, Offer] | None = None
+        self._describes = itertools.count(1)
+        self._newest_describe = 0
         self._closed = False
         self.abandoned: dict[str, Abandoned] = {}
         self.answers = 0
@@ -64,10 +67,13 @@ class Connection:
         known = self._described
         request = pb.DescribeRequest(known_revision=known[0].revision if known else "")
         self.catalog_changed = False
+        number = next(self._describes)
         response = await self._apart(self._describe(request, timeout))
         if not known or not (response == known[0] or response.revision == known[0].revision != ""):
-            known = self._described = response, wire.read_offer(response)
-        return known[1]
+            known = response, wire.read_offer(response)
+        if number > self._newest_describe:  # An answer that was overtaken would undo a change.
+            self._newest_describe, self._described = number, known
+        return (self._described or known)[1]
 
     async def _describe(self, request: pb.DescribeRequest, timeout: float) -> pb.DescribeResponse:
         try:

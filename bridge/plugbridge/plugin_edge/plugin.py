@@ -59,6 +59,12 @@ class Plugin:
         return "" if self.pool.replicas else next((s.problem for s in self._slots.values()), self._problem)
 
     @property
+    def viable(self) -> bool:
+        """Whether it serves, or has served and is only restarting."""
+        restarting = self.offer and any(slot.state == "restarting" for slot in self._slots.values())
+        return bool(self.pool.replicas or restarting)
+
+    @property
     def restarts(self) -> int:
         return sum(slot.restarts for slot in self._slots.values())
 

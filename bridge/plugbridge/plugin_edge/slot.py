@@ -117,31 +117,58 @@ class Slot:
         return None
 
     async def _serve(self, replica: Replica) -> None:
-        owner, since = self._owner, time.monotonic()
+        since = time.monotonic()
         self._admit(replica)
         try:
-            while not (
-                lost := await health.watch(replica, owner, owner.config.probe_interval, self._may_replace)
-            ):
-                log.warning("plugin %s still runs a call long after its deadline; replacing it", owner.id)
-                if fresh := await self._start():
-                    self.restarts += 1
-                    self._admit(fresh)
-                    self._retire(replica)
-                    replica = fresh
-            self._report(replica, lost)
+            while isinstance(ending := await self._watch(replica), Replica):
+                self.restarts += 1
+                self._admit(ending)
+                self._retire(replica)
+                replica = ending
+            self._report(replica, ending)
         finally:
-            self.replica = None
             retired = self._retire(replica)
-        worked = replica.connection.answers or time.monotonic() - since >= STABLE_AFTER
-        self._failures = 0 if worked else self._failures + 1
+        if replica.connection.answers or time.monotonic() - since >= STABLE_AFTER:
+            self._failures = 0
+        else:
+            # A call may have killed it, and one bad tool must not shut out the rest.
+            self._failures = (
+                min(self._failures + 1, CRASH_LOOP - 1) if replica.last_turn else self._failures + 1
+            )
         if replica.process:
             # Its successor may need what it holds, such as a lock on a file.
             replica.cut_off()
             await asyncio.wait([retired])
 
+    async def _watch(self, replica: Replica) -> str | Replica:
+        """Returns why the replica was lost, or the one that has started in its place because it is stuck."""
+        owner = self._owner
+        while not (
+            lost := await health.watch(replica, owner, owner.config.probe_interval, self._may_replace)
+        ):
+            log.warning("plugin %s still runs a call long after its deadline; replacing it", owner.id)
+            # It serves until its successor does, so it is watched until then.
+            watching = asyncio.create_task(
+                health.watch(replica, owner, owner.config.probe_interval, lambda: False)
+            )
+            watching.add_done_callback(lambda task: None if task.cancelled() else self._withdraw(replica))
+            try:
+                if fresh := await self._start():
+                    return fresh
+                if watching.done():
+                    return str(watching.result())
+            finally:
+                watching.cancel()
+        return lost
+
     def _may_replace(self) -> bool:
         return self._address is None and self._owner.may_replace()
+
+    def _withdraw(self, replica: Replica) -> None:
+        if self.replica is replica:
+            self.replica, self.problem = None, self.problem or "is restarting"
+        if replica in self._owner.pool.replicas:
+            self._owner.pool.remove(replica)
 
     def _admit(self, replica: Replica) -> None:
         self.replica, self.problem, self.tried = replica, "", True
@@ -151,8 +178,7 @@ class Slot:
         log.info("plugin %s is ready%s", self._owner.id, f" at {self._address}" if self._address else "")
 
     def _retire(self, replica: Replica) -> asyncio.Task[None]:
-        if replica in self._owner.pool.replicas:
-            self._owner.pool.remove(replica)
+        self._withdraw(replica)
         task = asyncio.create_task(replica.retire())
         self._retiring[task] = replica
         task.add_done_callback(self._retiring.pop)
