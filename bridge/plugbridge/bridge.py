@@ -7,14 +7,15 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-from plugbridge.calls import Call, Outcome, Target
+from plugbridge import uris
+from plugbridge.calls import Call, Kind, Outcome, Target
 from plugbridge.catalog import Catalog, owner_of
 from plugbridge.config import Config
 from plugbridge.errors import CallError
 from plugbridge.layers import build_stack
 from plugbridge.layers.breaker import Breakers
 from plugbridge.log import log
-from plugbridge.notices import Notices
+from plugbridge.notices import Notices, ResourceUpdated
 from plugbridge.plugin_edge.plugin import Plugin
 from plugbridge.tally import Tally
 
@@ -81,18 +82,13 @@ class Bridge:
                 except TimeoutError:
                     return
 
-    async def find_tool(self, name: str, deadline: float = math.inf) -> Target | None:
-        if name not in self.catalog.tools:
-            await self._wait_for_owner(name, deadline)
-        return self.catalog.tools.get(name)
-
-    async def find_resource(
-        self, uri: str, deadline: float = math.inf
+    async def find(
+        self, kind: Kind, name: str, deadline: float = math.inf
     ) -> tuple[Target, dict[str, str]] | None:
-        if found := self.catalog.find_resource(uri):
+        if found := self.catalog.find(kind, name):
             return found
-        await self._wait_for_owner(uri, deadline)
-        return self.catalog.find_resource(uri)
+        await self._wait_for_owner(name, deadline)
+        return self.catalog.find(kind, name)
 
     async def handle(self, call: Call) -> Outcome:
         """Call this with no await after finding the target, so that both come from one version."""
@@ -101,8 +97,13 @@ class Bridge:
             return await self._stack(call)
         plugin = self.plugins[call.target.plugin]
         call.deliver = plugin.invoke
-        with self._calls, plugin.calls:
-            return await self._stack(call)
+        try:
+            with self._calls, plugin.calls:
+                return await self._stack(call)
+        finally:
+            for uri in {uris.publish(plugin.id, own) for own in call.updated_uris}:
+                if (found := self.catalog.find("resource", uri)) and found[0].plugin == plugin.id:
+                    self.notices.publish(ResourceUpdated(uri, call.caller.tenant))
 
     def status(self) -> list[dict[str, Any]]:
         return [

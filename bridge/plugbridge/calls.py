@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
@@ -10,6 +10,10 @@ from opentelemetry.context import Context
 
 from plugbridge.config import BreakerConfig
 from plugbridge.schemas import Validator
+
+Kind = Literal["tool", "resource", "prompt", "completion"]
+
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 # A result with no JSON value, which differs from one whose value is null.
 ABSENT: Final[Any] = object()
@@ -22,7 +26,7 @@ CLOCK_SLACK = 0.005
 class Target:
     """Something published, with all that the layers need to know about it."""
 
-    kind: Literal["tool", "resource"]
+    kind: Kind
     plugin: str
     name: str
     """The published name, URI or URI template."""
@@ -37,6 +41,9 @@ class Target:
     input_validator: Validator | None = None
     output_validator: Validator | None = None
     wraps_result: bool = False
+    completes: bool = False
+    """Whether its plugin suggests values for arguments."""
+    cache_ttl: float = 0
     breaker: BreakerConfig = field(default_factory=BreakerConfig)
 
 
@@ -47,6 +54,8 @@ class Caller:
     user: str = "anonymous"
     scopes: tuple[str, ...] = ()
     session_id: str = ""
+    capabilities: Mapping[str, Any] = field(default_factory=dict)
+    """What its client may be asked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +76,41 @@ class JsonChunk:
     text: str
 
 
-Event = Progress | TextChunk | JsonChunk
+@dataclass(frozen=True, slots=True)
+class Log:
+    plugin: str
+    level: str
+    message: str
+
+
+Chunk = TextChunk | JsonChunk
+Event = Progress | Chunk | Log
 Emit = Callable[[Event], Awaitable[None]]
 
 
 async def discard(event: Event) -> None:
     """The `emit` of a call that nobody watches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    method: str
+    params: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Asking:
+    """A plugin's questions for the client, and what it wants back with the answers."""
+
+    questions: dict[str, Question]
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    responses: dict[str, Any]
+    state: str
+    """Empty unless the plugin gave it, to this caller and for this request."""
 
 
 @dataclass(slots=True, eq=False)
@@ -81,7 +119,7 @@ class Call:
 
     target: Target
     arguments: dict[str, Any]
-    """A tool's arguments, or a template's variables."""
+    """A tool's or a prompt's arguments, a template's variables, or the fields of a CompletionQuery."""
     caller: Caller
     trace: Context = field(default_factory=Context)
     emit: Emit = discard
@@ -97,6 +135,9 @@ class Call:
     queued: bool = False
     """Whether it spent some of its time waiting for a replica."""
     streamed: bool = False
+    resume: Resume | None = None
+    updated_uris: Sequence[str] = ()
+    """The resources that the plugin says the call changed, under its own names for them."""
 
     @property
     def deadline(self) -> float:
@@ -135,6 +176,10 @@ class Outcome:
 
     value: Any = ABSENT
     content: list[Content] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
+    """For a prompt, who says each block of the content."""
+    asking: Asking | None = None
+    """Set in place of all the rest."""
 
 
 Handler = Callable[[Call], Awaitable[Outcome]]

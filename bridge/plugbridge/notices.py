@@ -7,10 +7,16 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class ListChanged:
-    kind: Literal["tools", "resources"]
+    kind: Literal["tools", "prompts", "resources"]
 
 
-Notice = ListChanged
+@dataclass(frozen=True, slots=True)
+class ResourceUpdated:
+    uri: str
+    tenant: str
+
+
+Notice = ListChanged | ResourceUpdated
 
 
 class Notices:

@@ -14,6 +14,7 @@ class ToolOffer:
     timeout: float | None
     hints: dict[str, bool]
     """The hints that are set, under their names in the contract."""
+    meta_json: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -23,6 +24,23 @@ class ResourceOffer:
     title: str
     description: str
     mime_type: str
+    meta_json: str
+    cache_ttl: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ArgumentOffer:
+    name: str
+    description: str
+    required: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PromptOffer:
+    name: str
+    title: str
+    description: str
+    arguments: tuple[ArgumentOffer, ...]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,5 +49,8 @@ class Offer:
     version: str
     tools: tuple[ToolOffer, ...]
     resources: tuple[ResourceOffer, ...]
+    prompts: tuple[PromptOffer, ...]
+    instructions: str
+    completions: bool
     max_request_bytes: int
     max_concurrency: int | None

@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Audio", "Context", "File", "Image", "Link", "Plugin", "Result", "ToolError"]
+__all__ = ["Audio", "Context", "File", "Image", "Link", "Message", "Plugin", "Result", "ToolError"]
 
 if TYPE_CHECKING:
-    from ._content import Audio, File, Image, Link, Result
+    from ._content import Audio, File, Image, Link, Message, Result
     from ._context import Context
     from ._errors import ToolError
     from ._plugin import Plugin
@@ -19,6 +19,7 @@ else:
         "File": "_content",
         "Image": "_content",
         "Link": "_content",
+        "Message": "_content",
         "Plugin": "_plugin",
         "Result": "_content",
         "ToolError": "_errors",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
+from ._asking import Conversation
 from ._outbox import Gathered, Stream
 
 # The bridge's clock runs out just before ours, so an RPC dropped this near its deadline has timed out.
@@ -32,6 +33,8 @@ class Call:
         self.trace_id = trace_id
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.stopped = False
+        self.conversation: Conversation | None = None
+        self.updated_uris: dict[str, None] = {}
         self.response: pb.InvokeResponse | None = None
         self.settled = asyncio.Event()
         # Set while async code of the handler runs. A thread cannot be interrupted, and polls instead.

@@ -2,14 +2,16 @@
 
 import hashlib
 import threading
-from typing import Protocol
+from typing import Protocol, cast
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from ._call import Call
+from ._prompt import Prompt
+from ._resource import Resource
 
 # For each kind of target in InvokeRequest, the field of its message that names it.
-_NAME_FIELDS = {"tool": "name", "resource": "uri"}
+_NAME_FIELDS = {"tool": "name", "resource": "uri", "prompt": "name"}
 
 
 class Target(Protocol):
@@ -18,9 +20,11 @@ class Target(Protocol):
     kind: str
     name: str
 
-    def describe(self, catalog: pb.DescribeResponse) -> None: ...
-
     async def run(self, call: Call) -> pb.CallResult: ...
+
+
+class Listed(Target, Protocol):
+    def describe(self, catalog: pb.DescribeResponse) -> None: ...
 
 
 class UnknownTarget(LookupError):
@@ -30,14 +34,14 @@ class UnknownTarget(LookupError):
 class Catalog:
     def __init__(self, header: pb.DescribeResponse) -> None:
         self.header = header
-        self._targets: dict[tuple[str, str], Target] = {}
+        self._targets: dict[tuple[str, str], Listed] = {}
         # Handlers may change the catalog from their threads while the loop describes it.
         self._lock = threading.Lock()
         self._described: pb.DescribeResponse | None = None
         self.changed = False
         """Whether the next Describe will differ from one that was sent."""
 
-    def add(self, target: Target) -> None:
+    def add(self, target: Listed) -> None:
         with self._lock:
             if self._targets.setdefault((target.kind, target.name), target) is not target:
                 raise ValueError(f'{target.kind} "{target.name}" is defined twice; rename one of the two')
@@ -55,9 +59,19 @@ class Catalog:
 
     def find(self, request: pb.InvokeRequest) -> Target:
         kind = request.WhichOneof("target")
+        if kind == "completion":
+            query = request.completion
+            owner = (
+                self._named("prompt", query.prompt_name)
+                if query.prompt_name
+                else self._named("resource", query.resource_uri)
+            )
+            return cast(Prompt | Resource, owner).completers
         if kind is None or kind not in _NAME_FIELDS:
             raise UnknownTarget(f'plugin "{self.header.name}" does not serve this kind of target')
-        name = getattr(getattr(request, kind), _NAME_FIELDS[kind])
+        return self._named(kind, getattr(getattr(request, kind), _NAME_FIELDS[kind]))
+
+    def _named(self, kind: str, name: str) -> Listed:
         if (target := self._targets.get((kind, name))) is None:
             raise UnknownTarget(f'plugin "{self.header.name}" has no {kind} {name!r}')
         return target

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
@@ -51,6 +51,14 @@ class Link:
 
 
 Block = str | Image | Audio | File | Link
+
+
+@dataclass(frozen=True)
+class Message:
+    """One turn of a prompt."""
+
+    content: Block
+    role: Literal["user", "assistant"] = "user"
 
 
 @dataclass(frozen=True)

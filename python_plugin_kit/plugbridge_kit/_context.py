@@ -1,15 +1,24 @@
 """What a handler knows about its call."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
+
+import pydantic
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
+from ._asking import Conversation, Pending, Questions
 from ._call import Call
-from ._json import clean
+from ._forms import form_schema
+from ._json import clean, dumps, loads
 from ._log import Logger
+
+T = TypeVar("T")
+M = TypeVar("M", bound=pydantic.BaseModel)
+
+_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 class Context:
@@ -69,6 +78,77 @@ class Context:
         if not math.isfinite(completed) or not math.isfinite(total or 0):
             raise ValueError("progress must be finite; leave out a total that is unknown")
         self._call.outbox.progress(pb.Progress(completed=completed, total=total, message=clean(message)))
+
+    def log(self, message: str, level: str = "info") -> None:
+        """Send a line to the client's log, if the client wants that level. It returns at once."""
+        if level not in _LEVELS:
+            raise ValueError(f"the level must be one of {', '.join(_LEVELS)}")
+        self._call.outbox.log(pb.Log(level=level, message=clean(message)))
+
+    def resource_updated(self, uri: str) -> None:
+        """Tell this tenant's subscribers, when the call ends, that one of the plugin's resources changed."""
+        self._call.updated_uris[clean(uri)] = None
+
+    @property
+    def client_capabilities(self) -> dict[str, Any]:
+        """What the client may be asked, as MCP declares it: "elicitation", "sampling", "roots"."""
+        return dict(loads(self._caller.client_capabilities_json or "{}"))
+
+    def confirm(self, message: str) -> Awaitable[bool]:
+        """Ask the person to agree. Like every question, it runs the handler again from the top."""
+        params = {"message": message, "requestedSchema": {"type": "object", "properties": {}}}
+        return self._ask_one("elicitation/create", params, lambda answer: answer.get("action") == "accept")
+
+    def elicit(self, model: type[M], message: str) -> Awaitable[M | None]:
+        """Ask the person to fill in a form; None if they decline. A form that does not fit is sent back."""
+
+        def read(answer: dict[str, Any]) -> M | None:
+            accepted = answer.get("action") == "accept"
+            return model.model_validate_json(dumps(answer.get("content") or {})) if accepted else None
+
+        return self._ask_one(
+            "elicitation/create", {"message": message, "requestedSchema": form_schema(model)}, read
+        )
+
+    def sample(self, prompt: str, *, max_tokens: int = 1024, system: str = "") -> Awaitable[str]:
+        """Ask the client's model, and get the text of its answer."""
+        params = {
+            "messages": [{"role": "user", "content": {"type": "text", "text": prompt}}],
+            "maxTokens": max_tokens,
+        }
+
+        def read(answer: dict[str, Any]) -> str:
+            content = answer.get("content") or []
+            return "".join(
+                block.get("text", "") for block in (content if isinstance(content, list) else [content])
+            )
+
+        return self._ask_one(
+            "sampling/createMessage", params | ({"systemPrompt": system} if system else {}), read
+        )
+
+    def roots(self) -> Awaitable[list[str]]:
+        """Ask for the URIs of the folders that the client works in."""
+        return self._ask_one(
+            "roots/list", {}, lambda answer: [root["uri"] for root in answer.get("roots", ())]
+        )
+
+    def ask(self, questions: Questions, *, sealed: bool = True) -> Awaitable[dict[str, dict[str, Any]]]:
+        """Ask in MCP's own terms: each key's method and params, for each key's result.
+
+        With `sealed=False`, an answer counts even if the client volunteered it, so it proves nothing.
+        """
+        return Pending(lambda: self._conversation().ask(questions, sealed=sealed))
+
+    def _ask_one(
+        self, method: str, params: dict[str, Any], read: Callable[[dict[str, Any]], T]
+    ) -> Awaitable[T]:
+        return Pending(lambda: self._conversation().ask_one(method, params, read))
+
+    def _conversation(self) -> Conversation:
+        call = self._call
+        call.conversation = call.conversation or Conversation(call.request.resume)
+        return call.conversation
 
 
 # The types of the parameters that the kit fills in, and how it makes each.

@@ -6,7 +6,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
-from ._content import Audio, File, Image, Link, Result
+from ._content import Audio, File, Image, Link, Message, Result
 from ._errors import ToolError
 from ._json import clean, dumps
 
@@ -40,6 +40,19 @@ def resource_result(returned: object, mime_type: str) -> pb.CallResult:
     if isinstance(returned, Result) or _is_content(returned):
         return tool_result(returned, None)
     return pb.CallResult(value_json=dumps(returned))
+
+
+def prompt_result(returned: object) -> pb.CallResult:
+    """Encode a prompt's messages. Whatever is not a Message is said by the user."""
+    result = pb.CallResult()
+    for item in _as_list(returned):
+        content, role = (item.content, item.role) if isinstance(item, Message) else (item, "user")
+        if content is None or role not in ("user", "assistant"):
+            raise TypeError('a prompt returns text, content or Messages, whose role is "user" or "assistant"')
+        result.messages.add(
+            role=pb.ROLE_USER if role == "user" else pb.ROLE_ASSISTANT, content=_block(content)
+        )
+    return result
 
 
 def chunk(piece: object) -> pb.Chunk:

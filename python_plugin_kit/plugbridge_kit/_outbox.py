@@ -12,6 +12,8 @@ from . import _encoding
 # connection busy, little enough that a slow reader costs no memory.
 WINDOW_EVENTS = 64
 WINDOW_BYTES = 256 * 1024
+# Log lines cannot wait, so they may fill this many windows.
+LOG_WINDOWS = 16
 
 
 class Gathered:
@@ -21,6 +23,9 @@ class Gathered:
         self._chunks: list[pb.Chunk] = []
 
     def progress(self, progress: pb.Progress) -> None:
+        pass
+
+    def log(self, log: pb.Log) -> None:
         pass
 
     async def send(self, chunk: pb.Chunk) -> None:
@@ -53,6 +58,12 @@ class Stream:
             if not self._has_room() and self._events[-1][0].HasField("progress"):
                 self._bytes -= self._events.pop()[1]
             self._append(pb.InvokeStreamResponse(progress=progress))
+
+    def log(self, log: pb.Log) -> None:
+        """Never waits, from any thread: lines are dropped while the reader is far behind."""
+        with self._lock:
+            if len(self._events) < LOG_WINDOWS * WINDOW_EVENTS and self._bytes < LOG_WINDOWS * WINDOW_BYTES:
+                self._append(pb.InvokeStreamResponse(log=log))
 
     async def send(self, chunk: pb.Chunk) -> None:
         with self._lock:

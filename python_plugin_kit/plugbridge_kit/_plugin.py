@@ -6,6 +6,8 @@ from typing import Any, NoReturn, TypeVar, Unpack, overload
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from ._catalog import Catalog
+from ._completion import Sources
+from ._prompt import Prompt
 from ._resource import Resource
 from ._tool import Tool, ToolOptions
 
@@ -18,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Plugin:
-    """A set of tools and resources.
+    """A set of tools, resources and prompts.
 
     Args:
         name: For people to read, and the name in spans. The operator chooses the plugin's id.
@@ -108,11 +110,14 @@ class Plugin:
         description: str | None = None,
         mime_type: str = "",
         meta: Mapping[str, Any] | None = None,
+        cache_ttl: float | None = None,
+        complete: Sources = None,
     ) -> Callable[[F], F]:
         """Publish a function as a resource. A string is sent as it is, bytes as data, the rest as JSON.
 
         In `uri`, `{x}` matches one path segment and a final `{+x}` the rest; each fills the
-        parameter of that name.
+        parameter of that name. Clients may reuse what they read for `cache_ttl` seconds.
+        `complete` is as for `prompt`.
         """
         if not isinstance(uri, str) or not uri:
             raise TypeError('a resource needs a URI, as in @plugin.resource("stats")')
@@ -127,11 +132,51 @@ class Plugin:
                     description=description,
                     mime_type=mime_type,
                     meta=meta,
+                    cache_ttl=cache_ttl,
+                    complete=complete,
                 )
             )
             return function
 
         return publish
+
+    @overload
+    def prompt(self, function: F, /) -> F: ...
+
+    @overload
+    def prompt(
+        self,
+        /,
+        *,
+        name: str | None = None,
+        title: str = "",
+        description: str | None = None,
+        complete: Sources = None,
+    ) -> Callable[[F], F]: ...
+
+    def prompt(
+        self,
+        function: F | None = None,
+        /,
+        *,
+        name: str | None = None,
+        title: str = "",
+        description: str | None = None,
+        complete: Sources = None,
+    ) -> F | Callable[[F], F]:
+        """Publish a function as a prompt. It returns text, content or a Message, or a list of them.
+
+        `complete` maps an argument's name to its possible values, or to a function that takes
+        the text typed so far and returns suggestions.
+        """
+
+        def publish(function: F) -> F:
+            if not callable(function):
+                raise TypeError(f"to name a prompt, write @plugin.prompt(name={function!r})")
+            self._catalog.add(Prompt(name or function.__name__, function, title, description, complete))
+            return function
+
+        return publish if function is None else publish(function)
 
     def run(self) -> NoReturn:
         """Serve at $PLUGBRIDGE_ADDRESS until TERM or INT, then end the process."""

@@ -10,6 +10,7 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 from . import _docstrings, _encoding, _json
 from ._arguments import TypedArguments
 from ._call import Call
+from ._completion import Completers, Sources
 from ._handler import Handler
 
 _VARIABLE = re.compile(r"\{(\+?)([A-Za-z_][A-Za-z0-9_]*)\}")
@@ -28,11 +29,14 @@ class Resource:
         description: str | None,
         mime_type: str,
         meta: Mapping[str, Any] | None,
+        cache_ttl: float | None,
+        complete: Sources,
     ) -> None:
         self.name = uri
         self._handler = Handler(function, f'resource "{uri}"')
         _check(uri, self._handler)
         self._arguments = TypedArguments(self._handler, {})
+        self.completers = Completers(uri, self._handler, complete)
         if description is None:
             description, _ = _docstrings.parse(self._handler.docstring)
         self._described = pb.Resource(
@@ -42,10 +46,12 @@ class Resource:
             description=_json.clean(description),
             mime_type=mime_type,
             meta_json=_json.dumps(dict(meta)) if meta else "",
+            cache_ttl=_encoding.duration(cache_ttl),
         )
 
     def describe(self, catalog: pb.DescribeResponse) -> None:
         catalog.resources.append(self._described)
+        catalog.completions |= bool(self.completers)
 
     async def run(self, call: Call) -> pb.CallResult:
         arguments = self._arguments.bind(_json.dumps_plain(dict(call.request.resource.variables)))

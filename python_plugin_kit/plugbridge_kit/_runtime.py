@@ -85,10 +85,17 @@ class Runtime:
                 # A handler that polls can notice the deadline first, and return half a result.
                 if call.cancelled:
                     call.stop()
+                response.updated_resource_uris.extend(call.updated_uris)
                 response.catalog_changed = self.catalog.changed
                 response = call.settle(response)
                 failed = response.HasField("error")
-                outcome = response.error.code if failed else "ok"
+                outcome = (
+                    response.error.code
+                    if failed
+                    else "input_required"
+                    if response.HasField("input_required")
+                    else "ok"
+                )
                 log.info("call ended", outcome=outcome, duration_ms=round(seconds * 1000, 2))
                 if self.telemetry:
                     self.telemetry.record(target, outcome, failed, seconds)
@@ -103,6 +110,8 @@ async def _attempt(target: Target, call: Call, log: Logger) -> pb.InvokeResponse
         try:
             return pb.InvokeResponse(result=None if call.stopped else await target.run(call))
         except BaseException as error:
+            if call.conversation and call.conversation.unanswered:
+                return pb.InvokeResponse(input_required=call.conversation.input_required())
             if isinstance(cause := _sole_cause(error), ToolError):
                 return _encoding.failure(cause)
             raise

@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from harness import ERAS, LEGACY
+from harness import ERAS, LEGACY, MODERN
 from harness.bridge import plugin
 
 
@@ -61,6 +61,6 @@ def test_the_deadline_is_the_operators_and_a_client_can_only_shorten_it(serve):
 
 
 def test_the_clients_timeout_covers_the_wait_for_a_starting_plugin(serve):
-    client = serve(plugin("unruly", settings='env.MODE = "never-listen"'), "stdio").client()
+    client = serve(plugin("unruly", settings='env.MODE = "never-listen"'), "stdio").client(MODERN)
     error = client.call("unruly__inspect", {"plugbridge/timeoutMs": 50}).error()
     assert (error["code"], error["may_have_run"]) == ("deadline_exceeded", False)

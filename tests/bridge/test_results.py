@@ -44,7 +44,7 @@ def test_every_kind_of_content(any_client):
 
 def test_resources_and_templates_are_listed(any_client):
     assert any_client.request("resources/list").result()["resources"] == [
-        {"uri": f"{ROOT}stats", "name": "Statistics"}
+        {"uri": f"{ROOT}stats", "name": "Statistics", "_meta": {"a": 1}}
     ]
     templates = any_client.request("resources/templates/list").result()["resourceTemplates"]
     assert [each["uriTemplate"] for each in templates] == [ROOT + "files/{+path}", ROOT + "notes/{name}"]

@@ -104,9 +104,17 @@ def free_port():
 
 def needs(program):
     """The program's path. Without it the test is skipped by name, or in CI fails."""
-    if path := shutil.which(program, path=TOOLS) or shutil.which(program):
-        return path
-    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{program} is not installed")
+    return shutil.which(program, path=TOOLS) or shutil.which(program) or _missing(program)
+
+
+def needs_node_22():
+    node = needs("node")
+    version = subprocess.run([node, "--version"], capture_output=True, text=True, check=True).stdout
+    return node if int(version[1:].split(".")[0]) >= 22 else _missing("Node 22")
+
+
+def _missing(what):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not installed")
 
 
 def node_project():

@@ -5,14 +5,16 @@ import os
 import time
 from typing import Any
 
-from plugbridge_kit import Audio, Context, File, Image, Link, Plugin, ToolError
+from pydantic import BaseModel, Field
+
+from plugbridge_kit import Audio, Context, File, Image, Link, Message, Plugin, ToolError
 
 print("good.py is being imported")
 
-plugin = Plugin("good", version="1.2")
+plugin = Plugin("good", version="1.2", instructions="Echo first.")
 
 
-@plugin.tool(read_only=True)
+@plugin.tool(read_only=True, title="Echo", meta={"example.com/big": 2**53 + 1})
 def echo(value: Any):
     """Give the value back."""
     return {"value": value}
@@ -100,17 +102,74 @@ def media():
 
 
 @plugin.tool
-def toggle(name: str, on: bool):
-    plugin.add_tool(name, lambda: name) if on else plugin.remove_tool(name)
+def toggle(name: str, on: bool, size: int = 0):
+    plugin.add_tool(name, lambda: name, description="x" * size) if on else plugin.remove_tool(name)
     return name
 
 
-@plugin.resource("stats", name="Statistics")
+class Person(BaseModel):
+    name: str = Field(pattern="^[A-Z]")
+    age: int | None = None
+
+
+@plugin.tool
+async def erase(what: str, ctx: Context):
+    if not await ctx.confirm(f"Erase {what}?"):
+        return "kept"
+    person = await ctx.elicit(Person, "Who are you?")
+    return f"{person.name} ({person.age}) erased {what}"
+
+
+@plugin.tool
+async def consult(ctx: Context):
+    return " ".join(map(str, await asyncio.gather(ctx.sample("Hello?"), ctx.roots())))
+
+
+@plugin.tool
+async def nag(ctx: Context):
+    while True:
+        await ctx.confirm("Again?")
+
+
+@plugin.tool
+async def ask_raw(method: str, params: dict[str, Any], ctx: Context):
+    return await ctx.ask({"raw": (method, params)})
+
+
+@plugin.tool
+def chatter(ctx: Context):
+    for level in ("debug", "info", "error"):
+        ctx.log(f"at {level}", level)
+    return "done"
+
+
+@plugin.tool
+def touch(uris: list[str], ctx: Context):
+    for uri in uris:
+        ctx.resource_updated(uri)
+    return "touched"
+
+
+def numbered(typed, tone):
+    return [f"{tone}-{typed}{number}" for number in range(150)]
+
+
+@plugin.prompt(complete={"tone": ["kind", "Keen", "blunt"], "text": numbered})
+def review(text: str, tone: str = "kind", rounds: int = 1):
+    """Review a text.
+
+    Args:
+        text: What to review.
+    """
+    return [f"Review {text} {rounds + 1} times.", Message(f"I will be {tone}.", "assistant"), Image(b"png")]
+
+
+@plugin.resource("stats", name="Statistics", cache_ttl=1.5, meta={"a": 1})
 def stats():
     return {"count": 2**53 + 1}
 
 
-@plugin.resource("notes/{name}")
+@plugin.resource("notes/{name}", complete={"name": ["tea", "milk"]})
 def note(name: str):
     if name == "missing":
         raise ToolError("No such note.", code="not_found")

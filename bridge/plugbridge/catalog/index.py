@@ -1,7 +1,7 @@
 """All the plugins' sections as one sorted index, in which no two targets share a name."""
 
 from plugbridge import uris
-from plugbridge.calls import Target
+from plugbridge.calls import Kind, Target
 from plugbridge.catalog.section import LeftOut, Section, build_section
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
 from plugbridge.config import Config
@@ -22,6 +22,7 @@ class Catalog:
         self._offers: dict[str, Offer] = {}
         self._sections: dict[str, Section] = {}
         self.tools: dict[str, Target] = {}
+        self.prompts: dict[str, Target] = {}
         self.resources: dict[str, Target] = {}
         self.templates: dict[str, Target] = {}
         self.left_out: list[LeftOut] = []
@@ -49,8 +50,18 @@ class Catalog:
         """All that clients can list, under the notice that a change to it calls for."""
         return {
             ListChanged("tools"): [target.listing for target in self.tools.values()],
+            ListChanged("prompts"): [target.listing for target in self.prompts.values()],
             ListChanged("resources"): [each.listing for each in (self.resources | self.templates).values()],
         }
+
+    def instructions(self) -> str:
+        """Each plugin's, under a line that says which names it speaks of."""
+        parts = []
+        for plugin, config in self._config.plugins.items():
+            if (offer := self._offers.get(plugin)) and (text := offer.instructions.strip()):
+                names = f", whose tools and prompts begin with {plugin}{SEPARATOR}" if config.prefix else ""
+                parts.append(f"From the plugin {plugin}{names}:\n{text}")
+        return "\n\n".join(parts)
 
     def _build(self, plugin: str) -> None:
         config = self._config
@@ -58,9 +69,12 @@ class Catalog:
             plugin, config.plugins[plugin], config.limits, self._offers[plugin]
         )
 
-    def find_resource(self, uri: str) -> tuple[Target, dict[str, str]] | None:
-        """The resource at `uri`, else the first template that matches, with its variables."""
-        uri = uris.normalise(uri)
+    def find(self, kind: Kind, name: str) -> tuple[Target, dict[str, str]] | None:
+        """The target, with its variables if it is a template. A resource wins over any template."""
+        if kind != "resource":
+            found = (self.tools if kind == "tool" else self.prompts).get(name)
+            return (found, {}) if found else None
+        uri = uris.normalise(name)
         if uri in self.resources:
             return self.resources[uri], {}
         for template, target in self._matchers:
@@ -70,6 +84,7 @@ class Catalog:
 
     def _merge(self) -> None:
         tools: dict[str, Target] = {}
+        prompts: dict[str, Target] = {}
         resources: dict[str, Target] = {}
         templates: dict[str, Target] = {}
         left_out: list[LeftOut] = []
@@ -79,7 +94,9 @@ class Catalog:
             left_out += section.left_out
             for target in section.targets:
                 template = section.templates.get(target.name)
-                names = tools if target.kind == "tool" else templates if template else resources
+                names = (
+                    templates if template else {"tool": tools, "prompt": prompts}.get(target.kind, resources)
+                )
                 if reason := self._clash(target, names.get(target.name)):
                     left_out.append(LeftOut(plugin, target.kind, target.own_name, reason))
                     continue
@@ -95,11 +112,16 @@ class Catalog:
                 )
         self.left_out = left_out
         self.tools = dict(sorted(tools.items()))
+        self.prompts = dict(sorted(prompts.items()))
         self.resources = dict(sorted(resources.items()))
         self.templates = dict(sorted(templates.items()))
 
     def _clash(self, target: Target, holder: Target | None) -> str:
-        fix = f"; {rename_hint(target.plugin, target.own_name)}" if target.kind == "tool" else ""
+        fix = (
+            f"; {rename_hint(target.plugin, target.kind, target.own_name)}"
+            if target.kind != "resource"
+            else ""
+        )
         # A prefix is reserved by the configuration, so it holds while its plugin is down.
         owner = owner_of(target.name)
         if owner != target.plugin and owner in self._config.plugins:

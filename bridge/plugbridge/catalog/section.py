@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from plugbridge import uris
 from plugbridge.calls import Target
-from plugbridge.catalog.targets import Unpublishable, resource_target, tool_target
+from plugbridge.catalog.targets import Unpublishable, prompt_target, resource_target, tool_target
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.offers import Offer
 
@@ -44,13 +44,20 @@ def build_section(plugin: str, config: PluginConfig, limits: Limits, offer: Offe
         section.left_out.append(
             LeftOut(plugin, "tool", excess[0].name, f"{reason} (limits.tools_per_plugin)")
         )
-    for name in sorted(config.tools.keys() - {tool.name for tool in offer.tools}):
-        reason = "the configuration has settings for it, but the plugin describes no such tool"
-        section.left_out.append(LeftOut(plugin, "tool", name, reason))
+    for prompt in offer.prompts:
+        with judging("prompt", prompt.name) as add:
+            add(prompt_target(plugin, config, prompt, offer.completions))
+    for kind, configured, offered in (
+        ("tool", config.tools, offer.tools),
+        ("prompt", config.prompts, offer.prompts),
+    ):
+        for name in sorted(configured.keys() - {each.name for each in offered}):
+            reason = f"the configuration has settings for it, but the plugin describes no such {kind}"
+            section.left_out.append(LeftOut(plugin, kind, name, reason))
 
     for resource in offer.resources:
         with judging("resource", resource.uri) as add:
-            target = resource_target(plugin, config, resource)
+            target = resource_target(plugin, config, limits, resource, offer.completions)
             if "uriTemplate" in target.listing:
                 section.templates[target.name] = uris.Template(target.name)
             add(target)

@@ -1,12 +1,13 @@
 """Turns one thing that a plugin offers into a published target, or says why it cannot be one."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 from plugbridge import jsontext, schemas, uris
 from plugbridge.calls import Target
-from plugbridge.config import Limits, PluginConfig, ToolConfig
-from plugbridge.offers import ResourceOffer, ToolOffer
+from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
+from plugbridge.offers import PromptOffer, ResourceOffer, ToolOffer
 
 SEPARATOR = "__"
 
@@ -25,21 +26,28 @@ class Unpublishable(Exception):
     """The reason why something is left out."""
 
 
-def rename_hint(plugin: str, tool: str) -> str:
-    return f"set `rename` under [plugins.{plugin}.tools.{jsontext.dumps(tool)}]"
+def rename_hint(plugin: str, kind: str, name: str) -> str:
+    return f"set `rename` under [plugins.{plugin}.{kind}s.{jsontext.dumps(name)}]"
+
+
+def _published_name(
+    plugin: str, config: PluginConfig, kind: str, own_name: str, settings: PromptConfig
+) -> str:
+    if not settings.enabled:
+        raise Unpublishable("it is disabled in the configuration")
+    short_name = settings.rename or own_name
+    name = f"{plugin}{SEPARATOR}{short_name}" if config.prefix else short_name
+    if not short_name or not NAME_RULE.fullmatch(name):
+        raise Unpublishable(
+            f"the name {name!r} is not 1 to 64 letters, digits, '_' "
+            f"or '-'; {rename_hint(plugin, kind, own_name)}"
+        )
+    return name
 
 
 def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOffer) -> Target:
     settings = config.tools.get(tool.name) or ToolConfig()
-    if not settings.enabled:
-        raise Unpublishable("it is disabled in the configuration")
-    short_name = settings.rename or tool.name
-    name = f"{plugin}{SEPARATOR}{short_name}" if config.prefix else short_name
-    if not short_name or not NAME_RULE.fullmatch(name):
-        raise Unpublishable(
-            f"the name {name!r} is not 1 to 64 letters, digits, '_' or '-'; {rename_hint(plugin, tool.name)}"
-        )
-
+    name = _published_name(plugin, config, "tool", tool.name, settings)
     portable = config.schemas == "portable"
     input_schema, input_validator = compile_schema(tool.input_schema_json or "{}", "input", limits.json_depth)
     input_schema = _as_object(input_schema)
@@ -51,6 +59,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         description=tool.description if settings.description is None else settings.description,
         inputSchema=_listable(schemas.portable(input_schema) if portable else input_schema),
         annotations={_ANNOTATIONS[hint]: value for hint, value in tool.hints.items()},
+        _meta=read_meta(tool.meta_json, limits),
     )
     output_validator, wraps_result = None, False
     if tool.output_schema_json:
@@ -75,7 +84,37 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
     )
 
 
-def resource_target(plugin: str, config: PluginConfig, resource: ResourceOffer) -> Target:
+def prompt_target(plugin: str, config: PluginConfig, prompt: PromptOffer, completes: bool) -> Target:
+    settings = config.prompts.get(prompt.name) or PromptConfig()
+    name = _published_name(plugin, config, "prompt", prompt.name, settings)
+    listing = _without_blanks(
+        name=name,
+        title=prompt.title,
+        description=prompt.description if settings.description is None else settings.description,
+        arguments=[
+            _without_blanks(description=each.description) | {"name": each.name, "required": each.required}
+            for each in prompt.arguments
+        ],
+    )
+    return Target(
+        kind="prompt",
+        plugin=plugin,
+        name=name,
+        own_name=prompt.name,
+        timeout=config.timeout,
+        listing=listing,
+        repeatable=True,
+        input_validator=schemas.Validator(
+            {"required": sorted({a.name for a in prompt.arguments if a.required})}
+        ),
+        completes=completes,
+        breaker=config.breaker,
+    )
+
+
+def resource_target(
+    plugin: str, config: PluginConfig, limits: Limits, resource: ResourceOffer, completes: bool
+) -> Target:
     if not resource.uri:
         raise Unpublishable("its URI is empty")
     if resource.uri.lower().startswith("plugbridge:"):
@@ -88,6 +127,7 @@ def resource_target(plugin: str, config: PluginConfig, resource: ResourceOffer) 
         title=resource.title,
         description=resource.description,
         mimeType=resource.mime_type,
+        _meta=read_meta(resource.meta_json, limits),
     )
     return Target(
         kind="resource",
@@ -96,9 +136,18 @@ def resource_target(plugin: str, config: PluginConfig, resource: ResourceOffer) 
         own_name=resource.uri,
         timeout=config.timeout,
         listing={"uriTemplate" if "{" in uri else "uri": uri, **listing},
+        completes=completes,
+        cache_ttl=resource.cache_ttl,
         repeatable=True,
         breaker=config.breaker,
     )
+
+
+def read_meta(text: str, limits: Limits) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(meta := jsontext.loads(text or "{}", limits.json_depth), dict):
+            return meta
+    raise Unpublishable("its meta_json is not a JSON object")
 
 
 def compile_schema(text: str, role: str, max_depth: int) -> tuple[dict[str, Any] | bool, schemas.Validator]:

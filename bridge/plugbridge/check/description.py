@@ -4,8 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from plugbridge import jsontext, uris
-from plugbridge.catalog.targets import NAME_RULE, SEPARATOR, Unpublishable, admits_objects, compile_schema
+from plugbridge import uris
+from plugbridge.catalog.targets import (
+    NAME_RULE,
+    SEPARATOR,
+    Unpublishable,
+    admits_objects,
+    compile_schema,
+    read_meta,
+)
 from plugbridge.check.findings import KEEP_CASE, Verdict, report
 from plugbridge.check.subject import LIMITS, Subject
 
@@ -103,7 +110,12 @@ async def annotations(subject: Subject) -> None:
     metas = [(t.name, t.meta_json) for t in described.tools] + [
         (r.uri, r.meta_json) for r in described.resources
     ]
-    problems = [f"{name}: meta_json is not a JSON object" for name, text in metas if not _is_object(text)]
+    problems = []
+    for name, text in metas:
+        try:
+            read_meta(text, LIMITS)
+        except Unpublishable as reason:
+            problems.append(f"{name}: {reason}")
     problems += [
         f"{tool.name}: {rate!r} is not a rate limit"
         for tool in described.tools
@@ -115,13 +127,6 @@ async def annotations(subject: Subject) -> None:
         problems,
         'Write meta_json like {"key": 1} and a rate limit like "60/minute", or leave them empty.',
     )
-
-
-def _is_object(text: str) -> bool:
-    try:
-        return isinstance(jsontext.loads(text or "{}", LIMITS.json_depth), dict)
-    except ValueError:
-        return False
 
 
 async def name_length(subject: Subject) -> None:

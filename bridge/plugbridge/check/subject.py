@@ -125,7 +125,7 @@ class Subject:
 
     def call_for(self, sample: Sample, **changes: Any) -> Call:
         if sample.resource:
-            if found := self._catalog.find_resource(uris.publish(ID, sample.resource)):
+            if found := self._catalog.find("resource", uris.publish(ID, sample.resource)):
                 return Call(*found, CALLER)
         elif target := self._catalog.tools.get(sample.tool):
             return Call(target, sample.arguments | changes, CALLER)

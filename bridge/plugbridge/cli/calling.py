@@ -2,6 +2,7 @@
 
 import base64
 import difflib
+import itertools
 import json
 import os
 import sys
@@ -12,12 +13,13 @@ import click
 
 from plugbridge import jsontext
 from plugbridge.bridge import Bridge
-from plugbridge.calls import Call, Caller, Event, JsonChunk, Progress
+from plugbridge.calls import Call, Caller, Event, JsonChunk, Kind, Log, Outcome, Progress, Target
 from plugbridge.catalog import owner_of
 from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load, run
+from plugbridge.cli.terminal import CAPABILITIES, Terminal
 from plugbridge.config import Config
 from plugbridge.errors import CallError
-from plugbridge.mcp_edge import results
+from plugbridge.mcp_edge import questions, results
 from plugbridge.mcp_edge.results import Json
 from plugbridge_kit._logfmt import one_line
 
@@ -44,20 +46,41 @@ def _bridge_for(config: Config, name: str) -> Bridge:
     return Bridge(config, patience=UNTIL_STARTED, only={owner_of(name)} & config.plugins.keys())
 
 
+async def _converse(
+    bridge: Bridge, kind: Kind, name: str, arguments: dict[str, Any], caller: Caller
+) -> tuple[Target, Outcome]:
+    ticker, terminal, resume = _Ticker(), Terminal(), None
+    for round in itertools.count(1):
+        if (found := await bridge.find(kind, name)) is None:
+            catalog = bridge.catalog
+            raise _unknown(
+                kind, name, catalog.tools if kind == "tool" else catalog.resources | catalog.templates
+            )
+        target, variables = found
+        try:
+            outcome = await bridge.handle(
+                Call(target, arguments or variables, caller, emit=ticker.emit, resume=resume)
+            )
+        finally:
+            ticker.end_line()
+        if outcome.asking is None:
+            break
+        questions.check(outcome.asking, caller.capabilities, round, bridge.config.limits.input_rounds)
+        resume = await terminal.ask(outcome.asking)
+    return target, outcome
+
+
+def _caller() -> Caller:
+    return Caller(correlation_id=os.urandom(16).hex(), capabilities=CAPABILITIES)
+
+
 async def _call_tool(config: Config, name: str, arguments: dict[str, Any], as_json: bool) -> int:
-    caller = Caller(correlation_id=os.urandom(16).hex())
-    ticker = _Ticker()
+    caller = _caller()
     async with _bridge_for(config, name) as bridge:
         try:
-            tool = await bridge.find_tool(name)
-            if tool is None:
-                raise _unknown("tool", name, bridge.catalog.tools)
-            result = results.tool_result(
-                tool, await bridge.handle(Call(tool, arguments, caller, emit=ticker.emit))
-            )
+            result = results.tool_result(*await _converse(bridge, "tool", name, arguments, caller))
         except CallError as error:
             result = results.error_result(error, caller.correlation_id)
-        ticker.end_line()
     if as_json:
         _print_json(result)
     elif result["isError"]:
@@ -69,13 +92,11 @@ async def _call_tool(config: Config, name: str, arguments: dict[str, Any], as_js
 
 
 async def _read_resource(config: Config, uri: str, as_json: bool) -> int:
-    caller = Caller(correlation_id=os.urandom(16).hex())
+    caller = _caller()
     async with _bridge_for(config, uri) as bridge:
         try:
-            found = await bridge.find_resource(uri)
-            if found is None:
-                raise _unknown("resource", uri, [*bridge.catalog.resources, *bridge.catalog.templates])
-            result = results.resource_result(found[0], uri, await bridge.handle(Call(*found, caller)))
+            target, outcome = await _converse(bridge, "resource", uri, {}, caller)
+            result = results.resource_result(target, uri, outcome)
         except CallError as error:
             (_print_json if as_json else _print_error)(results.error_object(error, caller.correlation_id))
             return 1
@@ -108,6 +129,9 @@ class _Ticker:
         elif isinstance(event, JsonChunk):
             self.end_line()
             click.secho(one_line(event.text), err=True, dim=True)
+        elif isinstance(event, Log):
+            self.end_line()
+            click.secho(one_line(f"{event.level}: {event.message}"), err=True, dim=True)
         elif event.text:
             click.secho("\n".join(map(one_line, event.text.split("\n"))), err=True, dim=True, nl=False)
             self._mid_line = not event.text.endswith("\n")

@@ -33,6 +33,7 @@ async def _show(config: Config, as_json: bool) -> int:
                 for plugin in bridge.plugins.values()
             ],
             "tools": [target.listing for target in catalog.tools.values()],
+            "prompts": [target.listing for target in catalog.prompts.values()],
             "resources": [target.listing for target in catalog.resources.values()],
             "resourceTemplates": [target.listing for target in catalog.templates.values()],
             "left_out": [dataclasses.asdict(item) for item in catalog.left_out],
@@ -52,6 +53,17 @@ def _print_tables(report: dict[str, list[dict[str, Any]]]) -> None:
     print_table(
         ("TOOL", "ARGUMENTS", "DESCRIPTION"),
         [(each["name"], _arguments(each["inputSchema"]), _summary(each)) for each in report["tools"]],
+    )
+    print_table(
+        ("PROMPT", "ARGUMENTS", "DESCRIPTION"),
+        [
+            (
+                each["name"],
+                ", ".join(a["name"] + "?" * (not a["required"]) for a in each.get("arguments", ())),
+                _summary(each),
+            )
+            for each in report["prompts"]
+        ],
     )
     resources = report["resources"] + report["resourceTemplates"]
     print_table(

@@ -13,6 +13,7 @@ from .settings import (
     HttpConfig,
     Limits,
     PluginConfig,
+    PromptConfig,
     ToolConfig,
 )
 from .sources import read_text
@@ -26,6 +27,7 @@ __all__ = [
     "HttpConfig",
     "Limits",
     "PluginConfig",
+    "PromptConfig",
     "ToolConfig",
     "check_address",
     "is_loopback",

@@ -53,6 +53,13 @@ DEFAULT_SHUTDOWN_GRACE = 10.0
 # Outlasts a person's break from a conversation.
 DEFAULT_SESSION_TIMEOUT = 30 * 60.0
 
+# More than a person would put up with, and where the official Python client stops too.
+DEFAULT_INPUT_ROUNDS = 10
+# Well within the minute after which clients and proxies give up on a silent request.
+DEFAULT_HEARTBEAT = 10.0
+# The least that the SDK's cipher takes.
+MIN_KEY_BYTES = 32
+
 # The keys that say where a plugin is. A plugin has exactly one.
 LOCATION_KEYS = ("python", "command", "address")
 # The keys that mean something only when the bridge starts the process.
@@ -69,12 +76,17 @@ Address = Annotated[str, Check(check_address)]
 ToolName = Annotated[str, matching(r"[a-zA-Z0-9_-]{1,64}", 'use 1 to 64 letters, digits, "_" and "-"')]
 
 
-class ToolConfig(Struct, frozen=True, kw_only=True):
-    """`[plugins.<id>.tools.<name>]`: the operator's word on one tool, which wins over the plugin's."""
+class PromptConfig(Struct, frozen=True, kw_only=True):
+    """`[plugins.<id>.prompts.<name>]`."""
 
     enabled: bool = True
     rename: ToolName | None = None
     description: str | None = None
+
+
+class ToolConfig(PromptConfig, frozen=True, kw_only=True):
+    """`[plugins.<id>.tools.<name>]`: the operator's word on one tool, which wins over the plugin's."""
+
     timeout: Duration | None = None
     retry: bool | None = None
 
@@ -109,6 +121,7 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     transport: Literal["unix", "tcp"] = "unix"
     insecure: bool = False
     tools: dict[str, ToolConfig] = field(default_factory=dict)
+    prompts: dict[str, PromptConfig] = field(default_factory=dict)
 
     @property
     def addresses(self) -> tuple[str, ...]:
@@ -154,6 +167,22 @@ class Limits(Struct, frozen=True, kw_only=True):
     tools_per_plugin: Count = DEFAULT_TOOLS_PER_PLUGIN
     queue_calls: Count = DEFAULT_QUEUE_CALLS
     queue_size: Size = DEFAULT_QUEUE_SIZE
+    input_rounds: Count = DEFAULT_INPUT_ROUNDS
+
+
+class StateConfig(Struct, frozen=True, kw_only=True):
+    """`[state]`: what several bridges share."""
+
+    seal_keys: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(
+            len(key.encode(errors="ignore")) < MIN_KEY_BYTES or not key.isprintable()
+            for key in self.seal_keys
+        ):
+            raise KeyRuleError(
+                "seal_keys", "a key is 32 characters or more; make one with: openssl rand -hex 32"
+            )
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -162,6 +191,8 @@ class Config(Struct, frozen=True, kw_only=True):
     plugins: dict[PluginId, PluginConfig] = field(default_factory=dict)
     http: HttpConfig = field(default_factory=HttpConfig)
     limits: Limits = field(default_factory=Limits)
+    state: StateConfig = field(default_factory=StateConfig)
+    heartbeat: Duration = DEFAULT_HEARTBEAT
     shutdown_grace: Duration = DEFAULT_SHUTDOWN_GRACE
     # Set by `load`; not a key.
     sources: tuple[Path, ...] = ()

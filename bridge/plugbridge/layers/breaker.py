@@ -16,6 +16,9 @@ MAX_RECORDS = 10_000
 # Calls from the crashes of several replicas may end interleaved.
 REMEMBERED_INCIDENTS = 16
 
+# The target's kind and name, and the tenant.
+Key = tuple[str, str, str]
+
 
 @dataclass(slots=True)
 class _Record:
@@ -31,12 +34,12 @@ class _Record:
 
 class Breakers:
     def __init__(self) -> None:
-        self._records: dict[tuple[str, str], _Record] = {}
+        self._records: dict[Key, _Record] = {}
         self._versions = Counter[str]()
 
     def guard(self, inner: Handler) -> Handler:
         async def handle(call: Call) -> Outcome:
-            key = call.target.name, call.caller.tenant
+            key = call.target.kind, call.target.name, call.caller.tenant
             trial = self._admit(call, self._records.get(key))
             version = self._versions[call.target.plugin]
             try:
@@ -59,8 +62,8 @@ class Breakers:
 
     def open(self, plugin: str) -> list[dict[str, Any]]:
         return [
-            {"name": name, "tenant": tenant, "fault": record.last_fault}
-            for (name, tenant), record in self._records.items()
+            {"kind": kind, "name": name, "tenant": tenant, "fault": record.last_fault}
+            for (kind, name, tenant), record in self._records.items()
             if record.plugin == plugin and record.open_until is not None
         ]
 
@@ -86,7 +89,7 @@ class Breakers:
             suggestion="Try again later, or use another tool.",
         )
 
-    def _count(self, key: tuple[str, str], call: Call, fault: str, incident: object, trial: bool) -> None:
+    def _count(self, key: Key, call: Call, fault: str, incident: object, trial: bool) -> None:
         record = self._records.setdefault(key, _Record(call.target.plugin))
         if len(self._records) > MAX_RECORDS:
             del self._records[next(iter(self._records))]
@@ -99,13 +102,13 @@ class Breakers:
         record.last_fault = fault[:MAX_QUOTED]
         if record.faults >= (settings := call.target.breaker).failures:
             record.open_until = time.monotonic() + settings.cooldown
-            log.warning("the breaker of %s is open for tenant %s, after %s", *key, fault.partition(":")[0])
+            log.warning("the breaker of %s %s is open for tenant %s, after %s", *key, fault.partition(":")[0])
 
-    def _succeed(self, key: tuple[str, str], trial: _Record | None) -> None:
+    def _succeed(self, key: Key, trial: _Record | None) -> None:
         if (record := self._records.get(key)) and (trial or record.open_until is None):
             del self._records[key]
             if trial:
-                log.info("the breaker of %s is closed for tenant %s", *key)
+                log.info("the breaker of %s %s is closed for tenant %s", *key)
 
 
 def _fault(call: Call, error: BaseException) -> str:

@@ -5,7 +5,17 @@ from collections import deque
 from typing import Any
 
 from plugbridge import jsontext
-from plugbridge.calls import ABSENT, Call, Content, Event, Handler, JsonChunk, Outcome, Progress, TextChunk
+from plugbridge.calls import (
+    ABSENT,
+    Call,
+    Chunk,
+    Content,
+    Event,
+    Handler,
+    JsonChunk,
+    Outcome,
+    TextChunk,
+)
 from plugbridge.config import Limits
 from plugbridge.errors import CallError, too_large
 
@@ -20,13 +30,13 @@ def join_chunks(inner: Handler, limits: Limits) -> Handler:
         joined, emit = _Joined(limits.result_size), call.emit
 
         async def collect(event: Event) -> None:
-            if not isinstance(event, Progress):
+            if isinstance(event, Chunk):
                 joined.add(event)
             await emit(event)
 
         call.emit = collect
         outcome = await inner(call)
-        if outcome.value is ABSENT and not outcome.content:
+        if outcome.value is ABSENT and not outcome.content and not outcome.asking:
             joined.fill(outcome)
         return outcome
 
@@ -40,7 +50,7 @@ def keep_partial(inner: Handler) -> Handler:
         tail, emit = _Tail(), call.emit
 
         async def collect(event: Event) -> None:
-            if not isinstance(event, Progress):
+            if isinstance(event, Chunk):
                 tail.add(event)
             await emit(event)
 
@@ -66,7 +76,7 @@ class _Joined:
         self._text = io.StringIO()
         self._values = io.StringIO()
 
-    def add(self, chunk: TextChunk | JsonChunk) -> None:
+    def add(self, chunk: Chunk) -> None:
         self._size += len(chunk.text)
         if self._size > self._limit:
             return
@@ -89,10 +99,10 @@ class _Joined:
 
 class _Tail:
     def __init__(self) -> None:
-        self._chunks: deque[TextChunk | JsonChunk] = deque()
+        self._chunks: deque[Chunk] = deque()
         self._size = 0
 
-    def add(self, chunk: TextChunk | JsonChunk) -> None:
+    def add(self, chunk: Chunk) -> None:
         if not chunk.text:
             return
         if len(chunk.text) > PARTIAL_CHARACTERS:

@@ -10,7 +10,12 @@ from plugbridge.errors import CallError
 from plugbridge.log import log
 from plugbridge_kit._logfmt import fields
 
-_METHODS = {"tool": "tools/call", "resource": "resources/read"}
+_METHODS = {
+    "tool": "tools/call",
+    "resource": "resources/read",
+    "prompt": "prompts/get",
+    "completion": "completion/complete",
+}
 
 # From a local echo to the longest deadline in common use, in seconds.
 _BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -25,8 +30,11 @@ def observe(inner: Handler) -> Handler:
         span = _start_span(call)
         started = time.perf_counter()
         failure: BaseException | None = None
+        asked = False
         try:
-            return await inner(call)
+            result = await inner(call)
+            asked = result.asking is not None
+            return result
         except BaseException as error:
             failure = error
             if isinstance(error, CallError) or not isinstance(error, Exception):
@@ -38,7 +46,12 @@ def observe(inner: Handler) -> Handler:
             outcome = tracing.outcome_of(failure)
             failure = None  # Or this frame and the error's traceback keep each other alive.
             tracing.end(span, outcome)
-            _record(call, outcome, time.perf_counter() - started, span.get_span_context())
+            _record(
+                call,
+                "input_required" if asked else outcome,
+                time.perf_counter() - started,
+                span.get_span_context(),
+            )
 
     return handle
 

@@ -14,6 +14,8 @@ BLOCK_OVERHEAD = 80
 def validate_arguments(inner: Handler, limits: Limits) -> Handler:
     async def handle(call: Call) -> Outcome:
         call.arguments = _valid_arguments(call.target, call.arguments, limits)
+        if call.resume:
+            _check_limits(call.resume.responses, limits)
         return await inner(call)
 
     return handle
@@ -22,6 +24,8 @@ def validate_arguments(inner: Handler, limits: Limits) -> Handler:
 def validate_result(inner: Handler, limits: Limits) -> Handler:
     async def handle(call: Call) -> Outcome:
         outcome = await inner(call)
+        if outcome.asking and call.target.kind != "completion":
+            return outcome
         _check_result(call.target, outcome)
         _present(call.target, outcome)
         if (size := _encoded_size(call.target, outcome)) > limits.result_size:
@@ -62,6 +66,13 @@ def _check_limits(arguments: dict[str, Any], limits: Limits) -> None:
 def _check_result(target: Target, outcome: Outcome) -> None:
     if target.kind == "resource" and any(block.body is None for block in outcome.content):
         raise invalid_response(target.plugin, f"answered {target.name} with a link; a resource needs a body.")
+    if target.kind == "prompt" and not outcome.roles:
+        raise invalid_response(target.plugin, f"answered the prompt {target.name} with no messages.")
+    if target.kind == "completion":
+        if outcome.value is ABSENT and not outcome.asking:
+            outcome.value = []
+        if not isinstance(outcome.value, list) or not all(isinstance(each, str) for each in outcome.value):
+            raise invalid_response(target.plugin, "answered a completion with no array of strings.")
     if target.output_validator is None:
         return
     if outcome.value is ABSENT:

@@ -67,7 +67,7 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
         serving = asyncio.create_task(server.serve([listener]))
         log.info("listening on http://%s:%d/mcp", host, port)
         await finish.wait()
-        mcp.subscriptions.listen.close()
+        mcp.close()
         await gate.posts.drained(LAST_OUTPUT_WAIT)
         server.should_exit = True
     # Leaving the sessions has ended their streams, which would otherwise hold the connections open.

@@ -6,7 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from plugbridge.calls import Event, JsonChunk, Progress, TextChunk
+from plugbridge.calls import CLOCK_SLACK, Chunk, JsonChunk, Progress, TextChunk
+
+Event = Progress | Chunk
 
 CHUNK_KEY = "plugbridge/chunk"
 
@@ -22,11 +24,18 @@ STEP = 1e-6
 class ProgressRelay:
     """In a flood, neighbouring text chunks are joined, and a count replaces one that says the same."""
 
-    def __init__(self, send: Callable[[dict[str, Any]], Awaitable[None]]) -> None:
+    def __init__(self, send: Callable[[dict[str, Any]], Awaitable[None]], heartbeat: float) -> None:
+        """After `heartbeat` seconds of quiet it sends progress with no news, to keep the client waiting."""
         self._send = send
+        self._heartbeat = heartbeat
+        self._last_sent = time.monotonic()
+        # Most calls end before the first beat, and a timer costs less than a task.
+        self._pulse: asyncio.TimerHandle | asyncio.Task[None]
+        self._pulse = asyncio.get_running_loop().call_later(heartbeat, self._start_beating)
         self._lock = asyncio.Lock()
         self._progress = -1.0
         self._total: float | None = None
+        self._message: str | None = None
         self._window_end = 0.0
         self._sent_in_window = 0
         self._held: Event | None = None
@@ -49,8 +58,19 @@ class ProgressRelay:
             await self._release()
 
     def close(self) -> None:
+        self._pulse.cancel()
         if self._timer:
             self._timer.cancel()
+
+    def _start_beating(self) -> None:
+        self._pulse = asyncio.create_task(self._beat())
+
+    async def _beat(self) -> None:
+        while True:
+            async with self._lock:
+                if time.monotonic() >= self._last_sent + self._heartbeat - CLOCK_SLACK:
+                    await self._advance(0, {"message": self._message})
+            await asyncio.sleep(self._last_sent + self._heartbeat - time.monotonic())
 
     def _flooding(self) -> bool:
         if (now := time.monotonic()) >= self._window_end:
@@ -71,8 +91,8 @@ class ProgressRelay:
 
     async def _notify(self, event: Event) -> None:
         if isinstance(event, Progress):
-            self._total = event.total
-            await self._advance(max(event.completed, 0), {"message": event.message or None})
+            self._total, self._message = event.total, event.message or None
+            await self._advance(max(event.completed, 0), {"message": self._message})
         elif isinstance(event, JsonChunk):
             await self._advance(0, {"message": event.text, "_meta": {CHUNK_KEY: event.value}})
         else:
@@ -81,7 +101,7 @@ class ProgressRelay:
                 await self._advance(0, {"message": text, "_meta": {CHUNK_KEY: text}})
 
     async def _advance(self, completed: float, fields: dict[str, Any]) -> None:
-        last = self._progress
+        last, self._last_sent = self._progress, time.monotonic()
         self._progress = completed if completed > last else max(last + STEP, math.nextafter(last, math.inf))
         total = None if self._total is None else max(self._total, self._progress)
         await self._send({"progress": self._progress, "total": total, **fields})

@@ -9,6 +9,7 @@ from typing import Any
 
 from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.context import Context
 
 from plugbridge import tracing
@@ -27,7 +28,20 @@ def read_caller(request: Request) -> Caller:
         correlation_id=_read_id(request, "plugbridge/correlationId", "x-correlation-id")
         or os.urandom(16).hex(),
         session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
+        capabilities=_capabilities(request),
     )
+
+
+def is_stateless(request: Request) -> bool:
+    return request.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _capabilities(request: Request) -> dict[str, Any]:
+    """An older client that is answered with one JSON body cannot be asked anything, whatever it declared."""
+    declared = request.session.client_capabilities
+    if declared is None or not (is_stateless(request) or request.session.can_send_request):
+        return {}
+    return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
 def read_deadline(request: Request) -> float:
@@ -47,7 +61,9 @@ def read_trace(request: Request) -> Context:
 
 def _read_id(request: Request, key: str, header: str) -> str:
     value = _meta(request).get(key) or _headers(request).get(header)
-    return str(value)[:MAX_ID_LENGTH] if isinstance(value, str | int) else ""
+    return (
+        str(value)[:MAX_ID_LENGTH].encode(errors="replace").decode() if isinstance(value, str | int) else ""
+    )
 
 
 def _meta(request: Request) -> Mapping[str, Any]:

@@ -13,6 +13,8 @@ Json = dict[str, Any]
 ERROR_KEY = "plugbridge/error"
 # An error is sent twice. Cut to this many characters a part, it cannot reach any client's limit.
 MAX_ERROR_PART = 128 * 1024
+# MCP's own limit.
+MAX_COMPLETIONS = 100
 _BINARY = "application/octet-stream"
 
 
@@ -55,6 +57,21 @@ def resource_result(target: Target, uri: str, outcome: Outcome) -> Json:
     mime_type = target.listing.get("mimeType", "application/json" if is_json else "")
     blocks = outcome.content or [Content("")]
     return {"contents": [_contents(block, uri, mime_type) for block in blocks]}
+
+
+def prompt_result(target: Target, outcome: Outcome) -> Json:
+    turns = zip(outcome.roles, outcome.content, strict=True)
+    result: Json = {
+        "messages": [{"role": role, "content": content_block(target, block)} for role, block in turns]
+    }
+    if description := target.listing.get("description"):
+        result["description"] = description
+    return result
+
+
+def completion_result(values: list[str]) -> Json:
+    shown = values[:MAX_COMPLETIONS]
+    return {"completion": {"values": shown, "total": len(values), "hasMore": len(values) > len(shown)}}
 
 
 def content_block(target: Target, block: Content) -> Json:

@@ -38,7 +38,7 @@ async def serve_stdio(bridge: Bridge, stdin: int, stdout: int, finish: asyncio.E
 
     async def end_when_told() -> None:
         await finish.wait()
-        server.subscriptions.listen.close()
+        server.close()
         with anyio.move_on_after(LAST_OUTPUT_WAIT):
             await outbox.all_answered.wait()
         tasks.cancel_scope.cancel()

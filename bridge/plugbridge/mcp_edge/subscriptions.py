@@ -1,62 +1,127 @@
 """Tells clients of changes: on `subscriptions/listen` streams, and on the older era's sessions."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import mcp_types as types
+from mcp.server import subscriptions as sdk
 from mcp.server.connection import Connection
-from mcp.server.subscriptions import ListenHandler, ResourcesListChanged, ServerEvent, ToolsListChanged
+from mcp.shared.exceptions import MCPError
+from mcp.shared.subscriptions import event_to_notification
 
-from plugbridge.mcp_edge.requests import Request, session_of
-from plugbridge.notices import Notice, Notices
+from plugbridge import uris
+from plugbridge.calls import Caller
+from plugbridge.mcp_edge.requests import Request, read_caller, session_of
+from plugbridge.mcp_edge.results import Json
+from plugbridge.notices import ListChanged, Notice, Notices
 
 # As many as the SDK allows sessions.
 MAX_STREAMS = 10_000
+# The text of all the URIs that one stream or session watches: some thousands of them.
+MAX_WATCHED_CHARACTERS = 256 * 1024
 
-_EVENTS: dict[str, ServerEvent] = {"tools": ToolsListChanged(), "resources": ResourcesListChanged()}
+_LIST_EVENTS: dict[str, sdk.ServerEvent] = {
+    "tools": sdk.ToolsListChanged(),
+    "prompts": sdk.PromptsListChanged(),
+    "resources": sdk.ResourcesListChanged(),
+}
 
 
 class Subscriptions:
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
-        self.listen = ListenHandler(_Bus(notices), max_subscriptions=MAX_STREAMS)
+        self._streams: set[sdk.ListenHandler] = set()
         self.sessions = 0
 
-    async def join(self, request: Request, params: types.NotificationParams) -> None:
-        """The SDK's bus serves only the newer era."""
-        connection = session_of(request)
-        if "notices" not in connection.state:
-            connection.state["notices"] = session = _Session(connection)
-            self.sessions += 1
-            connection.exit_stack.callback(self._leave, session, self._notices.subscribe(session.put))
+    async def listen(
+        self, request: Request, params: types.SubscriptionsListenRequestParams
+    ) -> types.SubscriptionsListenResult:
+        """A handler for each stream, since the SDK's cannot tell callers apart."""
+        if len(self._streams) >= MAX_STREAMS:
+            raise MCPError(types.INTERNAL_ERROR, f"The bridge already has {MAX_STREAMS:,} listening clients.")
+        interest = _Interest(self._notices, read_caller(request))
+        interest.watch(params.notifications.resource_subscriptions or ())
+        self._streams.add(stream := sdk.ListenHandler(interest))
+        try:
+            return await stream(request, params)
+        finally:
+            self._streams.discard(stream)
 
-    def _leave(self, session: "_Session", unsubscribe: Callable[[], None]) -> None:
+    async def join(self, request: Request, params: types.NotificationParams) -> None:
+        self._interest_of(request)
+
+    async def subscribe(self, request: Request, params: types.SubscribeRequestParams) -> Json:
+        self._interest_of(request).watch([params.uri])
+        return {}
+
+    async def unsubscribe(self, request: Request, params: types.UnsubscribeRequestParams) -> Json:
+        self._interest_of(request).unwatch(params.uri)
+        return {}
+
+    def close(self) -> None:
+        for stream in self._streams:
+            stream.close()
+
+    def _interest_of(self, request: Request) -> "_Interest":
+        connection = session_of(request)
+        interest: _Interest | None = connection.state.get("interest")
+        if interest is None:
+            interest = connection.state["interest"] = _Interest(self._notices, read_caller(request))
+            sender = _Sender(connection)
+            self.sessions += 1
+            connection.exit_stack.callback(self._leave, sender, interest.subscribe(sender.put))
+        return interest
+
+    def _leave(self, sender: "_Sender", unsubscribe: Callable[[], None]) -> None:
         self.sessions -= 1
         unsubscribe()
-        session.close()
+        sender.close()
 
 
-class _Bus:
-    def __init__(self, notices: Notices) -> None:
+class _Interest:
+    """The notices that concern one caller, in the shape of the SDK's bus."""
+
+    def __init__(self, notices: Notices, caller: Caller) -> None:
         self._notices = notices
+        self._caller = caller
+        self._watched: dict[str, str] = {}
+        """Each URI as the client spelled it, under its normal form."""
+        self._size = 0
 
-    async def publish(self, event: ServerEvent) -> None:
+    def watch(self, spellings: Iterable[str]) -> None:
+        for spelling in spellings:
+            self.unwatch(spelling)
+            if self._size + len(spelling) > MAX_WATCHED_CHARACTERS:
+                raise MCPError(types.INVALID_PARAMS, "Too many resource subscriptions: end some first.")
+            self._watched[uris.normalise(spelling)] = spelling
+            self._size += len(spelling)
+
+    def unwatch(self, spelling: str) -> None:
+        self._size -= len(self._watched.pop(uris.normalise(spelling), ""))
+
+    def subscribe(self, listener: Callable[[sdk.ServerEvent], None]) -> Callable[[], None]:
+        def hear(notice: Notice) -> None:
+            if isinstance(notice, ListChanged):
+                listener(_LIST_EVENTS[notice.kind])
+            elif notice.tenant == self._caller.tenant and notice.uri in self._watched:
+                listener(sdk.ResourceUpdated(self._watched[notice.uri]))
+
+        return self._notices.subscribe(hear)
+
+    async def publish(self, event: sdk.ServerEvent) -> None:
         raise NotImplementedError("only the bridge publishes")
 
-    def subscribe(self, listener: Callable[[ServerEvent], None]) -> Callable[[], None]:
-        return self._notices.subscribe(lambda notice: listener(_EVENTS[notice.kind]))
 
-
-class _Session:
-    """Sends from a task of its own, and holds each notice once, in case the client does not read."""
+class _Sender:
+    """Sends from a task of its own, and holds each event once, in case the client does not read."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._unsent: dict[Notice, None] = {}
+        self._unsent: dict[sdk.ServerEvent, None] = {}
         self._sending: asyncio.Task[None] | None = None
 
-    def put(self, notice: Notice) -> None:
-        self._unsent[notice] = None
+    def put(self, event: sdk.ServerEvent) -> None:
+        self._unsent[event] = None
         self._sending = self._sending or asyncio.create_task(self._send())
 
     def close(self) -> None:
@@ -66,7 +131,8 @@ class _Session:
     async def _send(self) -> None:
         try:
             while self._unsent:
-                del self._unsent[notice := next(iter(self._unsent))]
-                await self._connection.notify(f"notifications/{notice.kind}/list_changed", None)
+                del self._unsent[event := next(iter(self._unsent))]
+                params = {"uri": event.uri} if isinstance(event, sdk.ResourceUpdated) else None
+                await self._connection.notify(event_to_notification(event, {}).method, params)
         finally:
             self._sending = None

@@ -209,7 +209,7 @@ class Connection:
             raise (TimeoutError() if call.expired else statuses.from_status(call, error)) from None
         if response is None:
             raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
-        return self._outcome(response)
+        return self._outcome(call, response)
 
     async def _stream(
         self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
@@ -229,12 +229,13 @@ class Connection:
             raise
         self._spawn(self._let_finish(stream))
         if isinstance(message, pb.InvokeStreamResponse):
-            return self._outcome(message.done)
+            return self._outcome(call, message.done)
         if message is None:
             raise invalid_response(self._plugin, "sent an event that is not an InvokeStreamResponse.")
         raise invalid_response(self._plugin, "ended its stream without `done`.")
 
-    def _outcome(self, response: pb.InvokeResponse) -> Outcome:
+    def _outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
+        call.updated_uris = response.updated_resource_uris
         self.answers += 1
         self.catalog_changed |= response.catalog_changed
         return self._reader.outcome(response)

@@ -5,14 +5,30 @@ import os
 from typing import Any
 
 from plugbridge import jsontext, uris
-from plugbridge.calls import Call, Content, Event, JsonChunk, Outcome, Progress, TextChunk
+from plugbridge.calls import (
+    LOG_LEVELS,
+    Asking,
+    Call,
+    Content,
+    Event,
+    JsonChunk,
+    Log,
+    Outcome,
+    Progress,
+    Question,
+    TextChunk,
+)
 from plugbridge.config import Limits
 from plugbridge.errors import CallError, invalid_response, too_large
-from plugbridge.offers import Offer, ResourceOffer, ToolOffer
+from plugbridge.offers import ArgumentOffer, Offer, PromptOffer, ResourceOffer, ToolOffer
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 # What a gRPC server accepts unless told otherwise.
 DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
+
+_QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
+# A line for a person to read; and far within every client's limit on a message.
+MAX_LOG_CHARACTERS = 32 * 1024
 
 
 def read_offer(response: pb.DescribeResponse) -> Offer:
@@ -21,6 +37,9 @@ def read_offer(response: pb.DescribeResponse) -> Offer:
         version=response.version,
         tools=tuple(_tool(tool) for tool in response.tools),
         resources=tuple(_resource(resource) for resource in response.resources),
+        prompts=tuple(_prompt(prompt) for prompt in response.prompts),
+        instructions=response.instructions,
+        completions=response.completions,
         max_request_bytes=response.max_request_bytes or DEFAULT_MAX_REQUEST_BYTES,
         max_concurrency=response.max_concurrency or None,
     )
@@ -37,6 +56,7 @@ def _tool(tool: pb.Tool) -> ToolOffer:
         streaming=tool.streaming,
         timeout=timeout if timeout > 0 else None,
         hints={field.name: value for field, value in tool.hints.ListFields()},
+        meta_json=tool.meta_json,
     )
 
 
@@ -47,6 +67,17 @@ def _resource(resource: pb.Resource) -> ResourceOffer:
         title=resource.title,
         description=resource.description,
         mime_type=resource.mime_type,
+        meta_json=resource.meta_json,
+        cache_ttl=max(resource.cache_ttl.ToNanoseconds() / 1e9, 0),
+    )
+
+
+def _prompt(prompt: pb.Prompt) -> PromptOffer:
+    arguments = (
+        ArgumentOffer(name=a.name, description=a.description, required=a.required) for a in prompt.arguments
+    )
+    return PromptOffer(
+        name=prompt.name, title=prompt.title, description=prompt.description, arguments=tuple(arguments)
     )
 
 
@@ -61,14 +92,21 @@ def write_request(call: Call) -> pb.InvokeRequest:
             scopes=caller.scopes,
             session_id=caller.session_id,
             correlation_id=caller.correlation_id,
+            client_capabilities_json=jsontext.dumps(caller.capabilities),
         ),
     )
     if target.kind == "tool":
         request.tool.name = target.own_name
         request.tool.arguments_json = jsontext.dumps(call.arguments)
+    elif target.kind == "resource":
+        request.resource.CopyFrom(pb.ResourceRead(uri=target.own_name, variables=call.arguments))
+    elif target.kind == "prompt":
+        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=call.arguments))
     else:
-        request.resource.uri = target.own_name
-        request.resource.variables.update(call.arguments)
+        request.completion.CopyFrom(pb.CompletionQuery(**call.arguments))
+    if resume := call.resume:
+        responses = {key: jsontext.dumps(response) for key, response in resume.responses.items()}
+        request.resume.CopyFrom(pb.Resume(responses_json=responses, state=resume.state))
     return request
 
 
@@ -86,7 +124,7 @@ class Reader:
             case "error":
                 raise self._error(response.error)
             case "input_required":
-                raise invalid_response(self._plugin, "asked for input, which this bridge cannot pass on.")
+                return Outcome(asking=self._asking(response.input_required))
         raise invalid_response(self._plugin, "answered with neither a result nor an error.")
 
     def event(self, message: pb.InvokeStreamResponse) -> Event | None:
@@ -102,10 +140,34 @@ class Reader:
             case "chunk" if message.chunk.HasField("value_json"):
                 text = message.chunk.value_json
                 return JsonChunk(self._json(text, "a chunk"), text)
+            case "log":
+                level = message.log.level if message.log.level in LOG_LEVELS else "info"
+                return Log(self._plugin, level, message.log.message[:MAX_LOG_CHARACTERS])
         return None
+
+    def _asking(self, required: pb.InputRequired) -> Asking:
+        if (size := required.ByteSize()) > self._limits.result_size // 2:  # Sealing makes the state grow.
+            limit = self._limits.result_size // 2
+            raise too_large(
+                "The request for input", size, limit, "half of limits.result_size", may_have_run=True
+            )
+        questions = {}
+        for key, request in sorted(required.requests.items()):
+            params = self._json(request.params_json or "{}", "a question")
+            if request.method not in _QUESTIONS or not isinstance(params, dict):
+                raise invalid_response(
+                    self._plugin, f"asked a question that is none of {', '.join(_QUESTIONS)}."
+                )
+            questions[key] = Question(request.method, params)
+        return Asking(questions, required.state)
 
     def _result(self, result: pb.CallResult) -> Outcome:
         outcome = Outcome(content=[self._content(block) for block in result.content])
+        if result.messages:
+            outcome.content = [self._content(message.content) for message in result.messages]
+            outcome.roles = [
+                "assistant" if each.role == pb.ROLE_ASSISTANT else "user" for each in result.messages
+            ]
         if text := result.value_json:
             outcome.value = self._json(text, "a result")
         return outcome

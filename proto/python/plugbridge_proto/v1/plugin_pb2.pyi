@@ -328,6 +328,7 @@ class Resource(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     MIME_TYPE_FIELD_NUMBER: _builtins.int
     META_JSON_FIELD_NUMBER: _builtins.int
+    CACHE_TTL_FIELD_NUMBER: _builtins.int
     uri: _builtins.str
     """"stats", or a template: {x} matches one path segment, a final {+x} the rest.
     It is published under the plugin's prefix. One with a scheme of its own is
@@ -343,6 +344,10 @@ class Resource(_message.Message):
     """The type of a body that does not state its own; empty means unknown."""
     meta_json: _builtins.str
     """A JSON object published as the resource's `_meta`; empty means none."""
+    @_builtins.property
+    def cache_ttl(self) -> _duration_pb2.Duration:
+        """How long a client may reuse what it read, for the same caller; unset means not at all."""
+
     def __init__(
         self,
         *,
@@ -352,10 +357,11 @@ class Resource(_message.Message):
         description: _builtins.str = ...,
         mime_type: _builtins.str = ...,
         meta_json: _builtins.str = ...,
+        cache_ttl: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "title", b"title", "uri", b"uri"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl", "description", b"description", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "title", b"title", "uri", b"uri"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

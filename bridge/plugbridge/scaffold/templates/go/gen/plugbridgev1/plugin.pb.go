@@ -590,7 +590,9 @@ type Resource struct {
 	// The type of a body that does not state its own; empty means unknown.
 	MimeType string `protobuf:"bytes,5,opt,name=mime_type,json=mimeType,proto3" json:"mime_type,omitempty"`
 	// A JSON object published as the resource's `_meta`; empty means none.
-	MetaJson      string `protobuf:"bytes,6,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
+	MetaJson string `protobuf:"bytes,6,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
+	// How long a client may reuse what it read, for the same caller; unset means not at all.
+	CacheTtl      *durationpb.Duration `protobuf:"bytes,7,opt,name=cache_ttl,json=cacheTtl,proto3" json:"cache_ttl,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -665,6 +667,13 @@ func (x *Resource) GetMetaJson() string {
 		return x.MetaJson
 	}
 	return ""
+}
+
+func (x *Resource) GetCacheTtl() *durationpb.Duration {
+	if x != nil {
+		return x.CacheTtl
+	}
+	return nil
 }
 
 // A message template that a person can pick in the client.
@@ -2623,14 +2632,15 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\tRateLimit\x12\x1d\n" +
 	"\n" +
 	"per_tenant\x18\x01 \x01(\tR\tperTenant\x12\x19\n" +
-	"\bper_user\x18\x02 \x01(\tR\aperUser\"\xa2\x01\n" +
+	"\bper_user\x18\x02 \x01(\tR\aperUser\"\xda\x01\n" +
 	"\bResource\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
 	"\x05title\x18\x03 \x01(\tR\x05title\x12 \n" +
 	"\vdescription\x18\x04 \x01(\tR\vdescription\x12\x1b\n" +
 	"\tmime_type\x18\x05 \x01(\tR\bmimeType\x12\x1b\n" +
-	"\tmeta_json\x18\x06 \x01(\tR\bmetaJson\"\x91\x01\n" +
+	"\tmeta_json\x18\x06 \x01(\tR\bmetaJson\x126\n" +
+	"\tcache_ttl\x18\a \x01(\v2\x19.google.protobuf.DurationR\bcacheTtl\"\x91\x01\n" +
 	"\x06Prompt\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05title\x18\x02 \x01(\tR\x05title\x12 \n" +
@@ -2849,48 +2859,49 @@ var file_plugbridge_v1_plugin_proto_depIdxs = []int32{
 	38, // 3: plugbridge.v1.Tool.timeout:type_name -> google.protobuf.Duration
 	5,  // 4: plugbridge.v1.Tool.hints:type_name -> plugbridge.v1.ToolHints
 	6,  // 5: plugbridge.v1.Tool.rate_limit:type_name -> plugbridge.v1.RateLimit
-	9,  // 6: plugbridge.v1.Prompt.arguments:type_name -> plugbridge.v1.PromptArgument
-	12, // 7: plugbridge.v1.InvokeRequest.caller:type_name -> plugbridge.v1.Caller
-	13, // 8: plugbridge.v1.InvokeRequest.tool:type_name -> plugbridge.v1.ToolCall
-	14, // 9: plugbridge.v1.InvokeRequest.resource:type_name -> plugbridge.v1.ResourceRead
-	15, // 10: plugbridge.v1.InvokeRequest.prompt:type_name -> plugbridge.v1.PromptGet
-	16, // 11: plugbridge.v1.InvokeRequest.completion:type_name -> plugbridge.v1.CompletionQuery
-	25, // 12: plugbridge.v1.InvokeRequest.resume:type_name -> plugbridge.v1.Resume
-	11, // 13: plugbridge.v1.InvokeRequest.llm:type_name -> plugbridge.v1.LlmAccess
-	33, // 14: plugbridge.v1.ResourceRead.variables:type_name -> plugbridge.v1.ResourceRead.VariablesEntry
-	34, // 15: plugbridge.v1.PromptGet.arguments:type_name -> plugbridge.v1.PromptGet.ArgumentsEntry
-	35, // 16: plugbridge.v1.CompletionQuery.other_arguments:type_name -> plugbridge.v1.CompletionQuery.OtherArgumentsEntry
-	18, // 17: plugbridge.v1.InvokeResponse.result:type_name -> plugbridge.v1.CallResult
-	21, // 18: plugbridge.v1.InvokeResponse.error:type_name -> plugbridge.v1.CallError
-	23, // 19: plugbridge.v1.InvokeResponse.input_required:type_name -> plugbridge.v1.InputRequired
-	22, // 20: plugbridge.v1.InvokeResponse.usage:type_name -> plugbridge.v1.Usage
-	19, // 21: plugbridge.v1.CallResult.content:type_name -> plugbridge.v1.Content
-	20, // 22: plugbridge.v1.CallResult.messages:type_name -> plugbridge.v1.PromptMessage
-	0,  // 23: plugbridge.v1.PromptMessage.role:type_name -> plugbridge.v1.Role
-	19, // 24: plugbridge.v1.PromptMessage.content:type_name -> plugbridge.v1.Content
-	38, // 25: plugbridge.v1.CallError.retry_after:type_name -> google.protobuf.Duration
-	36, // 26: plugbridge.v1.InputRequired.requests:type_name -> plugbridge.v1.InputRequired.RequestsEntry
-	37, // 27: plugbridge.v1.Resume.responses_json:type_name -> plugbridge.v1.Resume.ResponsesJsonEntry
-	10, // 28: plugbridge.v1.InvokeStreamRequest.call:type_name -> plugbridge.v1.InvokeRequest
-	28, // 29: plugbridge.v1.InvokeStreamResponse.progress:type_name -> plugbridge.v1.Progress
-	29, // 30: plugbridge.v1.InvokeStreamResponse.chunk:type_name -> plugbridge.v1.Chunk
-	30, // 31: plugbridge.v1.InvokeStreamResponse.log:type_name -> plugbridge.v1.Log
-	17, // 32: plugbridge.v1.InvokeStreamResponse.done:type_name -> plugbridge.v1.InvokeResponse
-	1,  // 33: plugbridge.v1.CancelRequest.reason:type_name -> plugbridge.v1.CancelReason
-	24, // 34: plugbridge.v1.InputRequired.RequestsEntry.value:type_name -> plugbridge.v1.InputRequest
-	2,  // 35: plugbridge.v1.PluginService.Describe:input_type -> plugbridge.v1.DescribeRequest
-	10, // 36: plugbridge.v1.PluginService.Invoke:input_type -> plugbridge.v1.InvokeRequest
-	26, // 37: plugbridge.v1.PluginService.InvokeStream:input_type -> plugbridge.v1.InvokeStreamRequest
-	31, // 38: plugbridge.v1.PluginService.Cancel:input_type -> plugbridge.v1.CancelRequest
-	3,  // 39: plugbridge.v1.PluginService.Describe:output_type -> plugbridge.v1.DescribeResponse
-	17, // 40: plugbridge.v1.PluginService.Invoke:output_type -> plugbridge.v1.InvokeResponse
-	27, // 41: plugbridge.v1.PluginService.InvokeStream:output_type -> plugbridge.v1.InvokeStreamResponse
-	32, // 42: plugbridge.v1.PluginService.Cancel:output_type -> plugbridge.v1.CancelResponse
-	39, // [39:43] is the sub-list for method output_type
-	35, // [35:39] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	38, // 6: plugbridge.v1.Resource.cache_ttl:type_name -> google.protobuf.Duration
+	9,  // 7: plugbridge.v1.Prompt.arguments:type_name -> plugbridge.v1.PromptArgument
+	12, // 8: plugbridge.v1.InvokeRequest.caller:type_name -> plugbridge.v1.Caller
+	13, // 9: plugbridge.v1.InvokeRequest.tool:type_name -> plugbridge.v1.ToolCall
+	14, // 10: plugbridge.v1.InvokeRequest.resource:type_name -> plugbridge.v1.ResourceRead
+	15, // 11: plugbridge.v1.InvokeRequest.prompt:type_name -> plugbridge.v1.PromptGet
+	16, // 12: plugbridge.v1.InvokeRequest.completion:type_name -> plugbridge.v1.CompletionQuery
+	25, // 13: plugbridge.v1.InvokeRequest.resume:type_name -> plugbridge.v1.Resume
+	11, // 14: plugbridge.v1.InvokeRequest.llm:type_name -> plugbridge.v1.LlmAccess
+	33, // 15: plugbridge.v1.ResourceRead.variables:type_name -> plugbridge.v1.ResourceRead.VariablesEntry
+	34, // 16: plugbridge.v1.PromptGet.arguments:type_name -> plugbridge.v1.PromptGet.ArgumentsEntry
+	35, // 17: plugbridge.v1.CompletionQuery.other_arguments:type_name -> plugbridge.v1.CompletionQuery.OtherArgumentsEntry
+	18, // 18: plugbridge.v1.InvokeResponse.result:type_name -> plugbridge.v1.CallResult
+	21, // 19: plugbridge.v1.InvokeResponse.error:type_name -> plugbridge.v1.CallError
+	23, // 20: plugbridge.v1.InvokeResponse.input_required:type_name -> plugbridge.v1.InputRequired
+	22, // 21: plugbridge.v1.InvokeResponse.usage:type_name -> plugbridge.v1.Usage
+	19, // 22: plugbridge.v1.CallResult.content:type_name -> plugbridge.v1.Content
+	20, // 23: plugbridge.v1.CallResult.messages:type_name -> plugbridge.v1.PromptMessage
+	0,  // 24: plugbridge.v1.PromptMessage.role:type_name -> plugbridge.v1.Role
+	19, // 25: plugbridge.v1.PromptMessage.content:type_name -> plugbridge.v1.Content
+	38, // 26: plugbridge.v1.CallError.retry_after:type_name -> google.protobuf.Duration
+	36, // 27: plugbridge.v1.InputRequired.requests:type_name -> plugbridge.v1.InputRequired.RequestsEntry
+	37, // 28: plugbridge.v1.Resume.responses_json:type_name -> plugbridge.v1.Resume.ResponsesJsonEntry
+	10, // 29: plugbridge.v1.InvokeStreamRequest.call:type_name -> plugbridge.v1.InvokeRequest
+	28, // 30: plugbridge.v1.InvokeStreamResponse.progress:type_name -> plugbridge.v1.Progress
+	29, // 31: plugbridge.v1.InvokeStreamResponse.chunk:type_name -> plugbridge.v1.Chunk
+	30, // 32: plugbridge.v1.InvokeStreamResponse.log:type_name -> plugbridge.v1.Log
+	17, // 33: plugbridge.v1.InvokeStreamResponse.done:type_name -> plugbridge.v1.InvokeResponse
+	1,  // 34: plugbridge.v1.CancelRequest.reason:type_name -> plugbridge.v1.CancelReason
+	24, // 35: plugbridge.v1.InputRequired.RequestsEntry.value:type_name -> plugbridge.v1.InputRequest
+	2,  // 36: plugbridge.v1.PluginService.Describe:input_type -> plugbridge.v1.DescribeRequest
+	10, // 37: plugbridge.v1.PluginService.Invoke:input_type -> plugbridge.v1.InvokeRequest
+	26, // 38: plugbridge.v1.PluginService.InvokeStream:input_type -> plugbridge.v1.InvokeStreamRequest
+	31, // 39: plugbridge.v1.PluginService.Cancel:input_type -> plugbridge.v1.CancelRequest
+	3,  // 40: plugbridge.v1.PluginService.Describe:output_type -> plugbridge.v1.DescribeResponse
+	17, // 41: plugbridge.v1.PluginService.Invoke:output_type -> plugbridge.v1.InvokeResponse
+	27, // 42: plugbridge.v1.PluginService.InvokeStream:output_type -> plugbridge.v1.InvokeStreamResponse
+	32, // 43: plugbridge.v1.PluginService.Cancel:output_type -> plugbridge.v1.CancelResponse
+	40, // [40:44] is the sub-list for method output_type
+	36, // [36:40] is the sub-list for method input_type
+	36, // [36:36] is the sub-list for extension type_name
+	36, // [36:36] is the sub-list for extension extendee
+	0,  // [0:36] is the sub-list for field type_name
 }
 
 func init() { file_plugbridge_v1_plugin_proto_init() }

@@ -1,0 +1,39 @@
+"""A pydantic model as an elicitation form, which MCP limits to flat fields."""
+
+from typing import Any
+
+import pydantic
+
+_SCALARS = ("string", "number", "integer", "boolean")
+_FORMATS = ("email", "uri", "date", "date-time")
+_KEYWORDS = {"type", "title", "description", "default", "enum", "items", "format"}
+_KEYWORDS |= {"minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"}
+
+
+def form_schema(model: type[pydantic.BaseModel]) -> dict[str, Any]:
+    """Constraints that a form cannot state are left out, and checked when the answer comes."""
+    schema = model.model_json_schema()
+    definitions = schema.get("$defs", {})
+    fields = {name: _field(each, definitions) for name, each in schema.get("properties", {}).items()}
+    for name, field in fields.items():
+        items = field.get("items", {})
+        if field.get("type") not in _SCALARS and not (items.get("type") == "string" and "enum" in items):
+            raise TypeError(
+                f"{model.__name__}.{name} cannot be a field of a form; "
+                "use str, int, float, bool, a choice of strings, or a list of such choices"
+            )
+    return {"type": "object", "properties": fields, "required": schema.get("required", [])}
+
+
+def _field(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    if len(options := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
+        schema = options[0] | schema
+    schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], {}) | schema
+    if "const" in schema:
+        schema["enum"] = [schema["const"]]
+    if isinstance(items := schema.get("items"), dict):
+        items = definitions.get(items.get("$ref", "").rpartition("/")[2], items)
+        schema["items"] = {key: items[key] for key in ("type", "enum") if key in items}
+    if schema.get("format") not in _FORMATS:
+        schema.pop("format", None)
+    return {key: value for key, value in schema.items() if key in _KEYWORDS and value is not None}
