@@ -10,11 +10,12 @@ from harness import LEGACY, MODERN, PLUGINS
 from harness.bridge import COMMAND, plugin
 from harness.programs import environment, needs_node_22, node_project
 
+NODE = "tests/ecosystem/node"
 pytestmark = pytest.mark.timeout(600)
 
 
 def run(program, *arguments, **options):
-    command = [needs_node_22(), node_project() / "node_modules/.bin" / program, *map(str, arguments)]
+    command = [needs_node_22(), node_project(NODE) / "node_modules/.bin" / program, *map(str, arguments)]
     return subprocess.run(
         command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL, **options
     )
@@ -26,7 +27,9 @@ def test_every_scored_scenario_passes_without_a_warning(serve, tmp_path, era, co
     done = run(
         "conformance", "server", "--url", bridge.url, "--requirements", era, "-o", tmp_path, env=environment()
     )
-    requirements = node_project() / f"node_modules/@modelcontextprotocol/conformance/requirements/{era}.yaml"
+    requirements = (
+        node_project(NODE) / f"node_modules/@modelcontextprotocol/conformance/requirements/{era}.yaml"
+    )
     scored = requirements.read_text().split("\nserver:")[1].split("\nclient:")[0].split()[1::2]
     assert len(scored) == count
     for scenario in scored:

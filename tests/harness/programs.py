@@ -117,9 +117,9 @@ def _missing(what):
     (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not installed")
 
 
-def node_project():
-    """The folder of the tests' Node programs, with their packages installed."""
-    npm, folder = needs("npm"), ROOT / "tests/node"
+def node_project(path="tests/node"):
+    """A folder of Node programs, with their packages installed."""
+    npm, folder = needs("npm"), ROOT / path
     manifest, stamp = folder / "package.json", folder / "node_modules/installed.json"
     with manifest.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
