@@ -23,7 +23,7 @@ def blocks():
 @pytest.mark.parametrize("block", list(blocks()))
 def test_a_documented_configuration_loads(block, tmp_path, monkeypatch):
     for name in re.findall(r"\$\{(\w+)\}", block):
-        monkeypatch.setenv(name, "example")
+        monkeypatch.setenv(name, "e" * 64)
     folder = tmp_path / "project"
     folder.mkdir()
     # A block may show only some keys of a plugin, so an earlier source says where each plugin is.
