@@ -5,19 +5,23 @@ import math
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from plugbridge import uris
-from plugbridge.calls import Call, Kind, Outcome, Target
+from plugbridge.calls import Call, Caller, Kind, Outcome, Target
 from plugbridge.catalog import Catalog, owner_of
 from plugbridge.config import Config
 from plugbridge.errors import CallError
-from plugbridge.layers import build_stack
-from plugbridge.layers.breaker import Breakers
+from plugbridge.layers import Layers
 from plugbridge.log import log
 from plugbridge.notices import Notices, ResourceUpdated
 from plugbridge.plugin_edge.plugin import Plugin
+from plugbridge.shared.peers import Cancel, Described, Message, Peers, Updated
 from plugbridge.tally import Tally
+
+if TYPE_CHECKING:
+    from plugbridge.access.signing import Signer
+    from plugbridge.shared.store import Store
 
 # Many clients list only once, so the first list waits for plugins; but not so long that they give up.
 FIRST_LISTING_WAIT = 10.0
@@ -32,13 +36,15 @@ class Bridge:
         self, config: Config, *, patience: float = FIRST_LISTING_WAIT, only: Collection[str] = ()
     ) -> None:
         """Requests wait `patience` seconds from now for starting plugins. `only` narrows which start."""
-        self.config = config
         self.catalog = Catalog(config)
         self.plugins: dict[str, Plugin] = {}
-        self.breakers = Breakers()
         self.notices = Notices()
         self.draining = False
-        self._stack = build_stack(config, self.breakers)
+        self._store = _open_store(config.state.url)
+        self._peers: Peers | None = None
+        self._layers = Layers(self._store)
+        self.metrics = self._layers.metrics
+        self._configure(config)
         self._calls = Tally()
         self._only = only
         self._patient_until = time.monotonic() + patience
@@ -53,11 +59,15 @@ class Bridge:
             id: self._launch(id) for id in self.config.plugins if not self._only or id in self._only
         }
         self._first = list(self.plugins.values())
+        self._peers = Peers(self._store, self._receive) if self._store else None
         await asyncio.sleep(0)  # Each replica's task launches its process in its first step.
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.stop()
+        if self._store and self._peers:
+            await self._peers.close()
+            await self._store.close()
 
     @property
     def starting(self) -> bool:
@@ -103,17 +113,23 @@ class Bridge:
         finally:
             for uri in {uris.publish(plugin.id, own) for own in call.updated_uris}:
                 if (found := self.catalog.find("resource", uri)) and found[0].plugin == plugin.id:
-                    self.notices.publish(ResourceUpdated(uri, call.caller.tenant))
+                    self.tell_all(Updated(uri, call.caller.tenant))
+
+    def tell_all(self, message: Message) -> None:
+        """Acts on it here, and has every bridge that shares the store do the same."""
+        self._receive(message)
+        if self._peers:
+            self._peers.tell(message)
 
     def status(self) -> list[dict[str, Any]]:
         return [
-            plugin.status() | {"open_breakers": self.breakers.open(id)} for id, plugin in self.plugins.items()
+            plugin.status() | {"open_breakers": self._layers.breakers.open(id)}
+            for id, plugin in self.plugins.items()
         ]
 
     async def reload(self, config: Config, touched: Collection[str]) -> set[str]:
         """Restarts the plugins that need it, and those `touched`. Returns those whose old version stays."""
-        self.config = config
-        self._stack = build_stack(config, self.breakers)
+        self._configure(config)
         with self._one_announcement():
             self.catalog.reconfigure(config)
             for id in self.plugins.keys() - config.plugins.keys():
@@ -147,8 +163,25 @@ class Bridge:
         if owner and not self.catalog.has_heard_from(owner.id):
             raise CallError("unavailable", f"Plugin {owner.id} {owner.problem}", retryable=True)
 
+    def _configure(self, config: Config) -> None:
+        self.config = config
+        self.signer = _make_signer(config)
+        self._stack = self._layers.build_stack(config)
+
+    def _receive(self, message: Message) -> None:
+        match message:
+            case Cancel(tenant, user, correlation_id):
+                self._layers.cancels.cancel(tenant, user, correlation_id)
+            case Updated(uri, tenant) if found := self.catalog.find("resource", uri):
+                self.notices.publish(ResourceUpdated(uri, tenant, found[0].scopes))
+            case Described(id) if id in self.plugins:
+                self.plugins[id].probe()
+
+    def _token(self, plugin: str, caller: Caller | None) -> str:
+        return self.signer.token(plugin, caller) if self.signer else ""
+
     def _launch(self, id: str) -> Plugin:
-        plugin = Plugin(id, self.config.plugins[id], self.config.limits, self._publish)
+        plugin = Plugin(id, self.config.plugins[id], self.config.limits, self._publish, self._token)
         self._alive.add(plugin)
         return plugin
 
@@ -170,7 +203,7 @@ class Bridge:
             self._retire(new)
             return False
         self.plugins[id] = new
-        self.breakers.forget(id)
+        self._layers.breakers.forget(id)
         self._publish(new)
         if old:
             self._retire(old)
@@ -190,6 +223,8 @@ class Bridge:
         if self.plugins.get(plugin.id) is plugin and plugin.offer:
             self.catalog.publish(plugin.id, plugin.offer)
             self._announce()
+            if self._peers and plugin.config.address and plugin.settled.is_set():
+                self._peers.tell(Described(plugin.id))
 
     @contextmanager
     def _one_announcement(self) -> Iterator[None]:
@@ -213,6 +248,22 @@ class Bridge:
             for notice, listing in self._announced.items():
                 if listing != before[notice]:
                     self.notices.publish(notice)
+
+
+def _open_store(url: str | None) -> "Store | None":
+    if url is None:
+        return None
+    from plugbridge.shared.store import Store
+
+    return Store(url)
+
+
+def _make_signer(config: Config) -> "Signer | None":
+    if config.identity is None:
+        return None
+    from plugbridge.access.signing import Signer
+
+    return Signer(config.identity)
 
 
 async def _refuse(call: Call) -> Outcome:

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Literal
 
 from opentelemetry.context import Context
 
 from plugbridge.config import BreakerConfig
+from plugbridge.config.units import Rate
 from plugbridge.schemas import Validator
 
 Kind = Literal["tool", "resource", "prompt", "completion"]
@@ -20,6 +21,14 @@ ABSENT: Final[Any] = object()
 
 # Timers, ours and gRPC's, round to the millisecond and may fire this much before their time.
 CLOCK_SLACK = 0.005
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    rate: Rate
+    per_user: bool
+    tool: str
+    """Empty if it is shared by all that the plugin offers."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,6 +53,8 @@ class Target:
     completes: bool = False
     """Whether its plugin suggests values for arguments."""
     cache_ttl: float = 0
+    scopes: frozenset[str] = frozenset()
+    quotas: tuple[Quota, ...] = ()
     breaker: BreakerConfig = field(default_factory=BreakerConfig)
 
 
@@ -56,6 +67,11 @@ class Caller:
     session_id: str = ""
     capabilities: Mapping[str, Any] = field(default_factory=dict)
     """What its client may be asked."""
+    unrestricted: bool = False
+    """Whoever starts the bridge on stdio has its configuration, so scopes do not apply to them."""
+
+    def has(self, scopes: Collection[str]) -> bool:
+        return not scopes or self.unrestricted or all(scope in self.scopes for scope in scopes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ class ListChanged:
 class ResourceUpdated:
     uri: str
     tenant: str
+    scopes: frozenset[str]
 
 
 Notice = ListChanged | ResourceUpdated

@@ -14,6 +14,8 @@ class ToolOffer:
     timeout: float | None
     hints: dict[str, bool]
     """The hints that are set, under their names in the contract."""
+    rate_limit: tuple[str, str]
+    """For each tenant, and for each user; empty for none."""
     meta_json: str
 
 

@@ -17,6 +17,7 @@ POLL_INTERVAL = 0.25
 _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
     "http.json_response": lambda config: config.http.json_response,
     "http.session_timeout": lambda config: config.http.session_timeout,
+    "state.url": lambda config: config.state.url,
     "limits.request_size": lambda config: config.limits.request_size,
 }
 
@@ -104,7 +105,7 @@ def _source_files(plugin: PluginConfig) -> set[Path]:
     files |= {plugin.cwd / word for word in arguments if word.endswith(_CODE)}
     for script in [file for file in files if file.suffix == ".py"]:
         _add_imports(script, script.parent, files)
-    return files
+    return files | {file for file in (plugin.tls.files if plugin.tls else ()) if file}
 
 
 def _add_imports(module: Path, root: Path, files: set[Path]) -> None:

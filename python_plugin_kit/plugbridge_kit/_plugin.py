@@ -94,6 +94,7 @@ class Plugin:
             input_schema: A JSON Schema in place of type hints. The handler then takes the argument dict.
             output_schema: A JSON Schema in place of the return hint.
             meta: Published as the tool's `_meta`.
+            rate_limit: "per_tenant" and "per_user", each such as "60/minute". The bridge enforces them.
         """
         self._catalog.add(Tool(name, handler, options))
 

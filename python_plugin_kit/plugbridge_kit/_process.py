@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import io
-import ipaddress
 import os
 import signal
 import sys
@@ -18,6 +17,7 @@ from . import _otlp
 from ._catalog import Catalog
 from ._log import Logger, log_to_stderr
 from ._runtime import running
+from ._security import Security
 from ._service import make_server
 
 # The bridge drains a replica before TERM, so this only lets nearly finished calls answer.
@@ -39,7 +39,11 @@ _log = Logger()
 def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
     """Serve until TERM or INT, then end the process."""
     address = os.environ.get("PLUGBRIDGE_ADDRESS", "")
-    if problem := _problem_with(address):
+    try:
+        if not address:
+            raise ValueError(_USAGE.format(script=sys.argv[0]))
+        security = Security(address)
+    except ValueError as problem:
         print(problem, file=sys.stderr)
         sys.exit(2)
     # Stdout is a pipe to the bridge's log, where a print should show at once.
@@ -50,7 +54,7 @@ def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
 
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
-    main = loop.create_task(_serve(catalog, lifespan, address))
+    main = loop.create_task(_serve(catalog, lifespan, address, security))
     main.add_done_callback(lambda _: loop.stop())
     while not main.done():
         # asyncio lets these two out of the loop from any task, such as one that a tool started.
@@ -65,24 +69,9 @@ def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
     sys.exit(status)
 
 
-def _problem_with(address: str) -> str | None:
-    if not address:
-        return _USAGE.format(script=sys.argv[0])
-    if address.startswith("unix:"):
-        return None
-    host, _, port = address.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        return f'PLUGBRIDGE_ADDRESS is {address!r}; it must be "unix:/path" or "127.0.0.1:PORT".'
-    with contextlib.suppress(ValueError):
-        if host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback:
-            return None
-    return (
-        f"PLUGBRIDGE_ADDRESS is {address!r}, which is not a loopback address. A plugin believes what it "
-        f'is told about its caller, so it serves only this machine: use "127.0.0.1:{port}" or "unix:/path".'
-    )
-
-
-async def _serve(catalog: Catalog, lifespan: Callable[[], Any] | None, address: str) -> int:
+async def _serve(
+    catalog: Catalog, lifespan: Callable[[], Any] | None, address: str, security: Security
+) -> int:
     """Return the exit status."""
     task = asyncio.current_task()
     assert task is not None
@@ -99,11 +88,15 @@ async def _serve(catalog: Catalog, lifespan: Callable[[], Any] | None, address: 
     try:
         async with running(catalog, lifespan) as runtime:
             started = True
-            server = make_server(runtime, os.environ.get("PLUGBRIDGE_SECRET", ""))
+            server = make_server(runtime, security)
             try:
-                server.add_insecure_port(address)
+                if security.credentials:
+                    server.add_secure_port(address, security.credentials)
+                else:
+                    server.add_insecure_port(address)
             except RuntimeError:
                 hint = "check that it is free, and that a socket's folder exists and has a short path"
+                hint += "; and that the TLS key fits the certificate" if security.credentials else ""
                 _log.error("cannot listen", address=address, hint=hint)
                 return 1
             await server.start()

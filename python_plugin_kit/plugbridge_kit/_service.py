@@ -1,9 +1,7 @@
 """The contract's four RPCs, on top of a Runtime."""
 
 import contextlib
-import hmac
 import logging
-import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
@@ -17,6 +15,7 @@ from ._call import Call
 from ._catalog import UnknownTarget
 from ._outbox import Gathered, Stream
 from ._runtime import Runtime
+from ._security import Refused, Security
 
 # The bridge gives Cancel 100 ms; waiting half of what is left lets the answer arrive in time.
 CANCEL_WAIT_SHARE = 0.5
@@ -31,9 +30,9 @@ _Rpc = grpc.aio.ServicerContext[Any, Any]
 
 
 class Service(plugin_pb2_grpc.PluginServiceServicer):
-    def __init__(self, runtime: Runtime, secret: str) -> None:
+    def __init__(self, runtime: Runtime, security: Security) -> None:
         self._runtime = runtime
-        self._secret = os.fsencode(secret)
+        self._security = security
 
     async def Describe(self, request: pb.DescribeRequest, context: _Rpc) -> pb.DescribeResponse:
         await self._admit(context)
@@ -61,17 +60,17 @@ class Service(plugin_pb2_grpc.PluginServiceServicer):
             wait = min(wait, remaining * CANCEL_WAIT_SHARE)
         return pb.CancelResponse(still_running=await self._runtime.cancel(request, wait))
 
-    async def _admit(self, context: _Rpc) -> dict[str, Any]:
-        """Check the secret, and return the RPC's metadata."""
+    async def _admit(self, context: _Rpc, caller: pb.Caller | None = None) -> dict[str, Any]:
+        """Check the credentials, and return the RPC's metadata."""
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
-        if self._secret:
-            offered = metadata.get("plugbridge-secret", "").encode(errors="replace")
-            if not hmac.compare_digest(offered, self._secret):
-                await context.abort(grpc.StatusCode.UNAUTHENTICATED, "plugbridge-secret is missing or wrong")
+        try:
+            await self._security.admit(metadata, caller)
+        except Refused as refusal:
+            await context.abort(refusal.status, refusal.reason)
         return metadata
 
     async def _start(self, request: pb.InvokeRequest, outbox: Gathered | Stream, context: _Rpc) -> Call:
-        trace = _TRACEPARENT.match((await self._admit(context)).get("traceparent", ""))
+        trace = _TRACEPARENT.match((await self._admit(context, request.caller)).get("traceparent", ""))
         try:
             call = self._runtime.start(request, outbox, context.time_remaining(), trace[1] if trace else None)
         except UnknownTarget as error:
@@ -116,7 +115,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("ExecuteBatchError")
 
 
-def make_server(runtime: Runtime, secret: str) -> grpc.aio.Server:
+def make_server(runtime: Runtime, security: Security) -> grpc.aio.Server:
     """A server for this runtime, not yet bound."""
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
     interceptors: list[Any] = []
@@ -133,5 +132,5 @@ def make_server(runtime: Runtime, secret: str) -> grpc.aio.Server:
         ("grpc.max_send_message_length", -1),
     ]
     server = grpc.aio.server(interceptors=interceptors, options=options)
-    plugin_pb2_grpc.add_PluginServiceServicer_to_server(Service(runtime, secret), server)
+    plugin_pb2_grpc.add_PluginServiceServicer_to_server(Service(runtime, security), server)
     return server

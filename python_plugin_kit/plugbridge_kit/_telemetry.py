@@ -6,6 +6,7 @@ from opentelemetry import metrics, trace
 
 from ._call import Call
 from ._catalog import Target
+from ._labels import Outcomes
 
 # The SDK's default buckets suit milliseconds; these cover a quick tool up to a five-minute one.
 DURATION_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -14,6 +15,7 @@ DURATION_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Telemetry:
     def __init__(self, plugin_name: str) -> None:
         self._plugin_name = plugin_name
+        self._outcomes = Outcomes()
         self._tracer = trace.get_tracer("plugbridge_kit")
         self._duration = metrics.get_meter("plugbridge_kit").create_histogram(
             "plugbridge.plugin.call.duration",
@@ -44,5 +46,6 @@ class Telemetry:
         if failed:
             span.set_attribute("error.type", outcome)
             span.set_status(trace.StatusCode.ERROR, outcome)
+        outcome = self._outcomes.label(outcome) if failed else outcome
         labels = {"plugin": self._plugin_name, "kind": target.kind, "name": target.name, "outcome": outcome}
         self._duration.record(seconds, labels)

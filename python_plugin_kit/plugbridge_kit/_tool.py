@@ -1,6 +1,7 @@
 """A tool: a function that a model can call."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
@@ -26,8 +27,10 @@ class ToolOptions(TypedDict, total=False):
     input_schema: Mapping[str, Any] | None
     output_schema: Mapping[str, Any] | None
     meta: Mapping[str, Any] | None
+    rate_limit: Mapping[str, str] | None
 
 
+_RATE = re.compile("[1-9][0-9]{0,8}/(second|minute|hour|day)")
 _HINTS = ("read_only", "destructive", "idempotent", "open_world")
 
 
@@ -44,6 +47,18 @@ class Tool:
         timeout = options.get("timeout")
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise ValueError(f"{label}: timeout must be a positive number of seconds, not {timeout!r}")
+
+        rates = (
+            dict(options.get("rate_limit") or {})
+            if not isinstance(options.get("rate_limit"), str)
+            else {"": ""}
+        )
+        if not all(
+            key in ("per_tenant", "per_user") and _RATE.fullmatch(str(rate)) for key, rate in rates.items()
+        ):
+            raise ValueError(
+                f'{label}: write rate_limit={{"per_tenant": "60/minute", "per_user": "1/second"}}'
+            )
 
         self.name = name
         self._handler = handler = Handler(function, label)
@@ -71,6 +86,7 @@ class Tool:
             timeout=_encoding.duration(timeout),
             hints=pb.ToolHints(**hints) if hints else None,
             meta_json=_json.dumps(dict(meta)) if meta else "",
+            rate_limit=pb.RateLimit(**rates) if rates else None,
         )
 
     def describe(self, catalog: pb.DescribeResponse) -> None:

@@ -3,11 +3,13 @@
 import re
 import textwrap
 import tomllib
+import typing
 from pathlib import Path
 
 import pytest
+import trustme
 
-from plugbridge.config import Config, HttpConfig, Limits, PluginConfig, ToolConfig, load
+from plugbridge.config import Config, load
 
 ROOT = Path(__file__).parents[2]
 FENCE = re.compile(r"^ *```toml\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
@@ -35,12 +37,20 @@ def test_a_documented_configuration_loads(block, tmp_path, monkeypatch):
             assert path.is_relative_to(tmp_path.resolve()), "use relative paths in examples"
             (path if key == "cwd" else path.parent).mkdir(parents=True, exist_ok=True)
             path.touch()
+    for name in re.findall(r'"([\w-]+\.pem)"', block):
+        (folder / name).write_bytes(trustme.CA().private_key_pem.bytes())
     (folder / "earlier.toml").write_text(earlier)
     (folder / "plugbridge.toml").write_text(block, encoding="utf-8")
     load([str(folder / "earlier.toml"), str(folder / "plugbridge.toml")])
 
 
-@pytest.mark.parametrize("table", [PluginConfig, ToolConfig, HttpConfig, Limits])
+def tables(annotation):
+    if hasattr(annotation, "__struct_fields__"):
+        return {annotation}.union(*map(tables, typing.get_type_hints(annotation).values()))
+    return set().union(*map(tables, typing.get_args(annotation)))
+
+
+@pytest.mark.parametrize("table", sorted(tables(Config) - {Config}, key=str))
 def test_every_key_is_documented(table):
-    page = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    assert [key for key in table.__struct_fields__ if f"| `{key}` |" not in page] == []
+    pages = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    assert [key for key in table.__struct_fields__ if f"`{key}`" not in pages] == []

@@ -1,6 +1,7 @@
 """A real bridge process."""
 
 import functools
+import hashlib
 import json
 import os
 import re
@@ -21,6 +22,23 @@ COMMAND = [sys.executable, "-m", "plugbridge"]
 def plugin(id, script=None, settings=""):
     """The configuration of one of the test plugins."""
     return f"[plugins.{id}]\npython = {json.dumps(str(PLUGINS / f'{script or id}.py'))}\n{settings}\n"
+
+
+def token(secret, user=None, **fields):
+    """The configuration of a static token, whose user is by default named like it."""
+    fields = {
+        "sha256": hashlib.sha256(secret.encode()).hexdigest(),
+        "user": user or secret.split("-")[0],
+        **fields,
+    }
+    return "\n[[auth.tokens]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+
+
+def bearer(secret, **others):
+    return {
+        "Authorization": f"Bearer {secret}",
+        **{key.replace("_", "-"): value for key, value in others.items()},
+    }
 
 
 def plugbridge(*arguments, env=None, timeout=2 * WAIT, **options):
@@ -72,6 +90,10 @@ class Bridge(Program):
     def get(self, path, **headers):
         response = HttpClient(self.url, LEGACY).exchange("GET", path=path, headers=headers).getresponse()
         return response.status, response.read().decode()
+
+    def post_cancel(self, correlation_id, headers):
+        client = HttpClient(self.url, LEGACY, headers={**headers, "X-Llm-Cancel": correlation_id})
+        return client.exchange("POST", b"", "/cancel").getresponse().status
 
     def status(self, id):
         return next(each for each in json.loads(self.get("/status")[1])["plugins"] if each["id"] == id)

@@ -148,8 +148,9 @@ class StdioClient(Client):
 
 
 class HttpClient(Client):
-    def __init__(self, url, era, capabilities=None, headers=None):
+    def __init__(self, url, era, capabilities=None, headers=None, source="127.0.0.1"):
         super().__init__(era, capabilities)
+        self._source = source
         self._url = urlsplit(url)
         self.headers = dict(headers or {})
         self._sockets = {}
@@ -167,7 +168,8 @@ class HttpClient(Client):
             all_headers["Mcp-Method"] = message["method"]
             if name := message["params"].get("name") or message["params"].get("uri"):
                 all_headers["Mcp-Name"] = name
-        connection = http.client.HTTPConnection(self._url.netloc, timeout=3 * WAIT)
+        kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
+        connection = kind(self._url.netloc, timeout=3 * WAIT, source_address=(self._source, 0))
         body = json.dumps(message) if isinstance(message, dict) else message
         connection.request(method, path or self._url.path, body, all_headers)
         self._sockets[key or object()] = connection.sock
@@ -201,9 +203,9 @@ class HttpClient(Client):
 
     def listen(self, **wanted):
         if self.era != MODERN:
-            connection = self.exchange("GET")
+            connection = self.exchange("GET", key="stream")
             threading.Thread(
-                target=self._read, args=[connection, None, connection.getresponse()], daemon=True
+                target=self._read, args=[connection, "stream", connection.getresponse()], daemon=True
             ).start()
         return super().listen(**wanted)
 
@@ -212,6 +214,10 @@ class HttpClient(Client):
             self._sockets[id].shutdown(socket.SHUT_RDWR)
         else:
             super().cancel(id)
+
+    @property
+    def open_streams(self):
+        return [key for key in list(self._sockets) if isinstance(key, int | str)]
 
     def close(self):
         for each in list(self._sockets.values()):

@@ -25,6 +25,11 @@ def add(numbers: list[int], label: str = "") -> int:
     return sum(numbers)
 
 
+@plugin.tool(rate_limit={"per_user": "2/hour"})
+def scarce():
+    return "here"
+
+
 @plugin.tool
 def text(size: int):
     return "x" * size

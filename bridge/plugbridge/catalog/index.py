@@ -1,7 +1,7 @@
 """All the plugins' sections as one sorted index, in which no two targets share a name."""
 
 from plugbridge import uris
-from plugbridge.calls import Kind, Target
+from plugbridge.calls import Caller, Kind, Target
 from plugbridge.catalog.section import LeftOut, Section, build_section
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
 from plugbridge.config import Config
@@ -48,17 +48,24 @@ class Catalog:
 
     def listings(self) -> dict[ListChanged, list[object]]:
         """All that clients can list, under the notice that a change to it calls for."""
+        lists = {
+            ListChanged("tools"): self.tools,
+            ListChanged("prompts"): self.prompts,
+            ListChanged("resources"): self.resources | self.templates,
+        }
         return {
-            ListChanged("tools"): [target.listing for target in self.tools.values()],
-            ListChanged("prompts"): [target.listing for target in self.prompts.values()],
-            ListChanged("resources"): [each.listing for each in (self.resources | self.templates).values()],
+            notice: [(t.listing, t.scopes) for t in targets.values()] for notice, targets in lists.items()
         }
 
-    def instructions(self) -> str:
+    def instructions(self, caller: Caller) -> str:
         """Each plugin's, under a line that says which names it speaks of."""
         parts = []
         for plugin, config in self._config.plugins.items():
-            if (offer := self._offers.get(plugin)) and (text := offer.instructions.strip()):
+            if (
+                caller.has(config.scopes)
+                and (offer := self._offers.get(plugin))
+                and (text := offer.instructions.strip())
+            ):
                 names = f", whose tools and prompts begin with {plugin}{SEPARATOR}" if config.prefix else ""
                 parts.append(f"From the plugin {plugin}{names}:\n{text}")
         return "\n\n".join(parts)

@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from plugbridge import jsontext, schemas, uris
-from plugbridge.calls import Target
+from plugbridge.calls import Quota, Target
 from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
+from plugbridge.config.access import RateLimit
+from plugbridge.config.units import parse_rate
 from plugbridge.offers import PromptOffer, ResourceOffer, ToolOffer
 
 SEPARATOR = "__"
@@ -67,6 +69,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         published, wraps_result = schemas.publish_output(output_schema, portable)
         listing["outputSchema"] = _listable(published)
 
+    quotas = _quotas(settings.rate_limit or declared_limit(tool), tool.name) + _quotas(config.rate_limit)
     harmless = tool.hints.get("read_only", False) or tool.hints.get("idempotent", False)
     return Target(
         kind="tool",
@@ -78,6 +81,9 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         streaming=tool.streaming,
         repeatable=harmless if settings.retry is None else settings.retry,
         breaker=config.breaker,
+        scopes=frozenset(config.scopes + settings.scopes),
+        # Users' first: where two calls race for the last place, a user's window is the one to lose it.
+        quotas=tuple(sorted(quotas, key=lambda quota: not quota.per_user)),
         input_validator=input_validator,
         output_validator=output_validator,
         wraps_result=wraps_result,
@@ -108,6 +114,8 @@ def prompt_target(plugin: str, config: PluginConfig, prompt: PromptOffer, comple
             {"required": sorted({a.name for a in prompt.arguments if a.required})}
         ),
         completes=completes,
+        scopes=frozenset(config.scopes),
+        quotas=_quotas(config.rate_limit),
         breaker=config.breaker,
     )
 
@@ -137,10 +145,25 @@ def resource_target(
         timeout=config.timeout,
         listing={"uriTemplate" if "{" in uri else "uri": uri, **listing},
         completes=completes,
+        scopes=frozenset(config.scopes),
+        quotas=_quotas(config.rate_limit),
         cache_ttl=resource.cache_ttl,
         repeatable=True,
         breaker=config.breaker,
     )
+
+
+def declared_limit(tool: ToolOffer) -> RateLimit:
+    try:
+        per_tenant, per_user = (parse_rate(text) if text else None for text in tool.rate_limit)
+    except ValueError as error:
+        raise Unpublishable(f"its rate limit is invalid: {error}") from None
+    return RateLimit(per_tenant=per_tenant, per_user=per_user)
+
+
+def _quotas(limit: RateLimit | None, tool: str = "") -> tuple[Quota, ...]:
+    rates = ((limit.per_user, True), (limit.per_tenant, False)) if limit else ()
+    return tuple(Quota(rate, per_user, tool) for rate, per_user in rates if rate)
 
 
 def read_meta(text: str, limits: Limits) -> dict[str, Any]:

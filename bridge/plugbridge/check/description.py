@@ -1,6 +1,5 @@
 """The cases about what a plugin describes."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -11,6 +10,7 @@ from plugbridge.catalog.targets import (
     Unpublishable,
     admits_objects,
     compile_schema,
+    declared_limit,
     read_meta,
 )
 from plugbridge.check.findings import KEEP_CASE, Verdict, report
@@ -20,8 +20,6 @@ from plugbridge.check.subject import LIMITS, Subject
 DESCRIBES = 10
 # Of 64 characters, this leaves 32 for the plugin's id and a prefix such as "mcp__plugbridge__".
 PORTABLE_NAME_LENGTH = 32
-
-_RATE = re.compile(r"[1-9][0-9]*/(second|minute|hour|day)")
 
 
 async def stable_describe(subject: Subject) -> None:
@@ -116,12 +114,11 @@ async def annotations(subject: Subject) -> None:
             read_meta(text, LIMITS)
         except Unpublishable as reason:
             problems.append(f"{name}: {reason}")
-    problems += [
-        f"{tool.name}: {rate!r} is not a rate limit"
-        for tool in described.tools
-        for rate in (tool.rate_limit.per_tenant, tool.rate_limit.per_user)
-        if rate and not _RATE.fullmatch(rate)
-    ]
+    for tool in subject.offer.tools:
+        try:
+            declared_limit(tool)
+        except Unpublishable as reason:
+            problems.append(f"{tool.name}: {reason}")
     report(
         "fail",
         problems,

@@ -21,7 +21,7 @@ from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 ID = "checked"
 LIMITS = Limits()
-CALLER = Caller(correlation_id="plugbridge-check")
+CALLER = Caller(correlation_id="plugbridge-check", unrestricted=True)
 # For an RPC that has no work to do. It is generous, since CI machines are slow and a JVM starts cold.
 RPC_TIMEOUT = 10.0
 # An RPC fails a moment before the exit that broke it is known.

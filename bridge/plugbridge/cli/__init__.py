@@ -164,7 +164,32 @@ def check(
 @click.argument("url")
 @_JSON
 def status(url: str, as_json: bool) -> None:
-    """Show the plugins of a bridge that serves HTTP. Exits 1 unless all are ready."""
+    """Show the plugins of a bridge that serves HTTP. Exits 1 unless all are ready.
+
+    A token, if the bridge wants one, is read from PLUGBRIDGE_TOKEN.
+    """
     from plugbridge.cli import inspecting
 
     inspecting.show(url, as_json)
+
+
+@main.group()
+def token() -> None:
+    """Make tokens for callers over HTTP."""
+
+
+@token.command("new")
+@click.option("--user", required=True, help="Who the token stands for.")
+@click.option("--tenant", default="default", show_default=True, help="The tenant that they belong to.")
+@click.option("--scope", "scopes", multiple=True, help="A scope besides mcp; may be repeated.")
+@click.option("--expires", metavar="DURATION", help="Such as 12h or 90d.  [default: never]")
+def new_token(user: str, tenant: str, scopes: tuple[str, ...], expires: str | None) -> None:
+    """Print a new token on stderr, and its entry for the configuration on stdout.
+
+    \b
+    Try:
+      plugbridge token new --user ci --expires 90d >> plugbridge.toml
+    """
+    from plugbridge.cli import tokens
+
+    tokens.new(user, tenant, scopes, expires)

@@ -71,7 +71,7 @@ async def _converse(
 
 
 def _caller() -> Caller:
-    return Caller(correlation_id=os.urandom(16).hex(), capabilities=CAPABILITIES)
+    return Caller(correlation_id=os.urandom(16).hex(), capabilities=CAPABILITIES, unrestricted=True)
 
 
 async def _call_tool(config: Config, name: str, arguments: dict[str, Any], as_json: bool) -> int:

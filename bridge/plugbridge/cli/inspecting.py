@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import urllib.error
 import urllib.request
 from typing import Any
@@ -31,7 +32,11 @@ def show(url: str, as_json: bool) -> None:
         )
         print_table(
             ("OPEN BREAKER", "TENANT", "LAST FAULT"),
-            [(each["name"], each["tenant"], each["fault"]) for p in plugins for each in p["open_breakers"]],
+            [
+                (each["name"], each["tenant"] or "(another)", each["fault"] or "")
+                for p in plugins
+                for each in p["open_breakers"]
+            ],
         )
     raise SystemExit(int(any(plugin["state"] != "ready" for plugin in plugins)))
 
@@ -54,14 +59,21 @@ def _fetch(url: str) -> Any:
     except ValueError:
         raise click.UsageError("URL is the bridge's, such as http://127.0.0.1:8000/mcp.") from None
     direct = [urllib.request.ProxyHandler({})] if is_loopback(parts.hostname) else []
+    request = urllib.request.Request(url)
+    if token := os.environ.get("PLUGBRIDGE_TOKEN", "").strip():
+        if not token.isascii() or not token.isprintable():
+            raise click.UsageError("PLUGBRIDGE_TOKEN holds characters that no token has.")
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
     try:
-        with urllib.request.build_opener(*direct).open(url, timeout=TIMEOUT) as response:
+        with urllib.request.build_opener(*direct).open(request, timeout=TIMEOUT) as response:
             status = json.load(response)
         if isinstance(status, dict) and "plugins" in status:
             return status
     except OSError as error:
         reason = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
-        raise click.ClickException(f"{url}: {reason}") from None
+        raise click.ClickException(
+            f"{url}: {reason}" + "; put a token in PLUGBRIDGE_TOKEN" * (getattr(error, "code", 0) == 401)
+        ) from None
     except (ValueError, http.client.HTTPException):
         pass
     raise click.ClickException(f"{url} did not answer as a bridge does.")

@@ -23,7 +23,7 @@ Transport = socket.socket | tuple[int, int]
 def serve(sources: Sequence[str], http: str | None, watch: bool) -> None:
     config = load(sources)
     if http is not None:
-        run(_serve(config, _listen(http), watch))
+        run(_serve(config, _listen(http, config), watch))
     with claim_stdio() as descriptors:
         run(_serve(config, descriptors, watch))
 
@@ -69,14 +69,14 @@ async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event
         await serve_stdio(bridge, *transport, finish)
 
 
-def _listen(address: str) -> socket.socket:
+def _listen(address: str, config: Config) -> socket.socket:
     host, _, port = address.rpartition(":")
     host = host.strip("[]") or "127.0.0.1"
     if not (port.isascii() and port.isdigit() and int(port) < 65536):
         raise BadUsage(f"--http takes [HOST:]PORT, such as 8000 or 127.0.0.1:8000, not {address!r}.")
-    if not is_loopback(host):
+    if config.auth is None and not is_loopback(host):
         raise BadUsage(
-            f"--http {address}: with no authentication, the bridge serves only on loopback (127.0.0.1)."
+            f"--http {address}: with no [auth] table, the bridge serves only on loopback (127.0.0.1)."
         )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

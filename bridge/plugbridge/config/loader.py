@@ -47,7 +47,7 @@ def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
     for plugin_id, new in _plugins(later).items():
         old = _plugins(earlier).get(plugin_id)
         if old is not None and new.table.keys() & LOCATION_KEYS:
-            for key in LOCATION_KEYS + (LAUNCH_KEYS if "address" in new.table else ()):
+            for key in LOCATION_KEYS + (LAUNCH_KEYS if "address" in new.table else ("tls",)):
                 old.table.pop(key, None)
 
 

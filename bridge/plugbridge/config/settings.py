@@ -1,10 +1,12 @@
 """Every key of plugbridge.toml. To add a key or a table, add a field: the reader follows the annotations."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
+from .access import BASE_SCOPE, AuthConfig, IdentityConfig, Network, RateLimit, Scope, TlsConfig, Url
 from .address import check_address, is_local
 from .errors import KeyRuleError
 from .fields import (
@@ -60,12 +62,14 @@ DEFAULT_HEARTBEAT = 10.0
 # The least that the SDK's cipher takes.
 MIN_KEY_BYTES = 32
 
+_STORE_URL = r"rediss?://([^@/?#\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/\d*)?(\?\S*)?|unix:///\S+"
+
 # The keys that say where a plugin is. A plugin has exactly one.
 LOCATION_KEYS = ("python", "command", "address")
 # The keys that mean something only when the bridge starts the process.
 LAUNCH_KEYS = ("cwd", "env", "env_file", "pass_env", "transport", "replicas")
 # A change to one of these takes new replicas. A change to any other key takes only a new catalog.
-REPLICA_KEYS = (*LOCATION_KEYS, *LAUNCH_KEYS, "max_concurrency", "probe_interval", "start_timeout")
+REPLICA_KEYS = (*LOCATION_KEYS, *LAUNCH_KEYS, "tls", "max_concurrency", "probe_interval", "start_timeout")
 
 # With no underscore in an id, the first "__" always splits a published name.
 PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
@@ -89,6 +93,8 @@ class ToolConfig(PromptConfig, frozen=True, kw_only=True):
 
     timeout: Duration | None = None
     retry: bool | None = None
+    scopes: tuple[Scope, ...] = ()
+    rate_limit: RateLimit | None = None
 
 
 class BreakerConfig(Struct, frozen=True, kw_only=True):
@@ -120,6 +126,9 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     schemas: Literal["portable", "verbatim"] = "portable"
     transport: Literal["unix", "tcp"] = "unix"
     insecure: bool = False
+    tls: TlsConfig | None = None
+    scopes: tuple[Scope, ...] = ()
+    rate_limit: RateLimit | None = None
     tools: dict[str, ToolConfig] = field(default_factory=dict)
     prompts: dict[str, PromptConfig] = field(default_factory=dict)
 
@@ -141,17 +150,21 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
             raise KeyRuleError(given[-1], f"a plugin has only one of {' and '.join(given)}; remove the rest")
         if self.address == ():
             raise KeyRuleError("address", "the list is empty; give at least one address")
-        if not self.insecure and not all(map(is_local, self.addresses)):
+        if self.tls and not self.address:
+            raise KeyRuleError("tls", "applies only to a plugin with an address; remove the key")
+        if not self.insecure and not self.tls and not all(map(is_local, self.addresses)):
             raise KeyRuleError(
                 "address",
                 "is not on this machine, so calls would cross the network unencrypted; "
-                "use a loopback address, or set insecure = true if you trust the network",
+                "add a tls table, or set insecure = true if you trust the network",
             )
 
 
 class HttpConfig(Struct, frozen=True, kw_only=True):
     """`[http]`."""
 
+    public_url: Url | None = None
+    trusted_proxies: tuple[Network, ...] = ()
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     json_response: bool = False
@@ -173,9 +186,13 @@ class Limits(Struct, frozen=True, kw_only=True):
 class StateConfig(Struct, frozen=True, kw_only=True):
     """`[state]`: what several bridges share."""
 
+    url: str | None = None
     seal_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        # Checked here, where values are not quoted: both keys hold credentials.
+        if self.url is not None and not re.fullmatch(_STORE_URL, self.url):
+            raise KeyRuleError("url", 'write "redis://host:6379/0", or rediss:// for TLS, for Valkey too')
         if any(
             len(key.encode(errors="ignore")) < MIN_KEY_BYTES or not key.isprintable()
             for key in self.seal_keys
@@ -191,8 +208,22 @@ class Config(Struct, frozen=True, kw_only=True):
     plugins: dict[PluginId, PluginConfig] = field(default_factory=dict)
     http: HttpConfig = field(default_factory=HttpConfig)
     limits: Limits = field(default_factory=Limits)
+    auth: AuthConfig | None = None
+    identity: IdentityConfig | None = None
     state: StateConfig = field(default_factory=StateConfig)
     heartbeat: Duration = DEFAULT_HEARTBEAT
     shutdown_grace: Duration = DEFAULT_SHUTDOWN_GRACE
     # Set by `load`; not a key.
     sources: tuple[Path, ...] = ()
+
+    @property
+    def scopes(self) -> list[str]:
+        """All that anything here asks for."""
+        named = {scope for plugin in self.plugins.values() for scope in plugin.scopes}
+        named |= {
+            scope
+            for plugin in self.plugins.values()
+            for tool in plugin.tools.values()
+            for scope in tool.scopes
+        }
+        return [BASE_SCOPE, *sorted(named - {BASE_SCOPE})]

@@ -1,6 +1,7 @@
 """Durations and sizes, as people write them."""
 
 import re
+from typing import NamedTuple
 
 # Longer than any real wait, and far below where timers and gRPC deadlines overflow.
 MAX_DURATION = 365 * 86_400
@@ -38,3 +39,25 @@ def _quantity(value: object, units: dict[str, int]) -> float | None:
     if isinstance(value, str) and (match := _QUANTITY.fullmatch(value)) and match[2].lower() in units:
         return float(match[1]) * units[match[2].lower()]
     return None
+
+
+class Rate(NamedTuple):
+    calls: int
+    unit: str
+
+    @property
+    def seconds(self) -> int:
+        return _PERIODS[self.unit]
+
+    def __str__(self) -> str:
+        return f"{self.calls}/{self.unit}"
+
+
+_PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
+
+
+def parse_rate(value: object) -> Rate:
+    found = re.fullmatch(rf" *([1-9][0-9]{{0,8}}) */ *({'|'.join(_PERIODS)}) *", str(value))
+    if not found:
+        raise ValueError('write a count for a second, minute, hour or day, such as "60/minute"')
+    return Rate(int(found[1]), found[2])

@@ -2,12 +2,13 @@
 
 import time
 
-from opentelemetry import metrics, trace
+from opentelemetry import trace
 
 from plugbridge import tracing
-from plugbridge.calls import Call, Handler, Outcome
+from plugbridge.calls import Call, Caller, Handler, Outcome
 from plugbridge.errors import CallError
 from plugbridge.log import log
+from plugbridge.metrics import Metrics
 from plugbridge_kit._logfmt import fields
 
 _METHODS = {
@@ -17,15 +18,8 @@ _METHODS = {
     "completion": "completion/complete",
 }
 
-# From a local echo to the longest deadline in common use, in seconds.
-_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
-_duration = metrics.get_meter("plugbridge").create_histogram(
-    "plugbridge.call.duration", "s", "How long calls took.", explicit_bucket_boundaries_advisory=_BUCKETS
-)
-
-
-def observe(inner: Handler) -> Handler:
+def observe(inner: Handler, metrics: Metrics) -> Handler:
     async def handle(call: Call) -> Outcome:
         span = _start_span(call)
         started = time.perf_counter()
@@ -44,14 +38,14 @@ def observe(inner: Handler) -> Handler:
             raise CallError("internal", message, may_have_run=call.sent) from error
         finally:
             outcome = tracing.outcome_of(failure)
+            plugins_own = isinstance(failure, CallError) and failure.source == "plugin"
             failure = None  # Or this frame and the error's traceback keep each other alive.
             tracing.end(span, outcome)
-            _record(
-                call,
-                "input_required" if asked else outcome,
-                time.perf_counter() - started,
-                span.get_span_context(),
-            )
+            seconds, target = time.perf_counter() - started, call.target
+            outcome = "input_required" if asked else outcome
+            labels = {"plugin": target.plugin, "kind": target.kind, "name": target.name, "outcome": outcome}
+            metrics.record(seconds, labels, plugins_own_code=plugins_own)
+            _log(call.caller, labels, seconds, span.get_span_context())
 
     return handle
 
@@ -75,10 +69,7 @@ def _start_span(call: Call) -> trace.Span:
     return span
 
 
-def _record(call: Call, outcome: str, seconds: float, span: trace.SpanContext) -> None:
-    target, caller = call.target, call.caller
-    labels = {"plugin": target.plugin, "kind": target.kind, "name": target.name, "outcome": outcome}
-    _duration.record(seconds, labels)
+def _log(caller: Caller, labels: dict[str, str], seconds: float, span: trace.SpanContext) -> None:
     line = fields(
         **labels,
         duration_ms=round(seconds * 1000, 1),

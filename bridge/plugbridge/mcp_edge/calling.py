@@ -72,7 +72,7 @@ class Calling:
             raise MCPError(
                 types.INVALID_PARAMS, f"Unknown {'prompt' if is_prompt else 'resource'}: {name[:MAX_QUOTED]}"
             )
-        if not owner.completes:
+        if not owner.completes and caller.has(owner.scopes):
             return results.completion_result([]) | _COMPLETE
         query = {
             "prompt_name" if is_prompt else "resource_uri": owner.own_name,

@@ -1,46 +1,92 @@
 """What every HTTP request passes before it reaches MCP or any detail of the bridge."""
 
-from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+import anyio
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from plugbridge.access.authentication import Authenticator, Identity, Refusal
 from plugbridge.bridge import Bridge
-from plugbridge.config import Config, HttpConfig
+from plugbridge.log import log
+from plugbridge.mcp_edge import discovery
+from plugbridge.mcp_edge.hosts import refuse_foreign
+from plugbridge.mcp_edge.requests import HEADERS, IDENTITY
 from plugbridge.tally import Tally
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, bridge: Bridge, bound_host: str) -> None:
+    def __init__(self, app: ASGIApp, bridge: Bridge) -> None:
         self.posts = Tally()
         """Requests whose answers have not left yet."""
         self._app = app
         self._bridge = bridge
-        self._bound_host = bound_host
-        self._config: Config | None = None
+        self._config = bridge.config
+        self._authenticator = Authenticator(bridge.config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        response = await refuse_foreign(request, self._bridge.config.http)
+        if response is None and discovery.is_public(scope["path"]):
+            response = discovery.publish(request, self._bridge)
+        if response is None:
+            scope[HEADERS] = _headers(scope)
+            try:
+                identity = scope[IDENTITY] = await self._identify(scope)
+            except Refusal as refusal:
+                log.info("refused %s with %d: %s", _peer(scope), refusal.status, refusal.reason)
+                response = discovery.refuse(request, self._bridge.config, refusal)
+            else:
+                # The SDK lets only the same user use a session again.
+                owner = AccessToken(token="", client_id=identity.tenant, subject=identity.user, scopes=[])
+                scope["user"] = AuthenticatedUser(owner)
+                return await self._serve(scope, receive, send)
+        return await response(scope, receive, send)
+
+    async def _identify(self, scope: Scope) -> Identity:
         if self._config is not self._bridge.config:
             self._config = self._bridge.config
-            self._security = _security(self._config.http, self._bound_host)
-        if refusal := await self._security.validate_request(Request(scope)):
-            await refusal(scope, receive, send)
-        elif scope["method"] == "POST":
-            with self.posts:
-                await self._app(scope, receive, send)
-        else:
-            await self._app(scope, receive, send)
+            self._authenticator = Authenticator(self._config, self._authenticator)
+        return await self._authenticator.identify(_peer(scope), scope[HEADERS])
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            await (self._subscribe if scope["path"] == "/mcp" else self._app)(scope, receive, send)
+            return
+        listens = scope[HEADERS].get("mcp-method") == "subscriptions/listen"
+        with self.posts:
+            await (self._subscribe if listens else self._app)(scope, receive, send)
+
+    async def _subscribe(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A stream may outlast its credential, so that is checked again before each event."""
+
+        async def send_if_allowed(message: Message) -> None:
+            if stream.cancel_called:
+                return
+            if message.get("more_body") and not await self._still_allowed(scope):
+                await send({"type": "http.response.body"})
+                stream.cancel()
+            else:
+                await send(message)
+
+        with anyio.CancelScope() as stream:
+            await self._app(scope, receive, send_if_allowed)
+
+    async def _still_allowed(self, scope: Scope) -> bool:
+        try:
+            return bool(await self._identify(scope) == scope[IDENTITY])
+        except Refusal:
+            return False
 
 
-def _security(config: HttpConfig, bound_host: str) -> TransportSecurityMiddleware:
-    """Host and Origin are checked so that a web page cannot reach the bridge through the user's browser."""
-    local = _on_any_port(["localhost", "127.0.0.1", "[::1]", bound_host])
-    return TransportSecurityMiddleware(
-        TransportSecuritySettings(
-            allowed_hosts=[*local, *_on_any_port(list(config.allowed_hosts))],
-            allowed_origins=[*(f"http://{host}" for host in local), *config.allowed_origins],
-        )
-    )
+def _peer(scope: Scope) -> str:
+    return str((scope.get("client") or ("",))[0])
 
 
-def _on_any_port(hosts: list[str]) -> list[str]:
-    return [*hosts, *(f"{host}:*" for host in hosts)]
+def _headers(scope: Scope) -> dict[str, str]:
+    """As UTF-8, so that an id means the same in a header as in `_meta`."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers

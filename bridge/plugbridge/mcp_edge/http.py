@@ -14,6 +14,7 @@ from plugbridge.bridge import Bridge
 from plugbridge.log import log
 from plugbridge.mcp_edge.gate import Gate
 from plugbridge.mcp_edge.operations import Operations
+from plugbridge.mcp_edge.prometheus import Exporter
 from plugbridge.mcp_edge.server import LAST_OUTPUT_WAIT, McpServer, message_limit
 
 # How long the last responses have to leave before their connections are cut.
@@ -44,8 +45,13 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
         max_request_body_size=message_limit(bridge),
     )
     operations = Operations(bridge, mcp)
-    guarded = [Route("/mcp", StreamableHTTPASGIApp(sessions)), Route("/status", operations.status)]
-    gate = Gate(Router(guarded), bridge, host)
+    guarded = [
+        Route("/mcp", StreamableHTTPASGIApp(sessions)),
+        Route("/status", operations.status),
+        Route("/cancel", operations.cancel, methods=["POST"]),
+        Route("/metrics", Exporter(bridge).respond),
+    ]
+    gate = Gate(Router(guarded), bridge)
     # Probes come with any Host and no credential, and learn nothing but yes or no.
     probes = [Route("/healthz", operations.healthz), Route("/readyz", operations.readyz)]
     server = _Uvicorn(

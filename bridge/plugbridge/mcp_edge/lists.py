@@ -7,7 +7,7 @@ from mcp.shared.exceptions import MCPError
 
 from plugbridge import jsontext
 from plugbridge.bridge import Bridge
-from plugbridge.mcp_edge.requests import Request
+from plugbridge.mcp_edge.requests import Request, read_caller
 from plugbridge.mcp_edge.results import Json
 
 # Large, since some clients read only the first page; and within the Python client's 1 MiB for an event.
@@ -34,9 +34,9 @@ async def list_page(bridge: Bridge, request: Request, params: types.PaginatedReq
     key, attribute = LISTS[request.method]
     page: list[Json] = []
     result: Json = {key: page, "ttlMs": TTL_MS, "cacheScope": "private", "resultType": "complete"}
-    size = 0
+    size, caller = 0, read_caller(request)
     for name, target in getattr(bridge.catalog, attribute).items():
-        if name > after:
+        if name > after and caller.has(target.scopes):
             size += len(jsontext.encode(target.listing))
             if page and size > PAGE_BYTES:
                 result["nextCursor"] = base64.b64encode(f"{_CURSOR_PREFIX}{after}".encode()).decode()

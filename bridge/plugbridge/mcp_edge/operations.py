@@ -6,7 +6,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from plugbridge.bridge import Bridge
+from plugbridge.mcp_edge.requests import HEADERS, IDENTITY, MAX_ID_LENGTH
 from plugbridge.mcp_edge.server import McpServer
+from plugbridge.shared.peers import Cancel
 
 
 class Operations:
@@ -20,13 +22,24 @@ class Operations:
     async def readyz(self, request: Request) -> Response:
         return PlainTextResponse("ready\n") if self._bridge.ready else PlainTextResponse("not ready\n", 503)
 
+    async def cancel(self, request: Request) -> Response:
+        """Always 202, so that nobody learns which calls exist."""
+        identity, headers = request.scope[IDENTITY], request.scope[HEADERS]
+        if correlation_id := headers.get("x-llm-cancel", "")[:MAX_ID_LENGTH]:
+            self._bridge.tell_all(Cancel(identity.tenant, identity.user, correlation_id))
+        return Response(status_code=202)
+
     async def status(self, request: Request) -> Response:
+        identity, plugins = request.scope[IDENTITY], self._bridge.status()
+        for breaker in (each for plugin in plugins for each in plugin["open_breakers"]):
+            if breaker["tenant"] not in (identity.tenant, *identity.tenants):
+                breaker.update(tenant=None, fault=None)  # A fault may quote what was sent.
         return JSONResponse(
             {
                 "version": self._server.version,
                 "ready": self._bridge.ready,
                 "sessions": self._server.subscriptions.sessions,
                 "tasks": len(asyncio.all_tasks()),
-                "plugins": self._bridge.status(),
+                "plugins": plugins,
             }
         )

@@ -13,6 +13,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.context import Context
 
 from plugbridge import tracing
+from plugbridge.access.authentication import Identity
 from plugbridge.calls import Caller
 from plugbridge.errors import CallError
 
@@ -21,10 +22,19 @@ Request = ServerRequestContext[Any, Any]
 TIMEOUT_KEY = "plugbridge/timeoutMs"
 # The ids go into every log line and span of the call. A UUID has 36 characters.
 MAX_ID_LENGTH = 256
+# Where the gate leaves its findings in an HTTP request's scope.
+IDENTITY, HEADERS = "plugbridge.identity", "plugbridge.headers"
+
+_LOCAL = Identity(scopes=())
 
 
 def read_caller(request: Request) -> Caller:
+    identity: Identity = request.request.scope[IDENTITY] if request.request is not None else _LOCAL
     return Caller(
+        tenant=identity.tenant,
+        user=identity.user,
+        scopes=identity.scopes,
+        unrestricted=identity is _LOCAL,
         correlation_id=_read_id(request, "plugbridge/correlationId", "x-correlation-id")
         or os.urandom(16).hex(),
         session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
@@ -71,7 +81,7 @@ def _meta(request: Request) -> Mapping[str, Any]:
 
 
 def _headers(request: Request) -> Mapping[str, str]:
-    return request.request.headers if request.request is not None else {}
+    return request.request.scope[HEADERS] if request.request is not None else {}
 
 
 def session_of(request: Request) -> Connection:

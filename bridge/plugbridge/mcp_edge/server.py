@@ -16,7 +16,7 @@ from plugbridge.mcp_edge.asking import Sealer
 from plugbridge.mcp_edge.calling import Calling
 from plugbridge.mcp_edge.events import set_log_level
 from plugbridge.mcp_edge.lists import LISTS, list_page
-from plugbridge.mcp_edge.requests import Request
+from plugbridge.mcp_edge.requests import Request, read_caller
 from plugbridge.mcp_edge.results import Json
 from plugbridge.mcp_edge.subscriptions import Subscriptions
 
@@ -73,7 +73,7 @@ class McpServer(Server[Any]):
         if request.method in ("initialize", "server/discover") and isinstance(result, dict):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._bridge.started(), GREETING_WAIT)
-            if instructions := self._bridge.catalog.instructions():
+            if instructions := self._bridge.catalog.instructions(read_caller(request)):
                 result["instructions"] = instructions
         return result
 

@@ -70,6 +70,7 @@ class Subscriptions:
             sender = _Sender(connection)
             self.sessions += 1
             connection.exit_stack.callback(self._leave, sender, interest.subscribe(sender.put))
+        interest.caller = read_caller(request)  # Its token may have been renewed, with other scopes.
         return interest
 
     def _leave(self, sender: "_Sender", unsubscribe: Callable[[], None]) -> None:
@@ -83,7 +84,7 @@ class _Interest:
 
     def __init__(self, notices: Notices, caller: Caller) -> None:
         self._notices = notices
-        self._caller = caller
+        self.caller = caller
         self._watched: dict[str, str] = {}
         """Each URI as the client spelled it, under its normal form."""
         self._size = 0
@@ -103,7 +104,11 @@ class _Interest:
         def hear(notice: Notice) -> None:
             if isinstance(notice, ListChanged):
                 listener(_LIST_EVENTS[notice.kind])
-            elif notice.tenant == self._caller.tenant and notice.uri in self._watched:
+            elif (
+                notice.tenant == self.caller.tenant
+                and notice.uri in self._watched
+                and self.caller.has(notice.scopes)
+            ):
                 listener(sdk.ResourceUpdated(self._watched[notice.uri]))
 
         return self._notices.subscribe(hear)

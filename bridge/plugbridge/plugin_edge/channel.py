@@ -2,6 +2,8 @@
 
 import grpc
 
+from plugbridge.config.access import TlsConfig
+
 # Room for a Describe with the most tools allowed, whatever the limit on results.
 MIN_RECEIVE_BYTES = 64 * 1024 * 1024
 # A status message travels as metadata, and one over the limit would lose its code.
@@ -10,7 +12,9 @@ MAX_METADATA_BYTES = 1024 * 1024
 MAX_RECONNECT_MS = 1000
 
 
-def open_channel(address: str, result_size: int, authority: str = "") -> grpc.aio.Channel:
+def open_channel(
+    address: str, result_size: int, authority: str = "", tls: TlsConfig | None = None
+) -> grpc.aio.Channel:
     options: list[tuple[str, int | str]] = [
         ("grpc.max_receive_message_length", max(MIN_RECEIVE_BYTES, 2 * result_size)),
         ("grpc.max_send_message_length", -1),
@@ -29,6 +33,12 @@ def open_channel(address: str, result_size: int, authority: str = "") -> grpc.ai
     ]
     if address.startswith("unix:"):
         authority = "localhost"  # The default is the socket's path, which Rust and C# servers refuse.
+    authority = (tls and tls.server_name) or authority
     if authority:
         options.append(("grpc.default_authority", authority))
-    return grpc.aio.insecure_channel(address, options)
+    if tls is None:
+        return grpc.aio.insecure_channel(address, options)
+    # The certificate must be for the configured name, not for the address that it resolved to.
+    options.append(("grpc.ssl_target_name_override", authority or address))
+    credentials = grpc.ssl_channel_credentials(*(file.read_bytes() if file else None for file in tls.files))
+    return grpc.aio.secure_channel(address, credentials, options)

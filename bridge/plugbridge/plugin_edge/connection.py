@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import grpc
 from opentelemetry import trace
 
 from plugbridge import tracing
-from plugbridge.calls import Call, Outcome, discard
+from plugbridge.calls import Call, Caller, Outcome, discard
 from plugbridge.config import Limits
 from plugbridge.errors import invalid_response
 from plugbridge.offers import Offer
@@ -20,6 +20,8 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 T = TypeVar("T")
+# Gives the bridge's token for a plugin and a caller, or nothing if it has no identity.
+Sign = Callable[[str, Caller | None], str]
 
 SERVICE = "plugbridge.v1.PluginService"
 # How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
@@ -44,11 +46,14 @@ class DescribeFailed(Exception):
 
 
 class Connection:
-    def __init__(self, plugin: str, channel: grpc.aio.Channel, secret: str, limits: Limits) -> None:
+    def __init__(
+        self, plugin: str, channel: grpc.aio.Channel, secret: str, sign: Sign | None, limits: Limits
+    ) -> None:
         self._plugin = plugin
         self._channel = channel
         self._stub = PluginServiceStub(self._channel)
-        self._metadata = (("plugbridge-secret", secret),) if secret else ()
+        self._secret = (("plugbridge-secret", secret),) if secret else ()
+        self._sign = sign
         self._reader = wire.Reader(plugin, limits)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running: dict[asyncio.Task[Outcome], pb.InvokeRequest] = {}
@@ -77,7 +82,7 @@ class Connection:
 
     async def _describe(self, request: pb.DescribeRequest, timeout: float) -> pb.DescribeResponse:
         try:
-            response = await self._stub.Describe(request, timeout=timeout, metadata=self._metadata)
+            response = await self._stub.Describe(request, timeout=timeout, metadata=self._credentials(None))
         except grpc.aio.AioRpcError as error:
             raise DescribeFailed(error.code(), error.details() or "no message") from None
         except grpc.aio.UsageError:
@@ -99,7 +104,7 @@ class Connection:
 
     async def _cancel(self, request: pb.CancelRequest, timeout: float) -> None:
         try:
-            response = await self._stub.Cancel(request, timeout=timeout, metadata=self._metadata)
+            response = await self._stub.Cancel(request, timeout=timeout, metadata=self._credentials(None))
             still_running = bool(response and response.still_running)
         except grpc.aio.AioRpcError as error:
             # Cancel is optional. A plugin too busy to answer may well be busy with this.
@@ -143,6 +148,10 @@ class Connection:
             await asyncio.wait(self._tasks, timeout=2 * CANCEL_WAIT)
         await self._channel.close()
 
+    def _credentials(self, caller: Caller | None) -> tuple[tuple[str, str], ...]:
+        token = self._sign and self._sign(self._plugin, caller)
+        return (("authorization", f"Bearer {token}"),) if token else self._secret
+
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
@@ -180,7 +189,7 @@ class Connection:
         context = (
             trace.set_span_in_context(span, call.trace) if span.get_span_context().is_valid else call.trace
         )
-        metadata = (*self._metadata, *tracing.metadata(context))
+        metadata = (*self._credentials(call.caller), *tracing.metadata(context))
         call.sent = True
         try:
             outcome = await self._exchange(call, request, metadata)

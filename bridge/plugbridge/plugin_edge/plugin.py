@@ -13,7 +13,7 @@ from plugbridge.errors import CallError, too_large
 from plugbridge.log import log
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge import resolver, statuses, wire
-from plugbridge.plugin_edge.connection import DescribeFailed
+from plugbridge.plugin_edge.connection import DescribeFailed, Sign
 from plugbridge.plugin_edge.pool import Pool
 from plugbridge.plugin_edge.replica import Replica
 from plugbridge.plugin_edge.slot import Slot
@@ -31,11 +31,12 @@ ENVELOPE_BYTES = 6
 
 class Plugin:
     def __init__(
-        self, id: str, config: PluginConfig, limits: Limits, on_offer: Callable[["Plugin"], None]
+        self, id: str, config: PluginConfig, limits: Limits, on_offer: Callable[["Plugin"], None], sign: Sign
     ) -> None:
         self.id = id
         self.config = config
         self.limits = limits
+        self.sign = sign
         self.offer: Offer | None = None
         self.pool = Pool(id, limits, 0 if config.address else RESTART_WAIT)
         self.calls = Tally()
@@ -113,6 +114,10 @@ class Plugin:
         if self._task:
             self._task.cancel()
         await asyncio.gather(*(slot.stop() for slot in (*self._slots.values(), *self._leaving.values())))
+
+    def probe(self) -> None:
+        for replica in self.pool.replicas:
+            replica.probe_soon()
 
     def probed(self, replica: Replica) -> None:
         if not replica.responsive:

@@ -10,7 +10,7 @@ from grpc import StatusCode
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge.channel import open_channel
-from plugbridge.plugin_edge.connection import Connection, DescribeFailed
+from plugbridge.plugin_edge.connection import Connection, DescribeFailed, Sign
 from plugbridge.plugin_edge.process import Process
 from plugbridge.tally import Tally
 
@@ -19,7 +19,7 @@ START_POLL = 0.01
 
 _HINTS = {
     StatusCode.UNIMPLEMENTED: "it is a gRPC server, but does not serve plugbridge.v1.PluginService",
-    StatusCode.UNAUTHENTICATED: "it wants a secret that the bridge does not have",
+    StatusCode.UNAUTHENTICATED: "it wants a secret that the bridge does not have, or a token from [identity]",
 }
 
 
@@ -32,7 +32,13 @@ class Replica:
     """What it last described; set by `start`."""
 
     def __init__(
-        self, plugin: str, config: PluginConfig, limits: Limits, address: str | None, authority: str = ""
+        self,
+        plugin: str,
+        config: PluginConfig,
+        limits: Limits,
+        address: str | None,
+        authority: str = "",
+        sign: Sign | None = None,
     ) -> None:
         """With no address, launches the process at once, so that it starts while the bridge is loading."""
         self._config = config
@@ -42,8 +48,13 @@ class Replica:
             program = error.filename or (config.command or ["python"])[0]
             raise StartFailed(f"could not be launched: {program}: {error.strerror}") from None
         self.address = self.process.address if self.process else str(address)
-        channel = open_channel(self.address, limits.result_size, authority)
-        self.connection = Connection(plugin, channel, self.process.secret if self.process else "", limits)
+        try:
+            channel = open_channel(self.address, limits.result_size, authority, config.tls)
+        except OSError as error:
+            raise StartFailed(f"cannot use TLS: {error.filename}: {error.strerror}") from None
+        self.connection = Connection(
+            plugin, channel, self.process.secret if self.process else "", sign if address else None, limits
+        )
         self.in_flight = Tally()
         self.last_turn = 0
         self.published: Offer | None = None
@@ -80,6 +91,9 @@ class Replica:
 
     def suspect(self) -> None:
         self.responsive = False
+        self.probe_soon()
+
+    def probe_soon(self) -> None:
         self._probe_wanted.set()
 
     async def until_probe(self, interval: float) -> None:

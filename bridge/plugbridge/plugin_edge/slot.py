@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.log import log
 from plugbridge.plugin_edge import health
+from plugbridge.plugin_edge.connection import Sign
 from plugbridge.plugin_edge.pool import Pool
 from plugbridge.plugin_edge.replica import Replica, StartFailed
 
@@ -25,6 +26,7 @@ class Owner(health.Owner, Protocol):
     config: PluginConfig
     limits: Limits
     pool: Pool
+    sign: Sign
 
     def attempted(self) -> None:
         """An attempt to start has ended, well or not."""
@@ -100,7 +102,9 @@ class Slot:
     async def _start(self) -> Replica | None:
         owner, replica = self._owner, None
         try:
-            replica = Replica(owner.id, owner.config, owner.limits, self._address, self._authority)
+            replica = Replica(
+                owner.id, owner.config, owner.limits, self._address, self._authority, owner.sign
+            )
             await replica.start()
         except StartFailed as failure:
             self._report(replica, str(failure))

@@ -57,6 +57,7 @@ def _tool(tool: pb.Tool) -> ToolOffer:
         timeout=timeout if timeout > 0 else None,
         hints={field.name: value for field, value in tool.hints.ListFields()},
         meta_json=tool.meta_json,
+        rate_limit=(tool.rate_limit.per_tenant, tool.rate_limit.per_user),
     )
 
 

@@ -1,0 +1,147 @@
+"""The tables that say who may call, how often, and how the bridge proves itself to plugins."""
+
+import datetime
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from .address import is_loopback
+from .errors import KeyRuleError
+from .fields import Check, File, Parse, matching
+from .units import Rate, parse_rate
+
+# Every caller over HTTP needs it.
+BASE_SCOPE = "mcp"
+DEFAULT_TENANT = "default"
+# RFC 6749's scope-token, which can go into a header as it is.
+SCOPE = r"[!#-\[\]-~]+"
+
+IpNetwork = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+def _network(value: object) -> IpNetwork:
+    try:
+        return ipaddress.ip_network(value if isinstance(value, str) else "")
+    except ValueError:
+        raise ValueError('write an address or a network, such as "192.0.2.7" or "192.0.2.0/24"') from None
+
+
+def _moment(value: object) -> float:
+    try:
+        moment = datetime.datetime.fromisoformat(str(value) if isinstance(value, str | datetime.date) else "")
+    except ValueError:
+        raise ValueError("write a date or a moment, such as 2030-01-31 or 2030-01-31T12:00:00Z") from None
+    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+
+
+def _url(text: str, _folder: Path) -> str:
+    parts = urlsplit(text)
+    if not re.fullmatch(SCOPE, text) or not parts.hostname or parts.port == 0:
+        raise ValueError('write a URL in ASCII, such as "https://mcp.example.com/mcp"')
+    if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname)):
+        raise ValueError("the URL must begin with https://, unless it is on loopback")
+    return text
+
+
+def _private_key(file: Path, _folder: Path) -> bytes:
+    """The key itself is kept, so that a reload sees a new one under the same name."""
+    from .keys import read_signing_key
+
+    return read_signing_key(file)
+
+
+Network = Annotated[IpNetwork, Parse(_network)]
+Url = Annotated[str, Check(_url)]
+Scope = Annotated[str, matching(SCOPE, "a scope is one word of ASCII, with no quotes or backslashes")]
+Name = Annotated[str, matching(r"[^\x00-\x1f\x7f\ud800-\udfff]+", "must be some printable text")]
+SigningKey = Annotated[File, Check(_private_key)]
+
+
+class RateLimit(Struct, frozen=True, kw_only=True):
+    per_tenant: Annotated[Rate, Parse(parse_rate)] | None = None
+    per_user: Annotated[Rate, Parse(parse_rate)] | None = None
+
+
+class TokenConfig(Struct, frozen=True, kw_only=True):
+    """One of `[auth] tokens`."""
+
+    sha256: str
+    user: Name
+    tenant: Name = DEFAULT_TENANT
+    tenants: tuple[Name, ...] = ()
+    scopes: tuple[Scope, ...] = (BASE_SCOPE,)
+    expires: Annotated[float, Parse(_moment)] | None = None
+
+    def __post_init__(self) -> None:
+        # Checked here, where the value is not quoted: it may be the token itself.
+        if not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
+            raise KeyRuleError(
+                "sha256", "must be the token's hash in 64 hex digits; see plugbridge token new"
+            )
+
+
+class JwtConfig(Struct, frozen=True, kw_only=True):
+    """`[auth.jwt]`."""
+
+    issuer: Name
+    audience: Name
+    jwks_url: Url
+    tenant_claim: Name | None = None
+
+
+class AuthConfig(Struct, frozen=True, kw_only=True):
+    """`[auth]`. An empty one lets nobody in."""
+
+    allow_ips: tuple[Network, ...] = ()
+    tokens: tuple[TokenConfig, ...] = ()
+    jwt: JwtConfig | None = None
+
+    def __post_init__(self) -> None:
+        if len({token.sha256.lower() for token in self.tokens}) < len(self.tokens):
+            raise KeyRuleError("tokens", "two have the same sha256; remove one")
+
+
+class IdentityConfig(Struct, frozen=True, kw_only=True):
+    """`[identity]`. After `load`, `signing_key` holds PEM text."""
+
+    issuer: Name
+    signing_key: SigningKey | tuple[SigningKey, ...]
+
+    def __post_init__(self) -> None:
+        if not self.keys:
+            raise KeyRuleError("signing_key", "the list is empty; give at least one file")
+
+    @property
+    def keys(self) -> tuple[bytes, ...]:
+        keys: object = self.signing_key
+        return (keys,) if isinstance(keys, bytes) else keys  # type: ignore[return-value]
+
+
+def _pem(file: Path, _folder: Path) -> Path:
+    try:
+        if b"-----BEGIN" in file.read_bytes():
+            return file
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
+    raise ValueError("the file is not PEM; convert it with openssl")
+
+
+class TlsConfig(Struct, frozen=True, kw_only=True):
+    """`[plugins.<id>.tls]`."""
+
+    ca: Annotated[File, Check(_pem)] | None = None
+    cert: Annotated[File, Check(_pem)] | None = None
+    key: Annotated[File, Check(_pem)] | None = None
+    server_name: Name | None = None
+
+    def __post_init__(self) -> None:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("mutual TLS needs both cert and key; add the other")
+
+    @property
+    def files(self) -> tuple[Path | None, Path | None, Path | None]:
+        return self.ca, self.key, self.cert

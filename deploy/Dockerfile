@@ -1,0 +1,18 @@
+# Build from the root of a clone: docker build -f deploy/Dockerfile -t plugbridge .
+FROM python:3.13-slim AS build
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY bridge bridge
+COPY proto proto
+COPY python_plugin_kit python_plugin_kit
+RUN python -m venv /opt/plugbridge && /opt/plugbridge/bin/pip install --no-cache-dir .
+
+FROM python:3.13-slim
+# The bridge is no init, and a plugin's orphans need one to reap them.
+RUN apt-get update && apt-get install -y --no-install-recommends tini && rm -rf /var/lib/apt/lists/*
+COPY --from=build /opt/plugbridge /opt/plugbridge
+ENV PATH=/opt/plugbridge/bin:$PATH
+USER 10001
+EXPOSE 8000
+ENTRYPOINT ["tini", "--", "plugbridge"]
+CMD ["serve", "/etc/plugbridge/plugbridge.toml", "--http", "0.0.0.0:8000", "--watch"]
