@@ -71,7 +71,8 @@ def test_a_plugin_believes_only_a_token_that_names_its_caller(serve, folder, rem
         "ISSUER": "https://bridge.example",
     }
     good = remote("good.py", TLS_CERT="plugin.pem", TLS_KEY="plugin.pem", AUDIENCE="good", **checks)
-    config = f'[plugins.good]\naddress = "{good}"\ntls.ca = "ca.pem"\n[plugins.unruly]\naddress = "{remote("unruly.py")}"\n'
+    config = f'[plugins.good]\naddress = "{good}"\ntls.ca = "ca.pem"\n'
+    config += f'[plugins.unruly]\naddress = "{remote("unruly.py")}"\n'
     bridge = serve(
         config + IDENTITY + token("ada-s3cret", tenant="acme"), flags=["--http", str(port)], folder=folder
     )

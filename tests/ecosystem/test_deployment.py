@@ -1,6 +1,9 @@
 """Bridges among real nginx, Valkey, Prometheus and an OpenID provider."""
 
+import grp
 import json
+import os
+import pwd
 import re
 import signal
 import socket
@@ -72,6 +75,7 @@ def nginx(pair, tmp_path, monkeypatch):
         f"{kind}_temp_path {tmp_path};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (tmp_path / "nginx.conf").write_text(
+        f"user {pwd.getpwuid(os.getuid()).pw_name} {grp.getgrgid(os.getgid()).gr_name};"
         f"daemon off; master_process off; pid {tmp_path}/pid; events "
         f"{{}} http {{ access_log off; {folders}\n{site} }}"
     )
@@ -164,7 +168,8 @@ class Memory:
 async def test_the_official_client_signs_in_at_a_real_provider(serve, mode):
     provider_port, port = free_port(), free_port()
     issuer, url = f"http://127.0.0.1:{provider_port}", f"http://127.0.0.1:{port}/mcp"
-    jwt = f'[auth.jwt]\nissuer = "{issuer}"\naudience = "{url}"\njwks_url = "{issuer}/jwks"\ntenant_claim = "tenant"'
+    jwt = f'[auth.jwt]\nissuer = "{issuer}"\naudience = "{url}"\njwks_url = "{issuer}/jwks"'
+    jwt += '\ntenant_claim = "tenant"'
     with Program(
         [needs_node_22(), node_project("tests/ecosystem/node") / "provider.mjs", str(provider_port)]
     ) as provider:
