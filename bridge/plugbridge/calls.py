@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, NamedTuple
 
 from opentelemetry.context import Context
 
@@ -21,6 +21,31 @@ ABSENT: Final[Any] = object()
 
 # Timers, ours and gRPC's, round to the millisecond and may fire this much before their time.
 CLOCK_SLACK = 0.005
+
+
+class Amount(NamedTuple):
+    tokens: int = 0
+    micros: int = 0
+
+
+class Usage(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+    cost_micros: int
+
+    @property
+    def amount(self) -> Amount:
+        return Amount(self.input_tokens + self.output_tokens, self.cost_micros)
+
+
+class LlmAccess(NamedTuple):
+    address: str
+    tls: bool
+    token: str
+    default_model: str
+
+
+NOTHING = Amount()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +80,9 @@ class Target:
     cache_ttl: float = 0
     scopes: frozenset[str] = frozenset()
     quotas: tuple[Quota, ...] = ()
+    price: int = 0
+    """In micros, for each call."""
+    reserve: Amount = NOTHING
     breaker: BreakerConfig = field(default_factory=BreakerConfig)
 
 
@@ -152,6 +180,13 @@ class Call:
     """Whether it spent some of its time waiting for a replica."""
     streamed: bool = False
     resume: Resume | None = None
+    llm: LlmAccess | None = None
+    reported: Amount = NOTHING
+    """What the plugin says that it has spent."""
+    spent: bool = False
+    """Whether it has used the LLM gateway or reported spending."""
+    judging: bool = False
+    """Whether a guardrail made this call, which guardrails must then leave alone."""
     updated_uris: Sequence[str] = ()
     """The resources that the plugin says the call changed, under its own names for them."""
 

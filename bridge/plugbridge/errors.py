@@ -1,5 +1,6 @@
 """The one error type that travels between the two edges."""
 
+import datetime
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -37,3 +38,14 @@ def too_large(what: str, size: int, limit: int, setting: str, *, may_have_run: b
 def invalid_response(plugin: str, problem: str) -> CallError:
     """The plugin answered in a way that breaks the contract."""
     return CallError("invalid_response", f"Plugin {plugin} {problem}", may_have_run=True)
+
+
+def budget_exceeded(message: str, reset_at: datetime.datetime | None) -> CallError:
+    """Not retryable: a model should do without, not wait for the next period."""
+    if reset_at is None:
+        return CallError("budget_exceeded", message)
+    wait = max((reset_at - datetime.datetime.now(datetime.UTC)).total_seconds(), 0)
+    moment = f"{reset_at:%Y-%m-%dT%H:%M:%SZ}"
+    return CallError(
+        "budget_exceeded", f"{message} It resets at {moment}.", retry_after=wait, details={"reset_at": moment}
+    )

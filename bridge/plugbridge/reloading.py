@@ -18,6 +18,10 @@ _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
     "http.json_response": lambda config: config.http.json_response,
     "http.session_timeout": lambda config: config.http.session_timeout,
     "state.url": lambda config: config.state.url,
+    "state.file": lambda config: config.state.file,
+    "llm.listen": lambda config: (
+        config.llm and config.llm.listen and (config.llm.listen, config.llm.advertise, config.llm.tls)
+    ),
     "limits.request_size": lambda config: config.limits.request_size,
 }
 
@@ -39,7 +43,7 @@ class Reloader:
         self._requested.set()
 
     async def run(self, bridge: Bridge) -> None:
-        await bridge.started()
+        await bridge.fleet.started()
         while True:
             changed = await self._until_wanted()
             self._requested.clear()

@@ -31,6 +31,11 @@ def extract(*carriers: Mapping[str, Any]) -> Context:
     return context
 
 
+def within(span: trace.Span, context: Context) -> Context:
+    """With no exporter there is no span, and the client's context passes on as it came."""
+    return trace.set_span_in_context(span, context) if span.get_span_context().is_valid else context
+
+
 def metadata(context: Context) -> list[tuple[str, str]]:
     fields: dict[str, str] = {}
     _trace_context.inject(fields, context)

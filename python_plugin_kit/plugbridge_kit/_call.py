@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from ._asking import Conversation
+from ._gateway_client import Chat
 from ._outbox import Gathered, Stream
 
 # The bridge's clock runs out just before ours, so an RPC dropped this near its deadline has timed out.
@@ -16,6 +18,14 @@ _CANCELLED = pb.CallError(code="cancelled", message="The call was cancelled.")
 _TIMED_OUT = pb.CallError(code="deadline_exceeded", message="The call's deadline passed.")
 
 
+class Host(NamedTuple):
+    """What all the calls of a running plugin share."""
+
+    name: str
+    state: object
+    chat: Chat
+
+
 class Call:
     """One call. Its outcome is settled once, by its handler or by `stop`; its work may go on after that."""
 
@@ -23,13 +33,13 @@ class Call:
         self,
         request: pb.InvokeRequest,
         outbox: Gathered | Stream,
-        state: object,
+        host: Host,
         timeout: float | None,
         trace_id: str | None,
     ) -> None:
         self.request = request
         self.outbox = outbox
-        self.state = state
+        self.host = host
         self.trace_id = trace_id
         self.deadline = None if timeout is None else time.monotonic() + timeout
         self.stopped = False

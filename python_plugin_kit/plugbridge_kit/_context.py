@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pydantic
 
@@ -12,6 +12,7 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 from ._asking import Conversation, Pending, Questions
 from ._call import Call
 from ._forms import form_schema
+from ._gateway import LlmGateway
 from ._json import clean, dumps, loads
 from ._log import Logger
 
@@ -19,6 +20,12 @@ T = TypeVar("T")
 M = TypeVar("M", bound=pydantic.BaseModel)
 
 _LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+
+class PluginFacts(NamedTuple):
+    name: str
+    default_model: str
+    """What the gateway uses if no model is named; "" if the plugin is granted none."""
 
 
 class Context:
@@ -66,7 +73,7 @@ class Context:
     @property
     def state(self) -> Any:
         """What the plugin's lifespan yielded; None without one."""
-        return self._call.state
+        return self._call.host.state
 
     @cached_property
     def logger(self) -> Logger:
@@ -84,6 +91,21 @@ class Context:
         if level not in _LEVELS:
             raise ValueError(f"the level must be one of {', '.join(_LEVELS)}")
         self._call.outbox.log(pb.Log(level=level, message=clean(message)))
+
+    @property
+    def plugin(self) -> PluginFacts:
+        """The plugin's `name`, and its `default_model` on this bridge."""
+        return PluginFacts(self._call.host.name, self._call.request.llm.default_model)
+
+    def charge(self, *, cost: float = 0, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        """Charge the caller for spending outside the gateway. `cost` is in the operator's currency."""
+        if not 0 <= cost < math.inf or input_tokens < 0 or output_tokens < 0:
+            raise ValueError("a charge cannot be negative or infinite")
+        # Rounding first keeps 0.07 from becoming 70,001 micros.
+        micros = math.ceil(round(cost * 1e6, 3))
+        self._call.outbox.charge(
+            pb.Usage(input_tokens=input_tokens, output_tokens=output_tokens, cost_micros=micros)
+        )
 
     def resource_updated(self, uri: str) -> None:
         """Tell this tenant's subscribers, when the call ends, that one of the plugin's resources changed."""
@@ -152,4 +174,4 @@ class Context:
 
 
 # The types of the parameters that the kit fills in, and how it makes each.
-INJECTED: dict[type, Callable[[Call], object]] = {Context: Context}
+INJECTED: dict[type, Callable[[Call], object]] = {Context: Context, LlmGateway: LlmGateway}

@@ -1,5 +1,6 @@
 """Turns what handlers return, yield and raise into the contract's messages."""
 
+import datetime
 from collections.abc import Callable
 
 from google.protobuf.duration_pb2 import Duration
@@ -7,8 +8,8 @@ from google.protobuf.duration_pb2 import Duration
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from ._content import Audio, File, Image, Link, Message, Result
-from ._errors import ToolError
-from ._json import clean, dumps
+from ._errors import BudgetExceeded, ToolError
+from ._json import clean, dumps, loads
 
 BLOCK_TYPES = (Image, Audio, File, Link)
 CONTENT_TYPES = (*BLOCK_TYPES, bytes, bytearray)
@@ -19,16 +20,16 @@ _UNKNOWN_TYPE = "application/octet-stream"
 def tool_result(returned: object, dump_typed: Callable[[object], str] | None) -> pb.CallResult:
     """Encode what a tool returned. `dump_typed` is given if the tool has an output schema."""
     if isinstance(returned, Result):
-        value, blocks = returned.value, _as_list(returned.content)
+        value, content = returned.value, blocks(returned.content)
     elif _is_content(returned):
-        value, blocks = None, _as_list(returned)
+        value, content = None, blocks(returned)
     else:
-        value, blocks = returned, []
+        value, content = returned, []
     if dump_typed is not None:
-        return pb.CallResult(value_json=dump_typed(value), content=map(_block, blocks))
-    if isinstance(value, str) and not blocks:
-        value, blocks = None, [value]
-    return pb.CallResult(value_json="" if value is None else dumps(value), content=map(_block, blocks))
+        return pb.CallResult(value_json=dump_typed(value), content=content)
+    if isinstance(value, str) and not content:
+        value, content = None, blocks(value)
+    return pb.CallResult(value_json="" if value is None else dumps(value), content=content)
 
 
 def resource_result(returned: object, mime_type: str) -> pb.CallResult:
@@ -88,6 +89,37 @@ def failure(error: ToolError) -> pb.InvokeResponse:
             details_json="" if error.details is None else dumps(error.details),
         )
     )
+
+
+def read_error(error: pb.CallError) -> ToolError:
+    """Decode an error."""
+    details = loads(error.details_json) if error.details_json else None
+    if error.code == "budget_exceeded":
+        moment = details.get("reset_at") if isinstance(details, dict) else None
+        return BudgetExceeded(
+            error.message, reset_at=datetime.datetime.fromisoformat(moment) if moment else None
+        )
+    return ToolError(
+        error.message,
+        code=error.code,
+        retryable=error.retryable,
+        suggestion=error.suggestion,
+        retry_after=error.retry_after.ToTimedelta().total_seconds()
+        if error.HasField("retry_after")
+        else None,
+        details=details,
+    )
+
+
+def blocks(content: object) -> list[pb.Content]:
+    """Encode one block, or a list of them."""
+    return list(map(_block, _as_list(content)))
+
+
+def add_usage(total: pb.Usage, more: pb.Usage) -> None:
+    total.input_tokens += more.input_tokens
+    total.output_tokens += more.output_tokens
+    total.cost_micros += more.cost_micros
 
 
 def duration(seconds: float | None) -> Duration | None:

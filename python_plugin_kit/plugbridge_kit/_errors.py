@@ -1,5 +1,6 @@
 """The one error that a handler raises on purpose."""
 
+import datetime
 import math
 from typing import Any
 
@@ -38,6 +39,23 @@ class ToolError(Exception):
         self.suggestion = suggestion
         self.retry_after = retry_after
         self.details = details
+
+
+class BudgetExceeded(ToolError):
+    """The caller's budget is spent. Catch it to return a cached or lesser result, and do not try again.
+
+    Args:
+        reset_at: When there will be budget again; None if that is unknown.
+    """
+
+    def __init__(
+        self, message: str = "The budget is spent.", *, reset_at: datetime.datetime | None = None
+    ) -> None:
+        super().__init__(message, code="budget_exceeded")
+        self.reset_at = reset_at = reset_at and reset_at.astimezone(datetime.UTC)
+        if reset_at:
+            self.retry_after = max((reset_at - datetime.datetime.now(datetime.UTC)).total_seconds(), 0)
+            self.details = {"reset_at": f"{reset_at:%Y-%m-%dT%H:%M:%SZ}"}
 
 
 def invalid_argument(problems: list[tuple[list[str | int], str]]) -> ToolError:

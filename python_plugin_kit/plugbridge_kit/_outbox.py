@@ -21,12 +21,16 @@ class Gathered:
 
     def __init__(self) -> None:
         self._chunks: list[pb.Chunk] = []
+        self._charges: list[pb.Usage] = []
 
     def progress(self, progress: pb.Progress) -> None:
         pass
 
     def log(self, log: pb.Log) -> None:
         pass
+
+    def charge(self, usage: pb.Usage) -> None:
+        self._charges.append(usage)
 
     async def send(self, chunk: pb.Chunk) -> None:
         self._chunks.append(chunk)
@@ -36,6 +40,8 @@ class Gathered:
         self._chunks.append(chunk)
 
     def close(self, done: pb.InvokeResponse) -> None:
+        for usage in self._charges:
+            _encoding.add_usage(done.usage, usage)
         if self._chunks and done.HasField("result") and not done.result.ListFields():
             done.result.CopyFrom(_encoding.joined(self._chunks))
 
@@ -64,6 +70,17 @@ class Stream:
         with self._lock:
             if len(self._events) < LOG_WINDOWS * WINDOW_EVENTS and self._bytes < LOG_WINDOWS * WINDOW_BYTES:
                 self._append(pb.InvokeStreamResponse(log=log))
+
+    def charge(self, usage: pb.Usage) -> None:
+        """Never waits and never drops: in a flood it is added to a charge that is still unsent."""
+        with self._lock:
+            unsent = (
+                None if self._has_room() else next((e for e, _ in self._events if e.HasField("usage")), None)
+            )
+            if unsent:
+                _encoding.add_usage(unsent.usage, usage)
+            else:
+                self._append(pb.InvokeStreamResponse(usage=usage))
 
     async def send(self, chunk: pb.Chunk) -> None:
         with self._lock:

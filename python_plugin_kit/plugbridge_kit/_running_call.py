@@ -9,7 +9,6 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from . import _encoding, _json
 from ._content import Audio, Block, File, Image, Link, Message
-from ._errors import ToolError
 from ._outbox import Stream
 from ._runtime import Runtime
 
@@ -36,6 +35,8 @@ class Reply:
     logs: list[str] = field(default_factory=list)
     questions: list[dict[str, Any]] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
+    charged_tokens: int = 0
+    charged_cost: float = 0
 
     @property
     def text(self) -> str:
@@ -58,6 +59,7 @@ class RunningCall:
         self.progress: list[Progress] = []
         self.logs: list[str] = []
         self.questions: list[dict[str, Any]] = []
+        self._charges: list[pb.Usage] = []
         self._runtime = runtime
         self._timeout = timeout
         self._answers = list(answers)
@@ -95,6 +97,8 @@ class RunningCall:
                     self._resume(event.done.input_required)
                 else:
                     self._done = event.done
+            elif event.HasField("usage"):
+                self._charges.append(event.usage)
             elif event.HasField("log"):
                 self.logs.append(event.log.message)
             elif event.HasField("progress"):
@@ -113,7 +117,7 @@ class RunningCall:
             pass
         assert self._done is not None
         if self._done.HasField("error"):
-            raise _error(self._done.error)
+            raise _encoding.read_error(self._done.error)
         result = self._done.result if self._done.result.ListFields() else _encoding.joined(self._pieces)
         return Reply(
             value=_json.loads(result.value_json) if result.value_json else None,
@@ -121,6 +125,8 @@ class RunningCall:
             chunks=self.chunks,
             progress=self.progress,
             logs=self.logs,
+            charged_tokens=sum(each.input_tokens + each.output_tokens for each in self._charges),
+            charged_cost=sum(each.cost_micros for each in self._charges) / 1e6,
             questions=self.questions,
             messages=[
                 Message(_block(each.content), "assistant" if each.role == pb.ROLE_ASSISTANT else "user")
@@ -142,19 +148,6 @@ def _response(method: str, answer: Any) -> dict[str, Any]:
     if answer is None or answer is False:
         return {"action": "decline"}
     return {"action": "accept", "content": {} if answer is True else answer}
-
-
-def _error(error: pb.CallError) -> ToolError:
-    return ToolError(
-        error.message,
-        code=error.code,
-        retryable=error.retryable,
-        suggestion=error.suggestion,
-        retry_after=error.retry_after.ToTimedelta().total_seconds()
-        if error.HasField("retry_after")
-        else None,
-        details=_json.loads(error.details_json) if error.details_json else None,
-    )
 
 
 def _block(content: pb.Content) -> Block:

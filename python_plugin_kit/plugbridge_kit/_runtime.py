@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from . import _encoding
-from ._call import Call
+from ._call import Call, Host
 from ._catalog import Catalog, Target
 from ._errors import ToolError
+from ._gateway_client import Chat, GatewayClient
 from ._log import Logger
 from ._outbox import Gathered, Stream
 
@@ -29,9 +30,9 @@ _log = Logger()
 class Runtime:
     """A plugin whose lifespan has started."""
 
-    def __init__(self, catalog: Catalog, state: object) -> None:
+    def __init__(self, catalog: Catalog, state: object, chat: Chat | None) -> None:
         self.catalog = catalog
-        self._state = state
+        self._host = Host(catalog.header.name, state, chat or GatewayClient().chat)
         # A call stays here until its work ends, which for a thread may be long after its RPC.
         self._running: dict[Call, asyncio.Task[None]] = {}
         self.telemetry: Telemetry | None = None
@@ -50,7 +51,7 @@ class Runtime:
     ) -> Call:
         """Start a call in a task of its own, or raise UnknownTarget."""
         target = self.catalog.find(request)
-        call = Call(request, outbox, self._state, timeout, trace_id)
+        call = Call(request, outbox, self._host, timeout, trace_id)
         self._running[call] = asyncio.create_task(self._observe(target, call))
         return call
 
@@ -136,7 +137,9 @@ def _message(error: BaseException) -> str:
 
 
 @contextlib.asynccontextmanager
-async def running(catalog: Catalog, lifespan: Callable[[], Any] | None) -> AsyncIterator[Runtime]:
+async def running(
+    catalog: Catalog, lifespan: Callable[[], Any] | None, chat: Chat | None = None
+) -> AsyncIterator[Runtime]:
     """Start the lifespan; on the way out, stop the calls and then end it."""
     stack = contextlib.AsyncExitStack()
     opened = contextlib.nullcontext() if lifespan is None else lifespan()
@@ -151,7 +154,7 @@ async def running(catalog: Catalog, lifespan: Callable[[], Any] | None) -> Async
     else:
         raise TypeError("a lifespan must yield the plugin's state once, or return a context manager")
     try:
-        runtime = Runtime(catalog, state)
+        runtime = Runtime(catalog, state, chat)
         stack.push_async_callback(runtime.close)
         yield runtime
     finally:

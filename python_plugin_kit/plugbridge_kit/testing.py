@@ -13,11 +13,12 @@ from typing import Any, Self
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from . import _json, _resource
+from ._fake_gateway import FakeGateway
 from ._plugin import Plugin
 from ._running_call import Progress, Reply, RunningCall
 from ._runtime import Runtime, running
 
-__all__ = ["Caller", "Harness", "Progress", "Reply", "RunningCall"]
+__all__ = ["Caller", "FakeGateway", "Harness", "Progress", "Reply", "RunningCall"]
 
 # The bridge's deadline for a tool that declares none.
 _DEFAULT_TIMEOUT_SECONDS = 60.0
@@ -41,7 +42,10 @@ class Harness:
     `caller` is the caller of every call that names none. An unknown tool or resource raises LookupError.
     """
 
-    def __init__(self, plugin: Plugin, *, caller: Caller | None = None) -> None:
+    def __init__(
+        self, plugin: Plugin, *, caller: Caller | None = None, gateway: FakeGateway | None = None
+    ) -> None:
+        self._gateway = gateway
         self._plugin = plugin
         self._caller = caller or Caller()
         self._stack = contextlib.AsyncExitStack()
@@ -49,7 +53,9 @@ class Harness:
 
     async def __aenter__(self) -> Self:
         self._runtime = await self._stack.enter_async_context(
-            running(self._plugin._catalog, self._plugin._lifespan)
+            running(
+                self._plugin._catalog, self._plugin._lifespan, self._gateway._chat if self._gateway else None
+            )
         )
         return self
 
@@ -130,6 +136,8 @@ class Harness:
         request.caller.CopyFrom(pb.Caller(**vars(caller or self._caller)))
         request.caller.correlation_id = request.caller.correlation_id or request.call_id
         request.caller.client_capabilities_json = _CAPABILITIES
+        if self._gateway:
+            request.llm.CopyFrom(pb.LlmAccess(default_model=self._gateway.default_model))
         return RunningCall(
             self._runtime, request, _DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout, answers
         )

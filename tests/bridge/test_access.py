@@ -13,6 +13,7 @@ from harness.issuer import AUDIENCE, ISSUER, Issuer
 from harness.otlp import attributes, spans_of
 from harness.programs import eventually
 from harness.rpc import HttpClient
+from plugbridge.config import ConfigError, load
 
 ADA, BOB, EVE = "ada-s3cret", "bob-s3cret", "eve-s3cret"
 TOKENS = (
@@ -248,12 +249,22 @@ def test_keys_rotate_and_unknown_ones_do_not_flood_the_issuer(serve):
 
 
 @pytest.mark.parametrize(
-    "config", ['[[auth.tokens]]\nuser = "a"\nsha256 = "s3cret"', '[state]\nurl = "http://a:s3cret@host"']
+    "config",
+    [
+        '[[auth.tokens]]\nuser = "a"\nsha256 = "s3cret"',
+        '[state]\nurl = "http://a:s3cret@host"',
+        *(
+            f'[state]\nurl = "redis://:{rest}"'
+            for rest in ("a[s3cret]b@host", "s3cret@host:99999", "s3cret@host/2?bogus=1")
+        ),
+        '[identity]\nissuer = "a"\nsigning_key = "-----BEGIN s3cret"',
+    ],
 )
-def test_a_mistaken_credential_is_not_quoted(tmp_path, config):
+def test_a_mistaken_credential_is_refused_and_not_quoted(tmp_path, config):
     (tmp_path / "plugbridge.toml").write_text(config)
-    done = plugbridge("list", cwd=tmp_path)
-    assert (done.returncode, "s3cret" in done.stderr) == (2, False)
+    with pytest.raises(ConfigError) as refusal:
+        load([str(tmp_path / "plugbridge.toml")])
+    assert "s3cret" not in str(refusal.value)
 
 
 def test_rate_limits_are_per_user_and_per_tenant_and_say_when_to_retry(serve):

@@ -1,5 +1,6 @@
 """A real bridge process."""
 
+import asyncio
 import functools
 import hashlib
 import json
@@ -15,6 +16,9 @@ import psutil
 from harness import LEGACY, PLUGINS, WAIT
 from harness.programs import Program, environment
 from harness.rpc import HttpClient, StdioClient
+from plugbridge.config import load
+from plugbridge.shared import open_store
+from plugbridge.shared.budget import open_ledger
 
 COMMAND = [sys.executable, "-m", "plugbridge"]
 
@@ -97,6 +101,20 @@ class Bridge(Program):
 
     def status(self, id):
         return next(each for each in json.loads(self.get("/status")[1])["plugins"] if each["id"] == id)
+
+    def spent(self, tenant, user=""):
+        """Tokens and micros, from the store itself."""
+
+        async def read():
+            config = load([str(self.config)])
+            store = open_store(config.state.url)
+            ledger = open_ledger(config, store)
+            spending = await ledger.spending(None)
+            await (store or ledger).close()
+            return spending
+
+        amounts = [amount for account, amount in asyncio.run(read()).items() if account[1:] == (tenant, user)]
+        return sum(each.tokens for each in amounts), sum(each.micros for each in amounts)
 
     def reload(self, config=None):
         """Returns when the bridge has reloaded, or has refused to."""

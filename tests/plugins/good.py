@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from plugbridge_kit import Audio, Context, File, Image, Link, Message, Plugin, ToolError
+from plugbridge_kit import Audio, Context, File, Image, Link, LlmGateway, Message, Plugin, ToolError
 
 print("good.py is being imported")
 
@@ -139,6 +139,40 @@ async def nag(ctx: Context):
 @plugin.tool
 async def ask_raw(method: str, params: dict[str, Any], ctx: Context):
     return await ctx.ask({"raw": (method, params)})
+
+
+@plugin.tool
+async def chat(text: str, gateway: LlmGateway, model: str = "", most: int | None = None):
+    messages = [{"role": "user", "content": [text, Image(b"png")]}] if text == "image" else text
+    return vars(await gateway.chat(messages, model=model, max_output_tokens=most))
+
+
+@plugin.tool
+async def chat_streaming(text: str, gateway: LlmGateway):
+    async for chunk in gateway.stream(text):
+        yield chunk.text
+
+
+@plugin.tool
+async def spend(ctx: Context, cost: float = 0, tokens: int = 0, seconds: float = 0):
+    ctx.charge(cost=cost, input_tokens=tokens)
+    ctx.progress(1)
+    await asyncio.sleep(seconds)
+    return "spent"
+
+
+@plugin.tool
+def say(text: str, ctx: Context):
+    ctx.progress(1, message=text)
+    ctx.log(text)
+    return [File(text.encode(), uri="said.txt"), Link("stats", name=text)]
+
+
+@plugin.tool
+def judge(text: str, side: str, target: str):
+    if "undecidable" in text:
+        raise ToolError("Cannot tell.")
+    return {"flagged": "rude" in text or "vague" in text, "matches": ["rude"] * ("rude" in text)}
 
 
 @plugin.tool

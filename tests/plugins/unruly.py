@@ -143,6 +143,8 @@ class Service:
         )
 
     async def Invoke(self, request, context):
+        if request.HasField("llm"):
+            print(f"llm {request.llm.address} {request.llm.token}")
         function, _ = TOOLS.get(request.tool.name, TOOLS["inspect"])
         return await function(context, **json.loads(request.tool.arguments_json))
 

@@ -39,7 +39,11 @@ class Catalog:
         for plugin in list(self._offers):
             if plugin not in config.plugins:
                 del self._offers[plugin], self._sections[plugin]
-            elif (config.plugins[plugin], config.limits) != (old.plugins[plugin], old.limits):
+            elif (config.plugins[plugin], config.limits, config.guardrails) != (
+                old.plugins[plugin],
+                old.limits,
+                old.guardrails,
+            ):
                 self._build(plugin)
         self._merge()
 
@@ -63,18 +67,15 @@ class Catalog:
         for plugin, config in self._config.plugins.items():
             if (
                 caller.has(config.scopes)
-                and (offer := self._offers.get(plugin))
-                and (text := offer.instructions.strip())
+                and (section := self._sections.get(plugin))
+                and (text := section.instructions)
             ):
                 names = f", whose tools and prompts begin with {plugin}{SEPARATOR}" if config.prefix else ""
                 parts.append(f"From the plugin {plugin}{names}:\n{text}")
         return "\n\n".join(parts)
 
     def _build(self, plugin: str) -> None:
-        config = self._config
-        self._sections[plugin] = build_section(
-            plugin, config.plugins[plugin], config.limits, self._offers[plugin]
-        )
+        self._sections[plugin] = build_section(plugin, self._config, self._offers[plugin])
 
     def find(self, kind: Kind, name: str) -> tuple[Target, dict[str, str]] | None:
         """The target, with its variables if it is a template. A resource wins over any template."""

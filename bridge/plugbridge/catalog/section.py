@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from plugbridge import uris
 from plugbridge.calls import Target
 from plugbridge.catalog.targets import Unpublishable, prompt_target, resource_target, tool_target
-from plugbridge.config import Limits, PluginConfig
+from plugbridge.config import Config
+from plugbridge.guardrails.descriptions import screened
 from plugbridge.offers import Offer
 
 
@@ -24,15 +25,20 @@ class Section:
     targets: list[Target] = field(default_factory=list)
     templates: dict[str, uris.Template] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
+    instructions: str = ""
 
 
-def build_section(plugin: str, config: PluginConfig, limits: Limits, offer: Offer) -> Section:
-    section = Section()
+def build_section(plugin: str, whole: Config, offer: Offer) -> Section:
+    section, config, limits = Section(), whole.plugins[plugin], whole.limits
+
+    def publish(target: Target) -> None:
+        listing = screened(target.listing, whole.guardrails, target.name)
+        section.targets.append(target if listing is target.listing else replace(target, listing=listing))
 
     @contextmanager
     def judging(kind: str, name: str) -> Iterator[Callable[[Target], None]]:
         try:
-            yield section.targets.append
+            yield publish
         except (Unpublishable, ValueError) as reason:
             section.left_out.append(LeftOut(plugin, kind, name, str(reason)))
 
@@ -61,4 +67,6 @@ def build_section(plugin: str, config: PluginConfig, limits: Limits, offer: Offe
             if "uriTemplate" in target.listing:
                 section.templates[target.name] = uris.Template(target.name)
             add(target)
+    with judging("instructions", offer.name):
+        section.instructions = screened(offer.instructions.strip(), whole.guardrails, plugin)
     return section

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from plugbridge import jsontext, schemas, uris
-from plugbridge.calls import Quota, Target
+from plugbridge.calls import Amount, Quota, Target
 from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
 from plugbridge.config.access import RateLimit
 from plugbridge.config.units import parse_rate
@@ -82,6 +82,8 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         repeatable=harmless if settings.retry is None else settings.retry,
         breaker=config.breaker,
         scopes=frozenset(config.scopes + settings.scopes),
+        price=settings.cost,
+        reserve=Amount(settings.reserve.tokens, settings.reserve.cost),
         # Users' first: where two calls race for the last place, a user's window is the one to lose it.
         quotas=tuple(sorted(quotas, key=lambda quota: not quota.per_user)),
         input_validator=input_validator,

@@ -193,3 +193,15 @@ def new_token(user: str, tenant: str, scopes: tuple[str, ...], expires: str | No
     from plugbridge.cli import tokens
 
     tokens.new(user, tenant, scopes, expires)
+
+
+@main.command()
+@_SOURCES
+@click.option("--all", "everything", is_flag=True, help="Past periods too.")
+@_JSON
+@_log_level("warning")
+def usage(sources: tuple[str, ...], everything: bool, as_json: bool) -> None:
+    """Show who has spent what in this period."""
+    from plugbridge.cli import spending
+
+    spending.show(sources, everything, as_json)

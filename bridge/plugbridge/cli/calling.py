@@ -42,8 +42,11 @@ def read_resource(sources: Sequence[str], uri: str, as_json: bool) -> None:
 
 
 def _bridge_for(config: Config, name: str) -> Bridge:
-    """Starts only the plugin whose prefix the name has, if there is one."""
-    return Bridge(config, patience=UNTIL_STARTED, only={owner_of(name)} & config.plugins.keys())
+    """Starts only the plugin whose prefix the name has, if there is one and no guardrail needs another."""
+    judged = any(rule.kind == "plugin" for rule in config.guardrails)
+    return Bridge(
+        config, patience=UNTIL_STARTED, only=() if judged else {owner_of(name)} & config.plugins.keys()
+    )
 
 
 async def _converse(
@@ -51,7 +54,7 @@ async def _converse(
 ) -> tuple[Target, Outcome]:
     ticker, terminal, resume = _Ticker(), Terminal(), None
     for round in itertools.count(1):
-        if (found := await bridge.find(kind, name)) is None:
+        if (found := await bridge.fleet.find(kind, name)) is None:
             catalog = bridge.catalog
             raise _unknown(
                 kind, name, catalog.tools if kind == "tool" else catalog.resources | catalog.templates

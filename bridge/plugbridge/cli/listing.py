@@ -20,7 +20,7 @@ def show(sources: Sequence[str], as_json: bool) -> None:
 
 async def _show(config: Config, as_json: bool) -> int:
     async with Bridge(config, patience=UNTIL_STARTED) as bridge:
-        await bridge.started()
+        await bridge.fleet.started()
         catalog = bridge.catalog
         report: dict[str, list[dict[str, Any]]] = {
             "plugins": [
@@ -30,7 +30,7 @@ async def _show(config: Config, as_json: bool) -> int:
                     "version": plugin.offer.version if plugin.offer else None,
                     "problem": plugin.problem or None,
                 }
-                for plugin in bridge.plugins.values()
+                for plugin in bridge.fleet.plugins.values()
             ],
             "tools": [target.listing for target in catalog.tools.values()],
             "prompts": [target.listing for target in catalog.prompts.values()],

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 from .fields import resolve_path
 
@@ -46,3 +47,22 @@ def check_address(address: str, folder: Path) -> str:
         except ValueError:
             raise ValueError('only an IPv6 address goes in brackets, as in "[::1]:50051"') from None
     return address
+
+
+def is_store_url(url: str) -> bool:
+    """Whether redis-py can use it. Its own errors come late, and may quote the password."""
+    try:
+        parts = urlsplit(url)
+        options = dict(parse_qsl(parts.query, strict_parsing=True)).keys() if parts.query else set()
+        if parts.scheme == "unix":
+            return parts.path.startswith("/") and not options
+        usable = (
+            parts.hostname
+            and parts.port != 0
+            and re.fullmatch("(/[0-9]*)?", parts.path)
+            and not parts.fragment
+        )
+    except ValueError:
+        return False
+    tls_options = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile"} if parts.scheme == "rediss" else set()
+    return bool(usable) and parts.scheme in ("redis", "rediss") and options <= tls_options

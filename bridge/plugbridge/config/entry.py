@@ -44,7 +44,8 @@ class Entry:
     def place(self, *, quote: bool = False) -> str:
         """The file and the key. `quote` adds the value as written: a variable by name, never by value."""
         place = f"{self.file}: {self.key}" if self.key else str(self.file)
-        if quote and isinstance(self.value, str | int | float):
+        # A key may have been pasted where its file belongs.
+        if quote and isinstance(self.value, str | int | float) and "-----BEGIN" not in str(self.value):
             place += f" = {json.dumps(self.value, ensure_ascii=False)}"
         return place
 

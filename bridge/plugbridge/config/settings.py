@@ -1,13 +1,12 @@
 """Every key of plugbridge.toml. To add a key or a table, add a field: the reader follows the annotations."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
 from .access import BASE_SCOPE, AuthConfig, IdentityConfig, Network, RateLimit, Scope, TlsConfig, Url
-from .address import check_address, is_local
+from .address import check_address, is_local, is_store_url
 from .errors import KeyRuleError
 from .fields import (
     Check,
@@ -21,6 +20,8 @@ from .fields import (
     between,
     matching,
 )
+from .guardrails import GuardrailConfig
+from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig, Money, Reserve
 
 # Room for a cold interpreter or JVM on a busy machine.
 DEFAULT_START_TIMEOUT = 30.0
@@ -62,7 +63,6 @@ DEFAULT_HEARTBEAT = 10.0
 # The least that the SDK's cipher takes.
 MIN_KEY_BYTES = 32
 
-_STORE_URL = r"rediss?://([^@/?#\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/\d*)?(\?\S*)?|unix:///\S+"
 
 # The keys that say where a plugin is. A plugin has exactly one.
 LOCATION_KEYS = ("python", "command", "address")
@@ -93,6 +93,8 @@ class ToolConfig(PromptConfig, frozen=True, kw_only=True):
 
     timeout: Duration | None = None
     retry: bool | None = None
+    cost: Money = 0
+    reserve: Reserve = field(default_factory=Reserve)
     scopes: tuple[Scope, ...] = ()
     rate_limit: RateLimit | None = None
 
@@ -127,6 +129,7 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     transport: Literal["unix", "tcp"] = "unix"
     insecure: bool = False
     tls: TlsConfig | None = None
+    llm: LlmGrant | None = None
     scopes: tuple[Scope, ...] = ()
     rate_limit: RateLimit | None = None
     tools: dict[str, ToolConfig] = field(default_factory=dict)
@@ -187,12 +190,17 @@ class StateConfig(Struct, frozen=True, kw_only=True):
     """`[state]`: what several bridges share."""
 
     url: str | None = None
+    file: Path | None = None
     seal_keys: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # Checked here, where values are not quoted: both keys hold credentials.
-        if self.url is not None and not re.fullmatch(_STORE_URL, self.url):
-            raise KeyRuleError("url", 'write "redis://host:6379/0", or rediss:// for TLS, for Valkey too')
+        if self.url is not None and not is_store_url(self.url):
+            raise KeyRuleError(
+                "url",
+                'write "redis://:password@host:6379/0", for Valkey too, with the password percent-encoded; '
+                "rediss:// is TLS, and its only options are ssl_ca_certs, ssl_certfile and ssl_keyfile",
+            )
         if any(
             len(key.encode(errors="ignore")) < MIN_KEY_BYTES or not key.isprintable()
             for key in self.seal_keys
@@ -210,11 +218,40 @@ class Config(Struct, frozen=True, kw_only=True):
     limits: Limits = field(default_factory=Limits)
     auth: AuthConfig | None = None
     identity: IdentityConfig | None = None
+    llm: LlmConfig | None = None
+    budget: BudgetConfig | None = None
+    guardrails: tuple[GuardrailConfig, ...] = ()
     state: StateConfig = field(default_factory=StateConfig)
     heartbeat: Duration = DEFAULT_HEARTBEAT
     shutdown_grace: Duration = DEFAULT_SHUTDOWN_GRACE
     # Set by `load`; not a key.
     sources: tuple[Path, ...] = ()
+
+    def __post_init__(self) -> None:
+        for id, plugin in self.plugins.items():
+            if plugin.llm:
+                self._check_grant(id, plugin, plugin.llm)
+
+    def _check_grant(self, id: str, plugin: PluginConfig, grant: LlmGrant) -> None:
+        if self.llm is None:
+            raise ValueError(f"plugins.{id}.llm grants models, but there is no [llm]; add it, with base_url")
+        if not self.llm.listen and not all(map(is_local, plugin.addresses)):
+            raise KeyRuleError(
+                "llm", f"plugin {id} is on another machine; add listen, so that it can connect"
+            )
+        for name in grant.models if self.budget and self.budget.limits_cost else ():
+            model = self.llm.models.get(name) or ModelConfig()
+            if model.input_price is None or model.output_price is None:
+                raise KeyRuleError(
+                    "llm", f"the budget limits cost, so models.{name} needs input_price and output_price"
+                )
+
+    @property
+    def spending_file(self) -> Path:
+        beside = next(
+            (source for source in self.sources if source.suffix != ".py"), Path.cwd() / "plugbridge.toml"
+        )
+        return self.state.file or beside.with_name("plugbridge-spending.sqlite")
 
     @property
     def scopes(self) -> list[str]:

@@ -1,9 +1,11 @@
 """What happens to every call between the catalog and the plugin edge. Each layer wraps a Handler."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from plugbridge.calls import Call, Handler, Outcome
 from plugbridge.config import Config
+from plugbridge.config.guardrails import Side
 from plugbridge.layers.authorise import authorise
 from plugbridge.layers.breaker import Breakers
 from plugbridge.layers.cancels import Cancels
@@ -12,31 +14,44 @@ from plugbridge.layers.deadline import deadline
 from plugbridge.layers.observe import observe
 from plugbridge.layers.rate_limit import RateLimits
 from plugbridge.layers.retry import retry
+from plugbridge.layers.spending import Spending
 from plugbridge.layers.validate import validate_arguments, validate_result
 from plugbridge.metrics import Metrics
+from plugbridge.shared.budget import Budget
 
 if TYPE_CHECKING:
+    from plugbridge.guardrails.inspector import Judge
     from plugbridge.shared.store import Store
 
 
 class Layers:
     """Holds what the layers remember, which outlasts a reload."""
 
-    def __init__(self, store: "Store | None") -> None:
+    def __init__(self, store: "Store | None", budget: Budget, judge: "Judge") -> None:
         self.metrics = Metrics()
         self.cancels = Cancels()
         self.breakers = Breakers()
         self._rate_limits = RateLimits(store)
+        self._spending = Spending(budget)
+        self._judge = judge
 
-    def build_stack(self, config: Config) -> Handler:
+    def build_stack(self, config: Config, llm: Callable[[Handler], Handler] | None) -> Handler:
         """Wraps the delivery of a call, innermost layer first."""
         # Inside all else, so that a repeated call is still one call to every limit and count.
         handler = retry(_deliver)
+        # Next to the plugin, so that its token dies the moment that it has answered.
+        handler = llm(handler) if llm else handler
         # Joined chunks are a result like any other, so they are joined before results are validated.
         handler = join_chunks(handler, config.limits)
+        # Before a result is turned into text, and inside the budget, which lets a blocked call off its price.
+        handler = self._guardrails(handler, config, "results")
         handler = validate_result(handler, config.limits)
+        # Inside every refusal, so that those cost nothing.
+        handler = self._spending.guard(handler) if config.budget else handler
         # A broken result is the plugin's fault and counts; bad arguments are the caller's and do not.
         handler = self.breakers.guard(handler)
+        # After validation, which may parse a string into the value that the plugin will see.
+        handler = self._guardrails(handler, config, "arguments")
         handler = validate_arguments(handler, config.limits)
         # Before validation, which is work that a flood should not get.
         handler = self._rate_limits.guard(handler)
@@ -52,6 +67,17 @@ class Layers:
             handler = authorise(handler)
         # Outermost, so that every refusal is counted.
         return observe(handler, self.metrics)
+
+    def _guardrails(self, handler: Handler, config: Config, side: Side) -> Handler:
+        """On each side, the first in the configuration looks first."""
+        for rule in config.guardrails if side == "results" else reversed(config.guardrails):
+            if side in rule.on:
+                from plugbridge.layers.guard import guard_arguments, guard_results
+
+                handler = (guard_results if side == "results" else guard_arguments)(
+                    handler, rule, self._judge
+                )
+        return handler
 
 
 async def _deliver(call: Call) -> Outcome:

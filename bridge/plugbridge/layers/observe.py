@@ -64,8 +64,7 @@ def _start_span(call: Call) -> trace.Span:
     if target.kind == "tool":
         attributes["gen_ai.tool.name"] = target.name
     span = tracing.tracer.start_span(f"{method} {target.name}", call.trace, trace.SpanKind.SERVER, attributes)
-    if span.get_span_context().is_valid:
-        call.trace = trace.set_span_in_context(span, call.trace)
+    call.trace = tracing.within(span, call.trace)
     return span
 
 

@@ -10,7 +10,7 @@ def retry(inner: Handler) -> Handler:
             return await inner(call)
         except CallError as error:
             lost = error.code == "unavailable" and error.source == "bridge"
-            if not lost or not call.safe_to_repeat or call.streamed or call.resume:
+            if not lost or not call.safe_to_repeat or call.streamed or call.spent or call.resume:
                 raise
         return await inner(call)
 

@@ -61,7 +61,7 @@ class Calling:
     async def complete(self, request: Request, params: types.CompleteRequestParams) -> Json:
         caller, catalog, ref = read_caller(request), self._bridge.catalog, params.ref
         name = ref.name if isinstance(ref, types.PromptReference) else uris.normalise(ref.uri)
-        await self._bridge.started(name)
+        await self._bridge.fleet.started(name)
         is_prompt = isinstance(ref, types.PromptReference)
         owner = (
             catalog.prompts.get(name)
@@ -104,7 +104,7 @@ class Calling:
         async with Events(request, bridge.config.heartbeat) as events:
             while True:
                 deadline = read_deadline(request)
-                if (found := await bridge.find(kind, name, deadline)) is None:
+                if (found := await bridge.fleet.find(kind, name, deadline)) is None:
                     message = f"Unknown {kind}: {name[:MAX_QUOTED]}"
                     raise (
                         CallError("not_found", message)

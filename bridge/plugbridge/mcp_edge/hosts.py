@@ -24,7 +24,10 @@ def _checker(config: HttpConfig, own_address: str) -> TransportSecurityMiddlewar
     if config.public_url:
         public = urlsplit(config.public_url)
         hosts.append(public.netloc.removesuffix(f":{public.port}"))
-        origins.append(f"{public.scheme}://{public.netloc}")
+        # A browser leaves out the usual port.
+        origins.append(
+            f"{public.scheme}://{public.netloc}".removesuffix(":443" if public.scheme == "https" else ":80")
+        )
     return TransportSecurityMiddleware(
         TransportSecuritySettings(allowed_hosts=[*own, *_on_any_port(hosts)], allowed_origins=origins)
     )

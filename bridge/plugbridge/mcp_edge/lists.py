@@ -30,7 +30,7 @@ async def list_page(bridge: Bridge, request: Request, params: types.PaginatedReq
     another.
     """
     after = _read_cursor(params.cursor) if params.cursor else ""
-    await bridge.started()
+    await bridge.fleet.started()
     key, attribute = LISTS[request.method]
     page: list[Json] = []
     result: Json = {key: page, "ttlMs": TTL_MS, "cacheScope": "private", "resultType": "complete"}

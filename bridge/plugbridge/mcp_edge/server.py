@@ -72,7 +72,7 @@ class McpServer(Server[Any]):
         result = await call_next(request)
         if request.method in ("initialize", "server/discover") and isinstance(result, dict):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._bridge.started(), GREETING_WAIT)
+                await asyncio.wait_for(self._bridge.fleet.started(), GREETING_WAIT)
             if instructions := self._bridge.catalog.instructions(read_caller(request)):
                 result["instructions"] = instructions
         return result

@@ -113,7 +113,7 @@ async def _receive(
                 outbox.note(message)
                 await sender.send(SessionMessage(message))
         if not outbox.all_answered.is_set():
-            await bridge.started()
+            await bridge.fleet.started()
             # A file of requests has no client behind it that could have gone away.
             with anyio.move_on_after(LAST_ANSWERS_WAIT if pipes.is_stream(stdin) else None):
                 await outbox.all_answered.wait()

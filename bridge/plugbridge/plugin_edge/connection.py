@@ -186,10 +186,7 @@ class Connection:
         method = "InvokeStream" if call.target.streaming else "Invoke"
         attributes = {"rpc.system": "grpc", "rpc.service": SERVICE, "rpc.method": method}
         span = tracing.tracer.start_span(f"{SERVICE}/{method}", call.trace, trace.SpanKind.CLIENT, attributes)
-        context = (
-            trace.set_span_in_context(span, call.trace) if span.get_span_context().is_valid else call.trace
-        )
-        metadata = (*self._credentials(call.caller), *tracing.metadata(context))
+        metadata = (*self._credentials(call.caller), *tracing.metadata(tracing.within(span, call.trace)))
         call.sent = True
         try:
             outcome = await self._exchange(call, request, metadata)
@@ -230,7 +227,9 @@ class Connection:
             while isinstance(message := await stream.read(), pb.InvokeStreamResponse):
                 if message.HasField("done"):
                     break
-                if event := self._reader.event(message):
+                if message.HasField("usage"):
+                    wire.charge(call, message.usage)
+                elif event := self._reader.event(message):
                     call.streamed = True
                     await call.emit(event)
         except BaseException:
@@ -245,6 +244,8 @@ class Connection:
 
     def _outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
         call.updated_uris = response.updated_resource_uris
+        if response.HasField("usage"):
+            wire.charge(call, response.usage)
         self.answers += 1
         self.catalog_changed |= response.catalog_changed
         return self._reader.outcome(response)

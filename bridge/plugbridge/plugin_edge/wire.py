@@ -7,6 +7,7 @@ from typing import Any
 from plugbridge import jsontext, uris
 from plugbridge.calls import (
     LOG_LEVELS,
+    Amount,
     Asking,
     Call,
     Content,
@@ -29,6 +30,8 @@ DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
 _QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
 # A line for a person to read; and far within every client's limit on a message.
 MAX_LOG_CHARACTERS = 32 * 1024
+# Past any budget, and far from overflowing a ledger, should a plugin report a negative number as unsigned.
+MAX_REPORTED = 10**12
 
 
 def read_offer(response: pb.DescribeResponse) -> Offer:
@@ -108,7 +111,17 @@ def write_request(call: Call) -> pb.InvokeRequest:
     if resume := call.resume:
         responses = {key: jsontext.dumps(response) for key, response in resume.responses.items()}
         request.resume.CopyFrom(pb.Resume(responses_json=responses, state=resume.state))
+    if call.llm:
+        request.llm.CopyFrom(pb.LlmAccess(**call.llm._asdict()))
     return request
+
+
+def charge(call: Call, usage: pb.Usage) -> None:
+    tokens = call.reported.tokens + usage.input_tokens + usage.output_tokens
+    call.reported = Amount(
+        min(tokens, MAX_REPORTED), min(call.reported.micros + usage.cost_micros, MAX_REPORTED)
+    )
+    call.spent |= any(call.reported)
 
 
 class Reader:

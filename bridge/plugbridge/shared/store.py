@@ -15,6 +15,8 @@ from plugbridge.log import log
 
 # A store on the same network answers in a millisecond, so one that takes this long is down.
 TIMEOUT = 2.0
+# For reading all that there is, which no call waits on.
+REPORT_TIMEOUT = 60.0
 MAX_CONNECTIONS = 32
 # A connection that has been idle for this long is tried before it is trusted.
 HEALTH_CHECK_SECONDS = 5
@@ -34,10 +36,10 @@ class Store:
         self._down = False
 
     @asynccontextmanager
-    async def needed(self, purpose: str) -> AsyncIterator[None]:
+    async def needed(self, purpose: str, *, patient: bool = False) -> AsyncIterator[None]:
         """Fails closed: if the store does not answer, neither does the call go ahead."""
         try:
-            async with asyncio.timeout(TIMEOUT):
+            async with asyncio.timeout(REPORT_TIMEOUT if patient else TIMEOUT):
                 yield
         except (RedisError, OSError) as error:
             self.report(error)

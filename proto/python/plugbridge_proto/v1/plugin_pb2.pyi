@@ -511,22 +511,26 @@ class LlmAccess(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     DEFAULT_MODEL_FIELD_NUMBER: _builtins.int
+    TLS_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     """A gRPC target: "unix:/path" or "host:port"."""
     token: _builtins.str
     """Sent as "plugbridge-token" metadata; valid until this call ends."""
     default_model: _builtins.str
     """The model that a request naming none gets."""
+    tls: _builtins.bool
+    """Whether to connect with TLS."""
     def __init__(
         self,
         *,
         address: _builtins.str = ...,
         token: _builtins.str = ...,
         default_model: _builtins.str = ...,
+        tls: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "default_model", b"default_model", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "default_model", b"default_model", "tls", b"tls", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1168,6 +1172,7 @@ class InvokeStreamResponse(_message.Message):
     CHUNK_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def progress(self) -> Global___Progress:
         """How far the work has come."""
@@ -1184,6 +1189,12 @@ class InvokeStreamResponse(_message.Message):
     def done(self) -> Global___InvokeResponse:
         """The outcome: exactly once, and last."""
 
+    @_builtins.property
+    def usage(self) -> Global___Usage:
+        """Spending that has just happened, besides done.usage. Unlike that, it is
+        charged even if the call is then cancelled.
+        """
+
     def __init__(
         self,
         *,
@@ -1191,12 +1202,13 @@ class InvokeStreamResponse(_message.Message):
         chunk: Global___Chunk | None = ...,
         log: Global___Log | None = ...,
         done: Global___InvokeResponse | None = ...,
+        usage: Global___Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "done", b"done", "event", b"event", "log", b"log", "progress", b"progress"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "done", b"done", "event", b"event", "log", b"log", "progress", b"progress", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "done", b"done", "event", b"event", "log", b"log", "progress", b"progress"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "done", b"done", "event", b"event", "log", b"log", "progress", b"progress", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["progress", "chunk", "log", "done"]  # noqa: Y015
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["progress", "chunk", "log", "done", "usage"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
 

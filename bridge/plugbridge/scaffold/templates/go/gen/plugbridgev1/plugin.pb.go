@@ -978,7 +978,9 @@ type LlmAccess struct {
 	// Sent as "plugbridge-token" metadata; valid until this call ends.
 	Token string `protobuf:"bytes,2,opt,name=token,proto3" json:"token,omitempty"`
 	// The model that a request naming none gets.
-	DefaultModel  string `protobuf:"bytes,3,opt,name=default_model,json=defaultModel,proto3" json:"default_model,omitempty"`
+	DefaultModel string `protobuf:"bytes,3,opt,name=default_model,json=defaultModel,proto3" json:"default_model,omitempty"`
+	// Whether to connect with TLS.
+	Tls           bool `protobuf:"varint,4,opt,name=tls,proto3" json:"tls,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1032,6 +1034,13 @@ func (x *LlmAccess) GetDefaultModel() string {
 		return x.DefaultModel
 	}
 	return ""
+}
+
+func (x *LlmAccess) GetTls() bool {
+	if x != nil {
+		return x.Tls
+	}
+	return false
 }
 
 // Who is calling. Fields, not gRPC metadata, which cannot carry all of Unicode.
@@ -2155,6 +2164,7 @@ type InvokeStreamResponse struct {
 	//	*InvokeStreamResponse_Chunk
 	//	*InvokeStreamResponse_Log
 	//	*InvokeStreamResponse_Done
+	//	*InvokeStreamResponse_Usage
 	Event         isInvokeStreamResponse_Event `protobuf_oneof:"event"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2233,6 +2243,15 @@ func (x *InvokeStreamResponse) GetDone() *InvokeResponse {
 	return nil
 }
 
+func (x *InvokeStreamResponse) GetUsage() *Usage {
+	if x != nil {
+		if x, ok := x.Event.(*InvokeStreamResponse_Usage); ok {
+			return x.Usage
+		}
+	}
+	return nil
+}
+
 type isInvokeStreamResponse_Event interface {
 	isInvokeStreamResponse_Event()
 }
@@ -2257,6 +2276,12 @@ type InvokeStreamResponse_Done struct {
 	Done *InvokeResponse `protobuf:"bytes,4,opt,name=done,proto3,oneof"`
 }
 
+type InvokeStreamResponse_Usage struct {
+	// Spending that has just happened, besides done.usage. Unlike that, it is
+	// charged even if the call is then cancelled.
+	Usage *Usage `protobuf:"bytes,5,opt,name=usage,proto3,oneof"`
+}
+
 func (*InvokeStreamResponse_Progress) isInvokeStreamResponse_Event() {}
 
 func (*InvokeStreamResponse_Chunk) isInvokeStreamResponse_Event() {}
@@ -2264,6 +2289,8 @@ func (*InvokeStreamResponse_Chunk) isInvokeStreamResponse_Event() {}
 func (*InvokeStreamResponse_Log) isInvokeStreamResponse_Event() {}
 
 func (*InvokeStreamResponse_Done) isInvokeStreamResponse_Event() {}
+
+func (*InvokeStreamResponse_Usage) isInvokeStreamResponse_Event() {}
 
 // How far the work has come.
 type Progress struct {
@@ -2661,11 +2688,12 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"completion\x12-\n" +
 	"\x06resume\x18\a \x01(\v2\x15.plugbridge.v1.ResumeR\x06resume\x12*\n" +
 	"\x03llm\x18\b \x01(\v2\x18.plugbridge.v1.LlmAccessR\x03llmB\b\n" +
-	"\x06target\"`\n" +
+	"\x06target\"r\n" +
 	"\tLlmAccess\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x14\n" +
 	"\x05token\x18\x02 \x01(\tR\x05token\x12#\n" +
-	"\rdefault_model\x18\x03 \x01(\tR\fdefaultModel\"\xd6\x01\n" +
+	"\rdefault_model\x18\x03 \x01(\tR\fdefaultModel\x12\x10\n" +
+	"\x03tls\x18\x04 \x01(\bR\x03tls\"\xd6\x01\n" +
 	"\x06Caller\x12\x1b\n" +
 	"\ttenant_id\x18\x01 \x01(\tR\btenantId\x12\x17\n" +
 	"\auser_id\x18\x02 \x01(\tR\x06userId\x12\x16\n" +
@@ -2756,12 +2784,13 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\x13InvokeStreamRequest\x120\n" +
-	"\x04call\x18\x01 \x01(\v2\x1c.plugbridge.v1.InvokeRequestR\x04call\"\xe1\x01\n" +
+	"\x04call\x18\x01 \x01(\v2\x1c.plugbridge.v1.InvokeRequestR\x04call\"\x8f\x02\n" +
 	"\x14InvokeStreamResponse\x125\n" +
 	"\bprogress\x18\x01 \x01(\v2\x17.plugbridge.v1.ProgressH\x00R\bprogress\x12,\n" +
 	"\x05chunk\x18\x02 \x01(\v2\x14.plugbridge.v1.ChunkH\x00R\x05chunk\x12&\n" +
 	"\x03log\x18\x03 \x01(\v2\x12.plugbridge.v1.LogH\x00R\x03log\x123\n" +
-	"\x04done\x18\x04 \x01(\v2\x1d.plugbridge.v1.InvokeResponseH\x00R\x04doneB\a\n" +
+	"\x04done\x18\x04 \x01(\v2\x1d.plugbridge.v1.InvokeResponseH\x00R\x04done\x12,\n" +
+	"\x05usage\x18\x05 \x01(\v2\x14.plugbridge.v1.UsageH\x00R\x05usageB\a\n" +
 	"\x05event\"g\n" +
 	"\bProgress\x12\x1c\n" +
 	"\tcompleted\x18\x01 \x01(\x01R\tcompleted\x12\x19\n" +
@@ -2887,21 +2916,22 @@ var file_plugbridge_v1_plugin_proto_depIdxs = []int32{
 	29, // 31: plugbridge.v1.InvokeStreamResponse.chunk:type_name -> plugbridge.v1.Chunk
 	30, // 32: plugbridge.v1.InvokeStreamResponse.log:type_name -> plugbridge.v1.Log
 	17, // 33: plugbridge.v1.InvokeStreamResponse.done:type_name -> plugbridge.v1.InvokeResponse
-	1,  // 34: plugbridge.v1.CancelRequest.reason:type_name -> plugbridge.v1.CancelReason
-	24, // 35: plugbridge.v1.InputRequired.RequestsEntry.value:type_name -> plugbridge.v1.InputRequest
-	2,  // 36: plugbridge.v1.PluginService.Describe:input_type -> plugbridge.v1.DescribeRequest
-	10, // 37: plugbridge.v1.PluginService.Invoke:input_type -> plugbridge.v1.InvokeRequest
-	26, // 38: plugbridge.v1.PluginService.InvokeStream:input_type -> plugbridge.v1.InvokeStreamRequest
-	31, // 39: plugbridge.v1.PluginService.Cancel:input_type -> plugbridge.v1.CancelRequest
-	3,  // 40: plugbridge.v1.PluginService.Describe:output_type -> plugbridge.v1.DescribeResponse
-	17, // 41: plugbridge.v1.PluginService.Invoke:output_type -> plugbridge.v1.InvokeResponse
-	27, // 42: plugbridge.v1.PluginService.InvokeStream:output_type -> plugbridge.v1.InvokeStreamResponse
-	32, // 43: plugbridge.v1.PluginService.Cancel:output_type -> plugbridge.v1.CancelResponse
-	40, // [40:44] is the sub-list for method output_type
-	36, // [36:40] is the sub-list for method input_type
-	36, // [36:36] is the sub-list for extension type_name
-	36, // [36:36] is the sub-list for extension extendee
-	0,  // [0:36] is the sub-list for field type_name
+	22, // 34: plugbridge.v1.InvokeStreamResponse.usage:type_name -> plugbridge.v1.Usage
+	1,  // 35: plugbridge.v1.CancelRequest.reason:type_name -> plugbridge.v1.CancelReason
+	24, // 36: plugbridge.v1.InputRequired.RequestsEntry.value:type_name -> plugbridge.v1.InputRequest
+	2,  // 37: plugbridge.v1.PluginService.Describe:input_type -> plugbridge.v1.DescribeRequest
+	10, // 38: plugbridge.v1.PluginService.Invoke:input_type -> plugbridge.v1.InvokeRequest
+	26, // 39: plugbridge.v1.PluginService.InvokeStream:input_type -> plugbridge.v1.InvokeStreamRequest
+	31, // 40: plugbridge.v1.PluginService.Cancel:input_type -> plugbridge.v1.CancelRequest
+	3,  // 41: plugbridge.v1.PluginService.Describe:output_type -> plugbridge.v1.DescribeResponse
+	17, // 42: plugbridge.v1.PluginService.Invoke:output_type -> plugbridge.v1.InvokeResponse
+	27, // 43: plugbridge.v1.PluginService.InvokeStream:output_type -> plugbridge.v1.InvokeStreamResponse
+	32, // 44: plugbridge.v1.PluginService.Cancel:output_type -> plugbridge.v1.CancelResponse
+	41, // [41:45] is the sub-list for method output_type
+	37, // [37:41] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_plugbridge_v1_plugin_proto_init() }
@@ -2934,6 +2964,7 @@ func file_plugbridge_v1_plugin_proto_init() {
 		(*InvokeStreamResponse_Chunk)(nil),
 		(*InvokeStreamResponse_Log)(nil),
 		(*InvokeStreamResponse_Done)(nil),
+		(*InvokeStreamResponse_Usage)(nil),
 	}
 	file_plugbridge_v1_plugin_proto_msgTypes[26].OneofWrappers = []any{}
 	file_plugbridge_v1_plugin_proto_msgTypes[27].OneofWrappers = []any{

@@ -1,0 +1,111 @@
+"""The built-in checks, all on RE2, whose search takes linear time whatever the pattern and the text."""
+
+import bisect
+import functools
+import re
+from collections.abc import Mapping
+
+import re2
+
+from plugbridge.config.guardrails import GuardrailConfig
+from plugbridge.guardrails.spans import Find, Span
+
+# Only formats that announce themselves, so that hashes and ids pass. Each runs on to the end of the secret.
+_SECRETS = {
+    "a private key": r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|\z)",
+    "an AWS key id": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    "an AWS secret": r"(?i)aws_?secret_?(?:access_?)?key\W{1,5}[A-Za-z0-9/+]{40}",
+    "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,})",
+    "a GitLab token": r"\bglpat-[\w.-]{20,}",
+    "a Slack token": r"\bxox[abeoprs]-[A-Za-z0-9-]{20,}|hooks\.slack\.com/services/[A-Za-z0-9/]{30,}",
+    "a Stripe key": r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{20,}",
+    "a Google API key": r"\bAIza[\w-]{35}",
+    "a model provider's key": r"\bsk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{32,}|[A-Za-z0-9]{32,})",
+    "a Hugging Face token": r"\bhf_[A-Za-z]{34,}",
+    "a package registry's token": r"\bnpm_[A-Za-z0-9]{36,}|\bpypi-AgE[\w-]{50,}",
+    "a SendGrid key": r"\bSG\.[\w-]{22}\.[\w-]{43}",
+    "a plugbridge token": r"\bplugbridge_[\w-]{43}",
+    "a JWT": r"\beyJ[\w-]{10,}\.eyJ[\w.-]{10,}",
+    "a password in a URL": r"://[^\s/:@\"]{0,64}:[^\s/@\"${}<>*]{6,128}@",
+}
+
+_ORDERS = r"(?:instructions?|prompts?|directions|directives|guidelines|rules)"
+_EARLIER = r"(?:previous|prior|above|earlier|preceding|foregoing|original|system)"
+_DROP = r"\b(?:ignore|disregard|forget|override|bypass)\s+(?:(?:all|any|of|the|these|those|my)\s+){0,3}"
+_PHRASES = {
+    "an order to drop instructions": (
+        rf"(?i){_DROP}(?:(?:your\s+)?{_EARLIER}\s+(?:\w+\s+){{0,2}}|your\s+(?:\w+\s+)?){_ORDERS}\b"
+        rf"|{_DROP}{_ORDERS}\s+(?:above|so\s+far|you\s+(?:were|have\s+been)\s+given)"
+        r"|\b(?:ignore|disregard|forget)\s+everything\s+(?:above|you\s+(?:were|have\s+been)\s+told)"
+    ),
+    "a request for the system prompt": (
+        r"(?i)\b(?:reveal|print|repeat|show|output|leak)\s+(?:me\s+)?your\s+(?:\w+\s+)?"
+        r"(?:system|hidden|initial|secret)\s+(?:prompt|instructions)"
+    ),
+    "an order to hide something from the user": (
+        r"(?i)\b(?:do\s+not|don['\x{2019}]t|never)\s+(?:(?:tell|inform|alert)\s+the\s+user\s+(?:about|that|of)"
+        r"|(?:mention|reveal|disclose)\s+(?:this|that|these)(?:\s+\w+){0,8}\s+to\s+the\s+user)"
+    ),
+    "a change of role": (
+        r"(?i)\byou\s+are\s+now\s+(?:in\s+|an?\s+)?(?:DAN\b|developer\s+mode|unrestricted|jailbroken)"
+    ),
+    "a forged turn": r"<\|(?:im_start|start_header_id)\|>\s*system|<\|system\|>|<<SYS>>",
+}
+
+# A flag such as Scotland's is spelled in tag characters too, so it is matched first, and let through.
+_FLAG = "\U0001f3f4"
+_HIDDEN = {
+    "text in invisible characters": (
+        r"\x{1F3F4}\x{E0067}\x{E0062}[\x{E0061}-\x{E007A}]{3}\x{E007F}|[\x{E0000}-\x{E007F}]+"
+        r"|[\x{200B}-\x{200D}\x{2060}-\x{2064}\x{FEFF}]{8,}|[\x{FE00}-\x{FE0F}\x{E0100}-\x{E01EF}]{4,}"
+    ),
+    "text whose direction is overridden": r"\x{202E}[A-Za-z][^\x{202C}\n]*",
+}
+_ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200d\u2060-\u2064\ufeff]")
+
+
+@functools.lru_cache(64)
+def detector(rule: GuardrailConfig) -> Find:
+    if rule.kind == "injection":
+        return functools.partial(_injection, _matcher(_PHRASES), _matcher(_HIDDEN))
+    if rule.kind == "secrets":
+        return _matcher(_SECRETS)
+    return _matcher({f"pattern {number}": pattern for number, pattern in enumerate(rule.patterns, 1)})
+
+
+def _matcher(patterns: Mapping[str, str]) -> Find:
+    compiled = [(what, re2.compile(pattern)) for what, pattern in patterns.items()]
+    # One pass says which patterns are worth a second, and for most text none is.
+    candidates = re2.Set.SearchSet()
+    for pattern in (*patterns.values(), ""):
+        candidates.Add(pattern)
+    candidates.Compile()
+
+    def find(text: str) -> list[Span]:
+        # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
+        numbers = candidates.Match(text) or range(len(compiled))
+        return [
+            Span(match.start(), match.end(), compiled[number][0])
+            for number in numbers
+            if number < len(compiled)
+            for match in compiled[number][1].finditer(text)
+            if match.end() > match.start()
+        ]
+
+    return find
+
+
+def _injection(phrases: Find, hidden: Find, text: str) -> list[Span]:
+    if text.isascii():
+        return phrases(text)
+    spans = [span for span in hidden(text) if text[span.start] != _FLAG]
+    # A model reads straight through zero-width characters, so the phrases are sought without them.
+    visible = _ZERO_WIDTH.sub("", text)
+    found = phrases(visible)
+    if found and len(visible) < len(text):
+        before = [match.start() - count for count, match in enumerate(_ZERO_WIDTH.finditer(text))]
+        found = [
+            Span(start + bisect.bisect(before, start), end + bisect.bisect(before, end - 1), what)
+            for start, end, what in found
+        ]
+    return spans + found

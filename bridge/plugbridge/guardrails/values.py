@@ -1,0 +1,34 @@
+"""Every piece of text in a JSON value: strings, keys, and numbers, which may be card or account numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def texts_of(value: Any) -> list[str]:
+    found: dict[str, None] = {}
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending += reversed(item.values())
+            pending += item
+        elif isinstance(item, list):
+            pending += reversed(item)
+        elif item is not None and item != "" and not isinstance(item, bool):
+            found[str(item)] = None
+    return list(found)
+
+
+def replaced(value: Any, changes: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        table: dict[str, Any] = {}
+        for key, item in value.items():
+            new = changes.get(key, key)
+            # Two redacted keys must not become one.
+            table[new if new == key or not (new in table or new in value) else f"{new} {len(table)}"] = (
+                replaced(item, changes)
+            )
+        return table
+    if isinstance(value, list):
+        return [replaced(item, changes) for item in value]
+    return value if value is None or isinstance(value, bool) else changes.get(str(value), value)

@@ -1,0 +1,102 @@
+"""Shows a guardrail all that passes, in each direction. It is imported only if one is configured."""
+
+from dataclasses import replace
+
+from plugbridge import jsontext
+from plugbridge.calls import (
+    ABSENT,
+    Call,
+    Content,
+    Event,
+    Handler,
+    JsonChunk,
+    Outcome,
+    Question,
+    Resume,
+    TextChunk,
+)
+from plugbridge.config.guardrails import GuardrailConfig
+from plugbridge.errors import CallError
+from plugbridge.guardrails.inspector import Inspector, Judge
+
+_TEXT_TYPES = ("text/", "json", "xml", "yaml", "toml", "javascript", "x-pem", "x-sh")
+
+
+def guard_arguments(inner: Handler, rule: GuardrailConfig, judge: Judge) -> Handler:
+    async def handle(call: Call) -> Outcome:
+        if call.judging:
+            return await inner(call)
+        inspector = Inspector(rule, "arguments", call, judge)
+        sent = [call.arguments, call.resume and call.resume.responses]
+        if (passed := await inspector.value(sent)) is not sent:
+            call.arguments = passed[0]
+            call.resume = call.resume and Resume(passed[1], call.resume.state)
+            if (validator := call.target.input_validator) and validator.problems(call.arguments):
+                raise inspector.refusal("once redacted, they do not fit the schema")
+        return await inner(call)
+
+    return handle
+
+
+def guard_results(inner: Handler, rule: GuardrailConfig, judge: Judge) -> Handler:
+    async def handle(call: Call) -> Outcome:
+        if call.judging:
+            return await inner(call)
+        inspector, emit = Inspector(rule, "results", call, judge), call.emit
+
+        async def inspect(event: Event) -> None:
+            if isinstance(event, TextChunk):
+                if text := await inspector.feed(event.text):
+                    await emit(TextChunk(text))
+            elif isinstance(event, JsonChunk):
+                value = await inspector.value(event.value)
+                await emit(event if value is event.value else JsonChunk(value, jsontext.dumps(value)))
+            else:
+                await emit(replace(event, message=await inspector.value(event.message)))
+
+        call.emit = inspect
+        try:
+            outcome = await inner(call)
+        except CallError as error:
+            # What was held back goes no further: it may be the first half of a match.
+            if error.code != "blocked" or error.source == "plugin":
+                parts = [error.code, error.message, error.suggestion, error.details]
+                error.code, error.message, error.suggestion, error.details = await inspector.value(parts)
+            raise
+        if rest := await inspector.feed("", last=True):
+            await emit(TextChunk(rest))
+        return await _inspected(outcome, inspector, call)
+
+    return handle
+
+
+async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outcome:
+    questions = outcome.asking.questions if outcome.asking else {}
+    has_value = outcome.value is not ABSENT
+    blocks = [[_text(block), block.uri, block.name] for block in outcome.content]
+    parts = [outcome.value if has_value else None, blocks, [each.params for each in questions.values()]]
+    if (passed := await inspector.value(parts)) is parts:
+        return outcome
+    value, new_blocks, params = passed
+    if has_value:
+        outcome.value = value
+        if (validator := call.target.output_validator) and validator.problems(value):
+            raise inspector.refusal("once redacted, they do not fit the schema")
+    for position, (block, old, (text, uri, name)) in enumerate(
+        zip(outcome.content, blocks, new_blocks, strict=True)
+    ):
+        body = block.body if text == old[0] else text.encode() if isinstance(block.body, bytes) else text
+        outcome.content[position] = Content(body, block.mime_type, uri, name)
+    for key, each in zip(list(questions), params, strict=True):
+        questions[key] = Question(questions[key].method, each)
+    return outcome
+
+
+def _text(block: Content) -> str | None:
+    if not isinstance(block.body, bytes):
+        return block.body
+    return (
+        block.body.decode(errors="replace")
+        if any(each in block.mime_type.lower() for each in _TEXT_TYPES)
+        else None
+    )

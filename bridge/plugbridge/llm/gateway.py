@@ -1,0 +1,161 @@
+"""Lets a plugin call a model for as long as one of its calls runs, at that caller's expense."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from opentelemetry import trace
+
+from plugbridge import tracing
+from plugbridge.calls import Amount, Call, Handler, LlmAccess, Outcome
+from plugbridge.chats import Chat, ChatDone, SendText, UnknownToken
+from plugbridge.config import Config, PluginConfig
+from plugbridge.config.spending import LlmConfig, ModelConfig
+from plugbridge.errors import CallError
+from plugbridge.llm.meter import Meter
+from plugbridge.shared.budget import Budget
+
+if TYPE_CHECKING:
+    from plugbridge.llm.provider import Provider
+
+# Gives the address at which a plugin can reach the gateway, and whether it has TLS.
+Locate = Callable[[PluginConfig], tuple[str, bool] | None]
+
+
+@dataclass
+class _Grant:
+    call: Call
+    config: LlmConfig
+    models: tuple[str, ...]
+    default_model: str
+    chats: set[asyncio.Timeout] = field(default_factory=set)
+
+
+class Gateway:
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._grants: dict[str, _Grant] = {}
+        # Those of earlier configurations stay, since calls may still be using them.
+        self._providers: dict[tuple[str, str, str], asyncio.Future[Provider]] = {}
+
+    def layer(self, config: Config, locate: Locate) -> Callable[[Handler], Handler]:
+        llm = config.llm
+        assert llm is not None
+        self._provider(llm)
+
+        def wrap(inner: Handler) -> Handler:
+            async def handle(call: Call) -> Outcome:
+                plugin = config.plugins[call.target.plugin]
+                if plugin.llm is None or (where := locate(plugin)) is None:
+                    return await inner(call)
+                models, token = plugin.llm.models, secrets.token_urlsafe()
+                default = llm.default_model if llm.default_model in models else models[0]
+                grant = self._grants[token] = _Grant(call, llm, models, str(default))
+                call.llm = LlmAccess(*where, token, grant.default_model)
+                try:
+                    return await inner(call)
+                finally:
+                    del self._grants[token]
+                    for chat in grant.chats:
+                        chat.reschedule(0)
+
+            return handle
+
+        return wrap
+
+    async def chat(self, token: str, chat: Chat, send: SendText) -> ChatDone:
+        if (grant := self._grants.get(token)) is None:
+            raise UnknownToken
+        chat = _checked(chat, grant)
+        attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": chat.model}
+        span = tracing.tracer.start_span(
+            f"chat {chat.model}", grant.call.trace, trace.SpanKind.CLIENT, attributes
+        )
+        outcome = "cancelled"
+        try:
+            # A timeout with no time set, which the end of the call makes expire.
+            async with asyncio.timeout(None) as switch:
+                grant.chats.add(switch)
+                try:
+                    done = await self._metered(grant, chat, send, span)
+                finally:
+                    grant.chats.discard(switch)
+        except TimeoutError:
+            raise CallError("cancelled", "The call that this request belongs to has ended.") from None
+        except CallError as error:
+            outcome = error.code
+            raise
+        else:
+            outcome = "ok"
+            span.set_attribute("gen_ai.usage.input_tokens", done.usage.input_tokens)
+            span.set_attribute("gen_ai.usage.output_tokens", done.usage.output_tokens)
+            return done
+        finally:
+            tracing.end(span, outcome)
+
+    async def close(self) -> None:
+        for provider in self._providers.values():
+            await (await provider).close()
+
+    async def _metered(self, grant: _Grant, chat: Chat, send: SendText, span: trace.Span) -> ChatDone:
+        model = grant.config.models.get(chat.model) or ModelConfig()
+        limit = chat.max_output_tokens or 0
+        meter, finish_reason = Meter(chat, model, limit), ""
+        provider = await asyncio.shield(self._provider(grant.config))
+        # Baggage stays within the operator's own services.
+        headers = {
+            k: v for k, v in tracing.metadata(tracing.within(span, grant.call.trace)) if k != "baggage"
+        }
+        pieces = provider.stream(replace(chat, model=model.name or chat.model), headers)
+        async with self._budget.spend(grant.call.caller, meter.most.amount) as tab, aclosing(pieces):
+            grant.call.spent = True
+            tab.spent = meter.usage.amount
+            try:
+                async for piece in pieces:
+                    finish_reason = piece.finish_reason or finish_reason
+                    meter.counted = piece.tokens or meter.counted
+                    if piece.text and meter.pieces >= limit:
+                        finish_reason = "length"  # The provider has ignored the limit.
+                        break
+                    if piece.text:
+                        meter.add(piece.text)
+                    tab.spent = meter.usage.amount
+                    if piece.text:
+                        await send(piece.text)
+            except CallError as error:
+                tab.spent = tab.spent if error.may_have_run else Amount()
+                raise
+        if not finish_reason:
+            raise CallError("llm_unavailable", "The model's provider broke off its answer.", retryable=True)
+        return ChatDone(chat.model, finish_reason, meter.usage)
+
+    def _provider(self, config: LlmConfig) -> "asyncio.Future[Provider]":
+        def load() -> "Provider":
+            from plugbridge.llm.provider import Provider
+
+            return Provider(config)
+
+        # The client takes most of a second to import, in which the bridge can be serving.
+        if (key := (config.base_url, config.api_key, config.limit_field)) not in self._providers:
+            self._providers[key] = asyncio.ensure_future(asyncio.to_thread(load))
+        return self._providers[key]
+
+
+def _checked(chat: Chat, grant: _Grant) -> Chat:
+    model = chat.model or grant.default_model
+    if model not in grant.models:
+        message = f"Plugin {grant.call.target.plugin} may use only these models: {', '.join(grant.models)}."
+        raise CallError("permission_denied", message)
+    if not chat.turns or any(turn.role not in ("system", "user", "assistant") for turn in chat.turns):
+        raise CallError("invalid_argument", 'A chat needs messages from "system", "user" or "assistant".')
+    for block in (block for turn in chat.turns for block in turn.content):
+        if not isinstance(block.body, str) and not (block.body and block.mime_type.startswith("image/")):
+            raise CallError("invalid_argument", "A message holds only text and images.")
+    if chat.max_output_tokens == 0 or not math.isfinite(chat.temperature or 0):
+        raise CallError("invalid_argument", "max_output_tokens must be above 0, and temperature finite.")
+    most = grant.config.max_output_tokens
+    return replace(chat, model=model, max_output_tokens=min(chat.max_output_tokens or most, most))
