@@ -24,6 +24,10 @@ class Unanswered(BaseException):
     It is no Exception, so that `except Exception` does not carry on without the answer.
     """
 
+    def __bool__(self) -> bool:
+        """`gather(return_exceptions=True)` hands it over as if it were an answer, where it must be no yes."""
+        raise Unanswered
+
 
 class Pending(Generic[T]):
     """An answer, to be awaited. Unlike a coroutine it is not true by itself, which would confirm anything."""

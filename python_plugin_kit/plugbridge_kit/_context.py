@@ -5,19 +5,16 @@ from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
-import pydantic
-
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 from ._asking import Conversation, Pending, Questions
 from ._call import Call
-from ._forms import form_schema
+from ._forms import M, form_schema, read_form
 from ._gateway import LlmGateway
-from ._json import clean, dumps, loads
+from ._json import clean, loads
 from ._log import Logger
 
 T = TypeVar("T")
-M = TypeVar("M", bound=pydantic.BaseModel)
 
 _LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
@@ -126,7 +123,7 @@ class Context:
 
         def read(answer: dict[str, Any]) -> M | None:
             accepted = answer.get("action") == "accept"
-            return model.model_validate_json(dumps(answer.get("content") or {})) if accepted else None
+            return read_form(model, answer.get("content") or {}) if accepted else None
 
         return self._ask_one(
             "elicitation/create", {"message": message, "requestedSchema": form_schema(model)}, read

@@ -1,8 +1,12 @@
 """A pydantic model as an elicitation form, which MCP limits to flat fields."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
+
+from ._json import dumps
+
+M = TypeVar("M", bound=pydantic.BaseModel)
 
 _SCALARS = ("string", "number", "integer", "boolean")
 _FORMATS = ("email", "uri", "date", "date-time")
@@ -22,7 +26,20 @@ def form_schema(model: type[pydantic.BaseModel]) -> dict[str, Any]:
                 f"{model.__name__}.{name} cannot be a field of a form; "
                 "use str, int, float, bool, a choice of strings, or a list of such choices"
             )
-    return {"type": "object", "properties": fields, "required": schema.get("required", [])}
+    required = [name for name in schema.get("required", []) if name not in _nullable(schema)]
+    return {"type": "object", "properties": fields, "required": required}
+
+
+def read_form(model: type[M], content: dict[str, Any]) -> M:
+    """A form has no null, so a field that is left blank stands for one."""
+    schema = model.model_json_schema()
+    blanks = dict.fromkeys(_nullable(schema).intersection(schema.get("required", ())))
+    return model.model_validate_json(dumps(blanks | content))
+
+
+def _nullable(schema: dict[str, Any]) -> set[str]:
+    fields = schema.get("properties", {})
+    return {name for name, field in fields.items() if {"type": "null"} in field.get("anyOf", ())}
 
 
 def _field(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
@@ -32,7 +49,7 @@ def _field(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any
     if "const" in schema:
         schema["enum"] = [schema["const"]]
     if isinstance(items := schema.get("items"), dict):
-        items = definitions.get(items.get("$ref", "").rpartition("/")[2], items)
+        items = _field(items, definitions)
         schema["items"] = {key: items[key] for key in ("type", "enum") if key in items}
     if schema.get("format") not in _FORMATS:
         schema.pop("format", None)

@@ -82,7 +82,9 @@ class RunningCall:
             self.questions.append(_json.loads(question.params_json))
             if not self._answers:
                 raise LookupError(f"no answer is left for {question.method} {question.params_json}")
-            request.resume.responses_json[key] = _json.dumps(_response(question.method, self._answers.pop(0)))
+            request.resume.responses_json[key] = _json.dumps(
+                _response(question.method, self.questions[-1], self._answers.pop(0))
+            )
         self._start(request)
 
     def __aiter__(self) -> Self:
@@ -140,13 +142,15 @@ class RunningCall:
         return not await self._runtime.cancel(request, wait)
 
 
-def _response(method: str, answer: Any) -> dict[str, Any]:
+def _response(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any]:
     if method == "sampling/createMessage":
         return {"role": "assistant", "model": "test", "content": {"type": "text", "text": answer}}
     if method == "roots/list":
         return {"roots": [{"uri": uri} for uri in answer]}
     if answer is None or answer is False:
         return {"action": "decline"}
+    if answer is not True and not params.get("requestedSchema", {}).get("properties"):
+        raise TypeError(f"the answer to a confirmation is True or False, not {answer!r}")
     return {"action": "accept", "content": {} if answer is True else answer}
 
 

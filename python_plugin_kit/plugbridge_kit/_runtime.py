@@ -109,17 +109,25 @@ async def _attempt(target: Target, call: Call, log: Logger) -> pb.InvokeResponse
     """Never raises: SystemExit or a stray CancelledError is one call's failure, not the plugin's."""
     try:
         try:
-            return pb.InvokeResponse(result=None if call.stopped else await target.run(call))
+            response = pb.InvokeResponse(result=None if call.stopped else await target.run(call))
         except BaseException as error:
-            if call.conversation and call.conversation.unanswered:
-                return pb.InvokeResponse(input_required=call.conversation.input_required())
+            if asking := _asking(call):
+                return asking
             if isinstance(cause := _sole_cause(error), ToolError):
                 return _encoding.failure(cause)
             raise
+        return _asking(call) or response
     except BaseException as error:
         if not (call.stopped and isinstance(error, asyncio.CancelledError)):
             log.exception("handler failed")
         return _encoding.failure(ToolError(_message(_sole_cause(error)), code="internal"))
+
+
+def _asking(call: Call) -> pb.InvokeResponse | None:
+    """An open question is the outcome, whatever the handler made of being interrupted."""
+    if call.conversation and call.conversation.unanswered:
+        return pb.InvokeResponse(input_required=call.conversation.input_required())
+    return None
 
 
 def _sole_cause(error: BaseException) -> BaseException:

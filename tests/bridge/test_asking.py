@@ -124,3 +124,28 @@ def test_the_call_command_asks_at_the_terminal(typed, printed):
     done = plugbridge("call", "good__erase", '{"what": "it"}', "--from", PLUGINS / "good.py", input=typed)
     assert done.stdout == printed
     assert "Erase it?" in done.stderr
+
+
+FORM = """
+from pydantic import BaseModel, Field
+from plugbridge_kit import Context, Plugin
+
+plugin = Plugin("form")
+
+class Order(BaseModel):
+    cups: int = Field(2, ge=1, le=5)
+
+@plugin.tool
+async def order(ctx: Context):
+    return "ordered" if await ctx.elicit(Order, "How many?") else "nothing"
+
+plugin.run()
+"""
+
+
+@pytest.mark.parametrize(("typed", "printed"), [("", "nothing\n"), ("\n", "ordered\n"), ("3", "ordered\n")])
+def test_the_end_of_input_does_not_accept_a_form(tmp_path, typed, printed):
+    (tmp_path / "form.py").write_text(FORM)
+    done = plugbridge("call", "form__order", "--from", tmp_path / "form.py", input=typed)
+    assert done.stdout == printed
+    assert "(from 1, up to 5)" in done.stderr

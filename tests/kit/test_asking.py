@@ -1,5 +1,6 @@
 """Questions, as a handler and its tests see them."""
 
+import asyncio
 import enum
 from typing import Literal
 
@@ -55,6 +56,49 @@ async def test_a_confirmation_that_is_not_awaited_is_not_a_yes():
 
     with pytest.raises(ToolError, match="must be awaited"):
         await call(handler)
+
+
+async def test_a_gathered_interruption_is_not_a_yes():
+    deleted = []
+
+    async def handler(ctx: Context):
+        (agreed,) = await asyncio.gather(ctx.confirm("Delete?"), return_exceptions=True)
+        if agreed:
+            deleted.append(True)
+        return "over"
+
+    assert (await call(handler, False)).text == "over"
+    assert deleted == []
+
+
+async def test_a_swallowed_question_is_still_asked():
+    async def handler(ctx: Context):
+        return [str(each) for each in await asyncio.gather(ctx.sample("Hello?"), return_exceptions=True)]
+
+    assert (await call(handler, "Hi.")).value == ["Hi."]
+
+
+@pytest.mark.parametrize("answer", ["no", 0, {}])
+async def test_the_harness_takes_only_a_boolean_for_a_confirmation(answer):
+    async def handler(ctx: Context):
+        return await ctx.confirm("Delete?")
+
+    with pytest.raises(TypeError, match="True or False"):
+        await call(handler, answer)
+
+
+class Sparse(BaseModel):
+    age: int | None
+    tags: list[Literal["only"]]
+
+
+async def test_a_field_that_may_be_none_may_be_left_blank():
+    async def handler(ctx: Context):
+        return await ctx.elicit(Sparse, "?")
+
+    reply = await call(handler, {"tags": ["only"]})
+    assert reply.value == {"age": None, "tags": ["only"]}
+    assert reply.questions[0]["requestedSchema"]["required"] == ["tags"]
 
 
 class Size(enum.StrEnum):

@@ -14,6 +14,7 @@ from plugbridge_kit._logfmt import one_line
 CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}}
 MAX_ANSWER_BYTES = 1024 * 1024
 
+_BOUNDS = {"minimum": "from", "maximum": "up to", "minLength": "length from", "maxLength": "length up to"}
 _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
@@ -51,7 +52,8 @@ class Terminal:
         label = " - ".join(
             str(part) for part in (schema.get("title", name), schema.get("description")) if part
         )
-        label += f" ({hint})" if hint else ""
+        bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
+        label += f" ({hint})" if (hint := ", ".join(filter(None, [hint, *bounds]))) else ""
         label += f" [{jsontext.show(schema['default'])}]" if "default" in schema else ""
         while True:
             click.echo(f"{one_line(label)}: ", err=True, nl=False)

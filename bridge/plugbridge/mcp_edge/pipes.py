@@ -61,7 +61,7 @@ async def read_lines(descriptor: int, limit: int) -> AsyncIterator[bytes | Overl
 
 
 async def _read(descriptor: int) -> AsyncIterator[bytes]:
-    pollable = is_stream(descriptor)
+    pollable, ends_a_line = is_stream(descriptor), True
     while True:
         await (anyio.wait_readable(descriptor) if pollable else asyncio.sleep(0))
         try:
@@ -72,8 +72,10 @@ async def _read(descriptor: int) -> AsyncIterator[bytes]:
             break
         if not data:
             break
+        ends_a_line = data.endswith(b"\n")
         yield data
-    yield b"\n"  # The last line may have none.
+    if not ends_a_line:
+        yield b"\n"
 
 
 class LineWriter:
