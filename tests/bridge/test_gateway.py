@@ -104,6 +104,23 @@ def test_a_broken_stream_is_an_error_and_pays_for_what_came(client, order):
     assert client.spent() == estimate(order)
 
 
+def test_what_comes_after_a_count_is_charged(client):
+    client.call("good__chat", text="cut after a count").error()
+    assert client.spent() == (20 + 5, 20 + 2 * 5)
+
+
+def test_reasoning_is_charged(client):
+    client.call("good__chat", text="cut in reasoning").error()
+    assert client.spent() == estimate("cut in reasoning")
+
+
+def test_a_request_that_no_reset_would_help_says_so(serve, provider):
+    config = plugin("good", settings=GRANT) + provider.config + "[budget]\nper_user.tokens = 40"
+    error = serve(config, "stdio").client().call("good__chat", text="Hi").error()
+    assert (error["code"], error.get("retry_after_ms")) == ("budget_exceeded", None)
+    assert "max_output_tokens" in error["error"]
+
+
 def test_with_no_figures_from_the_provider_the_charge_is_an_estimate(client):
     assert client.call("good__chat", text="no usage").value()["finish_reason"] == "stop"
     assert client.spent() == estimate("no usage")

@@ -19,6 +19,7 @@ def guarded(serve_for_session):
     rules = (
         rule("secrets", "redact", '"results"')
         + rule("pattern", "redact", '"arguments"', r"patterns = ['\b4\d{15}\b']")
+        + rule("pattern", "redact", '"results"', """patterns = ['pin "[0-9]+"']""")
         + rule("pattern", "block", '"results"', "patterns = ['(?i)top secret']")
         + rule("pattern", "log", more="patterns = ['noteworthy']")
         + rule("injection", "block", '"arguments"')
@@ -51,6 +52,12 @@ def test_a_secret_is_redacted_wherever_it_would_leave(guarded):
     # The one place is the URI that the client itself asked for.
     assert b"".join(client.lines).count(SECRET.encode()) == 1
     assert SECRET not in str(bridge.log.items)
+
+
+def test_what_is_redacted_in_a_value_is_redacted_in_its_text(guarded):
+    result = guarded[1].call("good__stream", pieces=[{"a": f"keys:\n{SECRET}", "b": 'pin "42"'}]).result()
+    expected = {"chunks": [{"a": "keys:\n[redacted]", "b": "[redacted]"}]}
+    assert json.loads(result["content"][0]["text"]) == result["structuredContent"] == expected
 
 
 def test_a_match_that_is_split_across_chunks(guarded):
@@ -95,6 +102,7 @@ def test_a_plugin_as_the_judge_and_failing_closed(serve):
         assert "its check could not be made" in client.call("good__same", text=text).error()["error"]
     bridge.reload(config + rule("plugin", "block", more='tool = "court__absent"'))
     error = client.call("good__same", text="fine").error()
+    assert "court__absent gave not_found" in error["error"]
     assert (error["code"], error["may_have_run"]) == ("blocked", False)
 
 

@@ -33,8 +33,12 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
+        if order == "cut after a count":
+            self.event(choices=[], usage={"prompt_tokens": INPUT_TOKENS, "completion_tokens": 0})
         for word in WORDS * (50 if order == "endless" else 1):
-            self.event(choices=[{"delta": {"content": word}}])
+            self.event(
+                choices=[{"delta": {"reasoning_content" if "reasoning" in order else "content": word}}]
+            )
         if order.startswith("stall"):
             self.connection.settimeout(WAIT)
             with suppress(ConnectionError):
@@ -42,7 +46,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.closed.add(order)
         elif order == "garble":
             self.wfile.write(b"data: {oops\n\n")
-        elif order != "cut":
+        elif not order.startswith("cut"):
             self.event(choices=[{"delta": {}, "finish_reason": "stop"}])
             if order != "no usage":
                 self.event(

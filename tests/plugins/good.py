@@ -165,7 +165,7 @@ async def spend(ctx: Context, cost: float = 0, tokens: int = 0, seconds: float =
 def say(text: str, ctx: Context):
     ctx.progress(1, message=text)
     ctx.log(text)
-    return [File(text.encode(), uri="said.txt"), Link("stats", name=text)]
+    return [File(text.encode(), uri="said.log"), Link("stats", name=text)]
 
 
 @plugin.tool

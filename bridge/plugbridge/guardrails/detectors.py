@@ -61,16 +61,17 @@ _HIDDEN = {
     ),
     "text whose direction is overridden": r"\x{202E}[A-Za-z][^\x{202C}\n]*",
 }
-_ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200d\u2060-\u2064\ufeff]")
+_ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+# What reads as a space and is none to RE2: an escaped one in JSON or source code, and those beyond ASCII.
+_SPACES = re.compile(r"\\[nrt]|[^\S\x00-\x7f]")
 
 
 @functools.lru_cache(64)
 def detector(rule: GuardrailConfig) -> Find:
     if rule.kind == "injection":
         return functools.partial(_injection, _matcher(_PHRASES), _matcher(_HIDDEN))
-    if rule.kind == "secrets":
-        return _matcher(_SECRETS)
-    return _matcher({f"pattern {number}": pattern for number, pattern in enumerate(rule.patterns, 1)})
+    own = {f"pattern {number}": pattern for number, pattern in enumerate(rule.patterns, 1)}
+    return functools.partial(_as_written_and_as_read, _matcher(_SECRETS if rule.kind == "secrets" else own))
 
 
 def _matcher(patterns: Mapping[str, str]) -> Find:
@@ -96,16 +97,20 @@ def _matcher(patterns: Mapping[str, str]) -> Find:
 
 
 def _injection(phrases: Find, hidden: Find, text: str) -> list[Span]:
-    if text.isascii():
-        return phrases(text)
-    spans = [span for span in hidden(text) if text[span.start] != _FLAG]
-    # A model reads straight through zero-width characters, so the phrases are sought without them.
-    visible = _ZERO_WIDTH.sub("", text)
-    found = phrases(visible)
-    if found and len(visible) < len(text):
-        before = [match.start() - count for count, match in enumerate(_ZERO_WIDTH.finditer(text))]
-        found = [
-            Span(start + bisect.bisect(before, start), end + bisect.bisect(before, end - 1), what)
-            for start, end, what in found
-        ]
-    return spans + found
+    invisible = [] if text.isascii() else [span for span in hidden(text) if text[span.start] != _FLAG]
+    return invisible + _as_written_and_as_read(phrases, text)
+
+
+def _as_written_and_as_read(find: Find, text: str) -> list[Span]:
+    """A model reads straight through zero-width characters, and takes any space for a space."""
+    spans = find(text)
+    if text.isascii() and "\\" not in text:
+        return spans
+    read = _ZERO_WIDTH.sub("", _SPACES.sub(lambda space: " " * len(space[0]), text))
+    if read == text or not (found := find(read)):
+        return spans
+    before = [match.start() - count for count, match in enumerate(_ZERO_WIDTH.finditer(text))]
+    return spans + [
+        Span(start + bisect.bisect(before, start), end + bisect.bisect(before, end - 1), what)
+        for start, end, what in found
+    ]

@@ -30,14 +30,16 @@ class Inspector:
         self._call = call
         self._judge = judge
         self._held = ""
+        self._before = ""
         self._unscanned = 0
         self._reported = False
 
     async def value(self, value: Any) -> Any:
         """The value that may pass: the very same one, unless something was redacted."""
         texts = values.texts_of(value)
-        found = zip(texts, await self._scan(texts), strict=True)
-        changes = {text: redact(text, spans) for text, spans in found if spans}
+        found = await self._scan(texts)
+        self._act(span for spans in found for span in spans)
+        changes = {text: redact(text, spans) for text, spans in zip(texts, found, strict=True) if spans}
         return values.replaced(value, changes) if changes and self._rule.action == "redact" else value
 
     async def feed(self, text: str, *, last: bool = False) -> str:
@@ -56,14 +58,18 @@ class Inspector:
         passed = ""
         if self._held and (last or self._unscanned >= enough):
             self._unscanned = 0
-            (spans,) = await self._scan([self._held])
             cut = len(self._held) if last else max(len(self._held) - hold, 0)
+            spans = await self._scan_held(cut)
+            self._act(spans)
             for span in sorted(spans, reverse=True, key=lambda span: span.end):
                 if span.start < cut < span.end and self._rule.action == "redact":
                     cut = span.start
             if len(self._held) - cut > MAX_MATCH:
                 raise self.refusal(f"a match longer than {MAX_MATCH:,} characters")
             passed = redact(self._held[:cut], [span for span in spans if span.end <= cut])
+            if cut and self._rule.kind != "plugin":
+                # A stand-in for a letter or a digit, which could itself be taken for the start of a match.
+                self._before = "_" if (edge := self._held[cut - 1]).isascii() and edge.isalnum() else edge
             self._held = self._held[cut:]
         return text if self._rule.action == "log" else passed
 
@@ -74,22 +80,36 @@ class Inspector:
             may_have_run=self._side == "results",
         )
 
+    async def _scan_held(self, cut: int) -> list[Span]:
+        """The ends of what is held are not the ends of words: it is read after the character that
+        came before, and a match that reaches its end waits for the next, if it can.
+        """
+        (found,), shift = await self._scan([self._before + self._held]), len(self._before)
+        spans = [Span(max(start - shift, 0), end - shift, what) for start, end, what in found if end > shift]
+        if self._rule.kind == "plugin":
+            return spans
+        return [span for span in spans if span.end < len(self._held) or span.start < cut]
+
     async def _scan(self, texts: list[str]) -> list[list[Span]]:
         try:
-            found = await self._find(texts) if texts else []
+            return await self._find(texts) if texts else []
         except (CallError, ValueError) as error:
-            reason = error.code if isinstance(error, CallError) else str(error)
+            reason = f"{self._rule.tool} gave {error.code}" if isinstance(error, CallError) else str(error)
             log.error("guardrail %s", self._line(failed=reason))
             if self._rule.action == "log":
                 return [[] for _ in texts]
+            if isinstance(error, CallError) and error.code == "budget_exceeded":
+                error.may_have_run = self._side == "results"
+                raise
             raise self.refusal(f"its check could not be made ({reason})") from None
-        if what := _kinds(span for spans in found for span in spans):
+
+    def _act(self, spans: Iterable[Span]) -> None:
+        if what := ", ".join(dict.fromkeys(span.what for span in spans)):
             if not self._reported:
                 self._reported = True
                 log.warning("guardrail %s", self._line(found=what))
             if self._rule.action == "block":
                 raise self.refusal(what)
-        return found
 
     async def _find(self, texts: list[str]) -> list[list[Span]]:
         if self._rule.kind == "plugin":
@@ -131,7 +151,3 @@ def _places(quote: str, text: str, what: str) -> Iterable[Span]:
     while start >= 0:
         yield Span(start, start + len(quote), what)
         start = text.find(quote, start + len(quote))
-
-
-def _kinds(spans: Iterable[Span]) -> str:
-    return ", ".join(dict.fromkeys(span.what for span in spans))

@@ -19,8 +19,6 @@ from plugbridge.config.guardrails import GuardrailConfig
 from plugbridge.errors import CallError
 from plugbridge.guardrails.inspector import Inspector, Judge
 
-_TEXT_TYPES = ("text/", "json", "xml", "yaml", "toml", "javascript", "x-pem", "x-sh")
-
 
 def guard_arguments(inner: Handler, rule: GuardrailConfig, judge: Judge) -> Handler:
     async def handle(call: Call) -> Outcome:
@@ -78,6 +76,7 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outc
     if (passed := await inspector.value(parts)) is parts:
         return outcome
     value, new_blocks, params = passed
+    as_text = jsontext.dumps(parts[0])
     if has_value:
         outcome.value = value
         if (validator := call.target.output_validator) and validator.problems(value):
@@ -85,6 +84,8 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outc
     for position, (block, old, (text, uri, name)) in enumerate(
         zip(outcome.content, blocks, new_blocks, strict=True)
     ):
+        if has_value and old[0] == as_text:  # Escaping can hide from a pattern what it found in the value.
+            text = jsontext.dumps(value)
         body = block.body if text == old[0] else text.encode() if isinstance(block.body, bytes) else text
         outcome.content[position] = Content(body, block.mime_type, uri, name)
     for key, each in zip(list(questions), params, strict=True):
@@ -93,10 +94,12 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outc
 
 
 def _text(block: Content) -> str | None:
+    """A file is text if it is UTF-8, whatever its type, and also if its type says so."""
     if not isinstance(block.body, bytes):
         return block.body
-    return (
-        block.body.decode(errors="replace")
-        if any(each in block.mime_type.lower() for each in _TEXT_TYPES)
-        else None
-    )
+    try:
+        return block.body.decode(
+            errors="replace" if block.mime_type.lower().startswith("text/") else "strict"
+        )
+    except UnicodeDecodeError:
+        return None

@@ -117,12 +117,13 @@ class Gateway:
             try:
                 async for piece in pieces:
                     finish_reason = piece.finish_reason or finish_reason
-                    meter.counted = piece.tokens or meter.counted
-                    if piece.text and meter.pieces >= limit:
-                        finish_reason = "length"  # The provider has ignored the limit.
-                        break
-                    if piece.text:
-                        meter.add(piece.text)
+                    if output := piece.reasoning + piece.text:
+                        if meter.pieces >= limit:
+                            finish_reason = "length"  # The provider has ignored the limit.
+                            break
+                        meter.add(output)
+                    if piece.tokens:
+                        meter.count(*piece.tokens)
                     tab.spent = meter.usage.amount
                     if piece.text:
                         await send(piece.text)

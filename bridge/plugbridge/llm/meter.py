@@ -23,22 +23,26 @@ class Meter:
         )
         # No token is shorter than a byte.
         self.most = self._priced(size + others + TEMPLATE_TOKENS, max_output_tokens)
-        self._input = -(-size // BYTES_A_TOKEN) + others
         self.pieces = 0
-        self._output_bytes = 0
-        self.counted: tuple[int, int] | None = None
+        self._counted = -(-size // BYTES_A_TOKEN) + others, 0
+        # What has come since the provider last gave a count.
+        self._uncounted_pieces = self._uncounted_bytes = 0
 
     def add(self, text: str) -> None:
         self.pieces += 1
-        self._output_bytes += len(text.encode())
+        self._uncounted_pieces += 1
+        self._uncounted_bytes += len(text.encode())
+
+    def count(self, input: int, output: int) -> None:
+        self._counted = min(input, MAX_AMOUNT // MICROS), min(output, MAX_AMOUNT // MICROS)
+        self._uncounted_pieces = self._uncounted_bytes = 0
 
     @property
     def usage(self) -> Usage:
-        """The provider's figures, or else an estimate."""
-        if self.counted:
-            return self._priced(*(min(count, MAX_AMOUNT // MICROS) for count in self.counted))
-        output = max(self.pieces, -(-self._output_bytes // BYTES_A_TOKEN))
-        return self._priced(self._input, min(output, self.most.output_tokens))
+        """The provider's figures, and an estimate for what they do not cover."""
+        input, output = self._counted
+        estimate = max(self._uncounted_pieces, -(-self._uncounted_bytes // BYTES_A_TOKEN))
+        return self._priced(input, max(output, min(output + estimate, self.most.output_tokens)))
 
     def _priced(self, input: int, output: int) -> Usage:
         millionths = input * (self._model.input_price or 0) + output * (self._model.output_price or 0)

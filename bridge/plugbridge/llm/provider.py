@@ -27,6 +27,8 @@ MAX_QUOTED = 500
 @dataclass(frozen=True, slots=True)
 class Piece:
     text: str
+    reasoning: str
+    """Paid for, and not passed on."""
     finish_reason: str
     tokens: tuple[int, int] | None
     """In and out, if the provider says."""
@@ -119,8 +121,13 @@ def _piece(chunk: Any) -> Piece:
     """The client checks nothing, so any field may be missing."""
     choice = chunk.choices[0] if chunk.choices else None
     counts = (chunk.usage.prompt_tokens, chunk.usage.completion_tokens) if chunk.usage else (0, 0)
+
+    def said(field: str) -> str:
+        return str(getattr(choice and choice.delta, field, None) or "").encode(errors="replace").decode()
+
     return Piece(
-        text=str((choice and choice.delta and choice.delta.content) or "").encode(errors="replace").decode(),
+        text=said("content"),
+        reasoning=said("reasoning_content") or said("reasoning"),
         finish_reason=str((choice and choice.finish_reason) or ""),
         tokens=counts if any(counts) and all(type(count) is int and count >= 0 for count in counts) else None,
     )

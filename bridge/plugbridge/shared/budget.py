@@ -102,6 +102,13 @@ class Budget:
                 if full := await ledger.reserve(hold):
                     reserved = False
                     whose = "Your" if full.user else "Your tenant's"
+                    if any(0 <= limit < need for limit, need in zip(accounts[full], most, strict=True)):
+                        raise budget_exceeded(
+                            f"{whose} whole budget is less than this could take ({most.tokens:,} tokens, "
+                            f"costing {most.micros / 1e6:g}). Send less, or have the operator raise the "
+                            "budget or lower max_output_tokens, `cost` or `reserve`.",
+                            None,
+                        )
                     raise budget_exceeded(
                         f"{whose} budget for {full.period} has too little left.", ends[full]
                     )
