@@ -107,3 +107,34 @@ class HttpDriver(Driver):
     def close(self):
         while self._idle:
             self._idle.pop()[1].close()
+
+
+class StdioDriver(Driver):
+    """Talks to an asyncio subprocess. A second answer to a request fails every call."""
+
+    def __init__(self, process, era):
+        super().__init__(era)
+        self._stdin = process.stdin
+        self._waiting = {}
+        self._reader = asyncio.create_task(self._read(process.stdout))
+
+    async def send(self, message):
+        assert not self._reader.done(), "the server has gone, or has answered what nobody asked"
+        self._stdin.write(encode(message) + b"\n")
+        if "id" not in message:
+            return []
+        answer = self._waiting[message["id"]] = asyncio.get_running_loop().create_future()
+        return [await answer]
+
+    async def _read(self, stdout):
+        try:
+            async for line in stdout:
+                if "method" not in (message := decode(line)):
+                    self._waiting.pop(message["id"]).set_result(message)
+        finally:
+            for answer in self._waiting.values():
+                if not answer.done():
+                    answer.set_exception(ConnectionError("no answer will come"))
+
+    def close(self):
+        self._reader.cancel()
