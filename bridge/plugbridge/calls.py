@@ -170,6 +170,8 @@ class Call:
     """Takes the events of a stream. It returns when the client can take more."""
     deliver: "Handler | None" = None
     """The end of the stack: the version of the plugin that published the target."""
+    encoded: tuple[object, bytes] = (None, b"")
+    """Arguments with their JSON, kept from measuring them so as not to encode them again."""
     client_deadline: float = math.inf
     """When the client said it would stop waiting. Both deadlines are on the monotonic clock."""
     own_deadline: float = math.inf

@@ -8,6 +8,9 @@ import msgspec
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 
+# Visiting one value takes about as long as searching this much text.
+BYTES_A_VISIT = 200
+
 
 class TooDeep(ValueError):
     def __init__(self, limit: int) -> None:
@@ -29,23 +32,28 @@ def loads(text: str, max_depth: int) -> Any:
         value = decode(text)
     except RecursionError:
         raise TooDeep(max_depth) from None
-    if text.count("[") + text.count("{") > max_depth:
+    if not _walk(value, max_depth, len(text)) and text.count("[") + text.count("{") > max_depth:
         _walk(value, max_depth)
     return value
 
 
-def checked_size(value: Any, max_depth: int) -> int:
-    """The encoded size of a value that another parser let in. Raises as `loads` does."""
+def checked(value: Any, max_depth: int) -> bytes:
+    """Encodes a value that another parser let in. Raises as `loads` does."""
     encoded = encode(value)
     # The encoder writes NaN and the infinities as null, so text with no null holds none of them.
-    if b"null" in encoded or encoded.count(b"[") + encoded.count(b"{") > max_depth:
+    if not _walk(value, max_depth, len(encoded)) and (
+        b"null" in encoded or encoded.count(b"[") + encoded.count(b"{") > max_depth
+    ):
         _walk(value, max_depth)
-    return len(encoded)
+    return encoded
 
 
-def _walk(value: Any, max_depth: int) -> None:
+def _walk(value: Any, max_depth: int, size: float = math.inf) -> bool:
+    """Given the `size` of its text, it gives up and returns False where searching that is quicker."""
     level = [value]
     for _ in range(max_depth + 1):
+        if (size := size - len(level) * BYTES_A_VISIT) < 0:
+            return False
         below: list[Any] = []
         nests = False
         for item in level:
@@ -56,6 +64,6 @@ def _walk(value: Any, max_depth: int) -> None:
             elif kind is float and not math.isfinite(item):
                 raise ValueError("NaN and the infinities are not JSON numbers")
         if not nests:
-            return
+            return True
         level = below
     raise TooDeep(max_depth)

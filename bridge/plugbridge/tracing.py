@@ -1,5 +1,6 @@
 """W3C trace context, from the client's request to the plugin's gRPC metadata."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from plugbridge.errors import CallError
 # gRPC servers begin to refuse calls at 8 KB of metadata; the two lists and the rest stay well below.
 MAX_LIST_LENGTH = 2048
 
-tracer = trace.get_tracer("plugbridge")
+_tracer = trace.get_tracer("plugbridge")
 _trace_context = TraceContextTextMapPropagator()
 _baggage = W3CBaggagePropagator()
 
@@ -26,17 +27,30 @@ def extract(*carriers: Mapping[str, Any]) -> Context:
             fields = {"traceparent": parent, "tracestate": _capped(carrier.get("tracestate"))}
             context = _trace_context.extract(fields, context)
     for carrier in carriers:
-        if baggage := _capped(carrier.get("baggage")):
+        if "baggage" in carrier and (baggage := _capped(carrier["baggage"])):
             return _baggage.extract({"baggage": baggage}, context)
     return context
 
 
-def within(span: trace.Span, context: Context) -> Context:
-    """With no exporter there is no span, and the client's context passes on as it came."""
-    return trace.set_span_in_context(span, context) if span.get_span_context().is_valid else context
+def start(
+    name: str, parent: Context, kind: trace.SpanKind, attributes: Mapping[str, str]
+) -> tuple[trace.Span, Context]:
+    """A span, and the context within it. With no exporter, the client's context passes on as it came."""
+    if not parent and not _is_on():
+        return trace.INVALID_SPAN, parent
+    span = _tracer.start_span(name, parent, kind, attributes)
+    return span, trace.set_span_in_context(span, parent) if span.get_span_context().is_valid else parent
+
+
+@functools.cache
+def _is_on() -> bool:
+    """Export is set up before the first call, or never."""
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 def metadata(context: Context) -> list[tuple[str, str]]:
+    if not context:
+        return []
     fields: dict[str, str] = {}
     _trace_context.inject(fields, context)
     _baggage.inject(fields, context)
@@ -66,4 +80,6 @@ def _capped(members: object) -> str:
         return ""
     if len(members) > MAX_LIST_LENGTH:
         members = members[: MAX_LIST_LENGTH + 1].rpartition(",")[0]
+    if members.isascii() and members.isprintable():
+        return members
     return ",".join(member for member in members.split(",") if member.isascii() and member.isprintable())

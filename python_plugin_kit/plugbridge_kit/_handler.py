@@ -128,19 +128,21 @@ async def _stream_async(call: Call, generator: AsyncGenerator[object, Any]) -> o
 async def _in_thread(call: Call, start: Callable[[], object]) -> object:
     """Never cancelled: the call's task lasts as long as its thread, so Cancel can tell the truth."""
 
-    def work() -> tuple[object, BaseException | None]:
-        # An exception travels as a value, since a future cannot hold StopIteration.
+    # An exception travels apart, since a future cannot hold StopIteration. It is taken out again
+    # before it is raised, or it and these frames would keep each other, and the payload, alive.
+    raised: list[BaseException] = []
+
+    def work() -> object:
         try:
             value = None if call.stopped else start()
-            return _stream_blocking(call, value) if inspect.isgenerator(value) else value, None
+            return _stream_blocking(call, value) if inspect.isgenerator(value) else value
         except BaseException as error:
-            return None, error
+            raised.append(error)
+            return None
 
-    value, error = await asyncio.get_running_loop().run_in_executor(
-        _threads, contextvars.copy_context().run, work
-    )
-    if error is not None:
-        raise error
+    value = await asyncio.get_running_loop().run_in_executor(_threads, contextvars.copy_context().run, work)
+    if raised:
+        raise raised.pop()
     return value
 
 

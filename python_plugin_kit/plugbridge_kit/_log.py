@@ -1,7 +1,10 @@
 """The plugin's log: to stderr, one line of key=value pairs for each record."""
 
+import contextlib
+import functools
 import logging
 import os
+import sys
 import time
 
 from ._logfmt import fields
@@ -32,9 +35,15 @@ class Logger:
         self._log(logging.ERROR, message, values, exc_info=True)
 
     def _log(self, level: int, message: str, values: dict[str, object], exc_info: bool = False) -> None:
-        if _logger.isEnabledFor(level):
-            line = f"{fields(msg=message)} {fields(**{**self._bound, **values})}".rstrip()
+        if not _logger.isEnabledFor(level):
+            return
+        line = f"{_message(str(message))} {fields(**(self._bound | values))}".rstrip()
+        if exc_info or _logger.handlers != [_handler] or _logger.propagate or _logger.filters:
             _logger.log(level, line, exc_info=exc_info, extra={"is_logfmt": True})
+        else:
+            # The author has not asked for records, and making two would be a fifth of a quick call's cost.
+            with contextlib.suppress(OSError, ValueError):
+                _handler.stream.write(_stamped(time.time(), logging.getLevelName(level), line) + "\n")
 
 
 class _Formatter(logging.Formatter):
@@ -44,18 +53,34 @@ class _Formatter(logging.Formatter):
             message = fields(msg=message, logger=record.name)
         if record.exc_info:
             message += " " + fields(traceback=self.formatException(record.exc_info))
-        second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-        return f"time={second}.{int(record.msecs):03}Z level={record.levelname} {message}"
+        return _stamped(record.created, record.levelname, message)
+
+
+_handler = logging.StreamHandler()
+_handler.setFormatter(_Formatter())
+
+
+@functools.lru_cache(16)
+def _message(text: str) -> str:
+    return fields(msg=text)
+
+
+def _stamped(now: float, level: str, line: str) -> str:
+    return f"time={_second(int(now))}.{int(now % 1 * 1000):03}Z level={level} {line}"
+
+
+@functools.lru_cache(1)
+def _second(now: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now))
 
 
 def log_to_stderr() -> None:
     """Set up the kit's logger and the root logger, leaving alone what the author has set up."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    _handler.stream = sys.stderr
     if _logger.level == logging.NOTSET:
         level = os.environ.get("PLUGBRIDGE_LOG_LEVEL", "").upper()
         _logger.setLevel(logging.getLevelNamesMapping().get(level, logging.INFO))
     if not _logger.handlers:
-        _logger.addHandler(handler)
+        _logger.addHandler(_handler)
         _logger.propagate = False
-    logging.basicConfig(handlers=[handler])
+    logging.basicConfig(handlers=[_handler])

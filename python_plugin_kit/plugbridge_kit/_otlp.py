@@ -75,18 +75,27 @@ def _resource(service_name: str) -> Any:
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
     named = OTELResourceDetector().detect().attributes.get("service.name")
-    return Resource.create({"service.name": named or service_name})
+    resource = Resource.create({"service.name": named or service_name})
+    digest = hash(resource)
+
+    class Hashed(Resource):
+        def __hash__(self) -> int:
+            """The exporter asks for each span, and the SDK would write out every attribute as JSON."""
+            return digest
+
+    return Hashed(resource.attributes, resource.schema_url)
 
 
 def _install_traces(package: str, resource: Any) -> Callable[[], object]:
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    from ._span_queue import SpanQueue
 
     exporter = import_module(f"{package}.trace_exporter").OTLPSpanExporter()
     # The SDK's own exit hook would wait for the collector without our bound.
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(exporter))
+    provider.add_span_processor(SpanQueue(exporter))
     trace.set_tracer_provider(provider)
     return provider.shutdown
 

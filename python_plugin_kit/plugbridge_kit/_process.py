@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import io
 import os
 import signal
@@ -19,6 +18,7 @@ from ._log import Logger, log_to_stderr
 from ._runtime import running
 from ._security import Security
 from ._service import make_server
+from ._tuning import settle_heap
 
 # The bridge drains a replica before TERM, so this only lets nearly finished calls answer.
 DRAIN_SECONDS = 0.25
@@ -100,8 +100,8 @@ async def _serve(
                 _log.error("cannot listen", address=address, hint=hint)
                 return 1
             await server.start()
-            # What start-up made lives for ever; scanning it again would only lengthen each collection.
-            gc.freeze()
+            # An author's own garbage may be large, so only the spans that wait for export are worth it.
+            settle_heap(collect_seldom=runtime.telemetry is not None)
             _log.info("serving", plugin=catalog.header.name, address=address)
             await stopping.wait()
             await server.stop(DRAIN_SECONDS)

@@ -6,7 +6,7 @@ import inspect
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -113,8 +113,9 @@ async def _attempt(target: Target, call: Call, log: Logger) -> pb.InvokeResponse
         except BaseException as error:
             if asking := _asking(call):
                 return asking
-            if isinstance(cause := _sole_cause(error), ToolError):
-                return _encoding.failure(cause)
+            # A name for the error would outlast this block, and keep the call's payload in a cycle.
+            if isinstance(_sole_cause(error), ToolError):
+                return _encoding.failure(cast(ToolError, _sole_cause(error)))
             raise
         return _asking(call) or response
     except BaseException as error:

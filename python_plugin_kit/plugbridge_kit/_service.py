@@ -1,8 +1,10 @@
 """The contract's four RPCs, on top of a Runtime."""
 
 import contextlib
+import functools
 import logging
 import re
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -16,6 +18,7 @@ from ._catalog import UnknownTarget
 from ._outbox import Gathered, Stream
 from ._runtime import Runtime
 from ._security import Refused, Security
+from ._tuning import FRAME_BYTES, patient_threads
 
 # The bridge gives Cancel 100 ms; waiting half of what is left lets the answer arrive in time.
 CANCEL_WAIT_SHARE = 0.5
@@ -40,7 +43,10 @@ class Service(plugin_pb2_grpc.PluginServiceServicer):
 
     async def Invoke(self, request: pb.InvokeRequest, context: _Rpc) -> pb.InvokeResponse:
         call = await self._start(request, Gathered(), context)
-        await call.settled.wait()
+        try:
+            await call.settled.wait()
+        finally:
+            call.stop()  # However the RPC ends, dropped or past its deadline, the work stops with it.
         return await _outcome(call, context)
 
     async def InvokeStream(
@@ -48,6 +54,8 @@ class Service(plugin_pb2_grpc.PluginServiceServicer):
     ) -> AsyncIterator[pb.InvokeStreamResponse]:
         stream = Stream()
         call = await self._start(request.call, stream, context)
+        # A dropped stream may be left at a yield. gRPC keeps the callback in a cycle, and with it the call.
+        context.add_done_callback(functools.partial(_stop, weakref.ref(call)))  # type: ignore[arg-type]
         while not (event := await stream.next()).HasField("done"):
             yield event
         await _outcome(call, context)
@@ -72,12 +80,14 @@ class Service(plugin_pb2_grpc.PluginServiceServicer):
     async def _start(self, request: pb.InvokeRequest, outbox: Gathered | Stream, context: _Rpc) -> Call:
         trace = _TRACEPARENT.match((await self._admit(context, request.caller)).get("traceparent", ""))
         try:
-            call = self._runtime.start(request, outbox, context.time_remaining(), trace[1] if trace else None)
+            return self._runtime.start(request, outbox, context.time_remaining(), trace[1] if trace else None)
         except UnknownTarget as error:
             await context.abort(grpc.StatusCode.UNIMPLEMENTED, str(error)[:MAX_STATUS_CHARACTERS])
-        # However the RPC ends, dropped or past its deadline, the work stops with it.
-        context.add_done_callback(lambda _: call.stop())  # type: ignore[arg-type]
-        return call
+
+
+def _stop(reference: weakref.ref[Call], context: _Rpc) -> None:
+    if call := reference():
+        call.stop()
 
 
 async def _outcome(call: Call, context: _Rpc) -> pb.InvokeResponse:
@@ -115,6 +125,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("ExecuteBatchError")
 
 
+@patient_threads()
 def make_server(runtime: Runtime, security: Security) -> grpc.aio.Server:
     """A server for this runtime, not yet bound."""
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_news)
@@ -130,6 +141,7 @@ def make_server(runtime: Runtime, security: Security) -> grpc.aio.Server:
         ("grpc.so_reuseport", 0),
         ("grpc.max_receive_message_length", runtime.catalog.header.max_request_bytes),
         ("grpc.max_send_message_length", -1),
+        ("grpc.http2.max_frame_size", FRAME_BYTES),
     ]
     server = grpc.aio.server(interceptors=interceptors, options=options)
     plugin_pb2_grpc.add_PluginServiceServicer_to_server(Service(runtime, security), server)

@@ -44,11 +44,13 @@ async def in_rounds(contenders, rounds, measure):
     return results
 
 
-async def race(contenders, options, in_flight, size):
+async def race(contenders, options, in_flight, size, rounds=None):
     for each in contenders:
         await load(each, in_flight, size, seconds=options.seconds / 3)
     return await in_rounds(
-        contenders, options.rounds, lambda each: load(each, in_flight, size, seconds=options.seconds)
+        contenders,
+        rounds or options.rounds,
+        lambda each: load(each, in_flight, size, seconds=options.seconds),
     )
 
 

@@ -6,7 +6,7 @@ import time
 from contextlib import AsyncExitStack
 from types import SimpleNamespace
 
-from bench.contenders import KIT, SERVERS, Bridged, kit_plugin, launched, listening, serving
+from bench.contenders import KIT, MCP_CONTENDERS, SERVERS, Bridged, kit_plugin, launched, listening, serving
 from bench.load import in_rounds, load, race
 from harness import ERAS, LEGACY, MODERN
 from harness.bridge import bearer, token
@@ -88,24 +88,27 @@ async def crowd(report, options):
 
 async def features(report, options):
     port, secret = free_port(), "bench-secret"
-    guarded = kit_plugin() + 'rate_limit = { per_user = "100000/second" }' + token(secret)
+    guards = 'rate_limit = { per_user = "100000/second" }' + token(secret)
     tracing = {"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://127.0.0.1:{port}/v1/traces"}
-    contenders = [
-        PLAIN,
-        Bridged("Token and rate limit", guarded, {}, bearer(secret)),
-        Bridged("And every call traced", guarded, tracing, bearer(secret)),
-    ]
-    report.table(
-        "Calls a second that features cost (HTTP, 32 in flight)", "", *(c.name for c in contenders[1:])
-    )
-    costs = []
+    steps = {"Token and rate limit": {}, "And every call traced": tracing}
+    report.table("The share of calls a second that features cost (HTTP, 32 in flight)", "", *steps)
     async with launched([sys.executable, SERVERS / "collector.py", str(port)]):
         await listening(port)
-        for era in ERAS:
-            async with AsyncExitStack() as stack:
-                running = [await stack.enter_async_context(serving(each, "sse", era)) for each in contenders]
-                rounds = await race(running, options, 32, 100)
-            lost = [100 * (1 - rounds.speedup(each.name, KIT)) for each in contenders[1:]]
-            report.row(era, *(f"{each:.0f}%" for each in lost))
-            costs.append(lost[-1])
-    report.target("Token, rate limit and tracing together cost", costs, at_most=30, unit="%")
+        for plain in MCP_CONTENDERS[:2]:
+            guarded = [
+                Bridged(name, plain.config + guards, env, bearer(secret)) for name, env in steps.items()
+            ]
+            costs = []
+            for era in ERAS:
+                async with AsyncExitStack() as stack:
+                    running = [
+                        await stack.enter_async_context(serving(c, "sse", era)) for c in (plain, *guarded)
+                    ]
+                    # The differences are small, so they get more rounds.
+                    rounds = await race(running, options, 32, 100, 3 * options.rounds)
+                lost = [100 * (1 - rounds.speedup(name, plain.name)) for name in steps]
+                report.row(f"{plain.name}, {era}", *(f"{each:.0f}%" for each in lost))
+                costs.append(lost[-1])
+            report.target(
+                f"Token, rate limit and tracing together, {plain.name}", costs, at_most=30, unit="%"
+            )

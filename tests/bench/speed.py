@@ -48,7 +48,7 @@ async def calls(report, options):
                 cells = [_cell(rounds[name]) for name in NAMES]
                 report.row(f"{MODES[mode]}, {era}, {size}, {in_flight} in flight", *cells, *ratios)
                 if size == "100 B" and in_flight == 32:
-                    speedups["stdio" if mode == "stdio" else "HTTP"] += ratios
+                    speedups[MODES[mode]] += ratios
                     for each in running:
                         memory[each.name].append(each.megabytes())
                 elif size == "100 B":

@@ -74,7 +74,8 @@ def test_a_crash_loop_is_reported_backs_off_and_ends_when_the_cause_does(serve):
 
 
 def test_a_busy_plugin_is_left_alone_and_a_frozen_one_is_replaced(serve):
-    bridge = serve(plugin("unruly", settings=QUICK_PROBES), "stdio")
+    # If it is frozen before it can say that the work has stopped, it counts as busy until this deadline.
+    bridge = serve(plugin("unruly", settings=QUICK_PROBES + 'tools.block.timeout = "5s"'), "stdio")
     client = bridge.client()
     first = pid(client)
     blocking = client.call("unruly__block", seconds=1.5)

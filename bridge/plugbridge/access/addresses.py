@@ -1,5 +1,6 @@
 """Where a request really comes from."""
 
+import functools
 import ipaddress
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -31,6 +32,7 @@ def client_address(peer: str, headers: Mapping[str, str], proxies: Sequence[IpNe
     return address
 
 
+@functools.lru_cache(1024)
 def _parse(text: str) -> IpAddress | None:
     try:
         address = ipaddress.ip_address(text)

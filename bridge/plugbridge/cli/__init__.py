@@ -1,5 +1,6 @@
 """The command line. Each command imports its work when it runs, so that `--help` is instant."""
 
+import gc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,8 @@ def serve(sources: tuple[str, ...], http: str | None, watch: bool) -> None:
 
     A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. SIGHUP reloads them.
     """
+    # Importing makes no garbage worth the time to find it. Serving turns the collector on again.
+    gc.set_threshold(0)
     from plugbridge.cli import serving
 
     serving.serve(sources, http, watch)

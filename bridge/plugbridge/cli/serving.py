@@ -12,10 +12,10 @@ from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
 from plugbridge.mcp_edge.pipes import claim_stdio
 from plugbridge.reloading import Reloader
+from plugbridge_kit._tuning import settle_heap
 
 # Connections that may wait to be accepted while the bridge is busy or still loading.
 BACKLOG = 2048
-
 
 Transport = socket.socket | tuple[int, int]
 
@@ -62,11 +62,13 @@ async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event
     if isinstance(transport, socket.socket):
         from plugbridge.mcp_edge.http import serve_http
 
-        await serve_http(bridge, transport, finish)
+        serving = serve_http(bridge, transport, finish)
     else:
         from plugbridge.mcp_edge.stdio import serve_stdio
 
-        await serve_stdio(bridge, *transport, finish)
+        serving = serve_stdio(bridge, *transport, finish)
+    settle_heap(collect_seldom=True)
+    await serving
 
 
 def _listen(address: str, config: Config) -> socket.socket:

@@ -1,6 +1,6 @@
 """What happens to every call between the catalog and the plugin edge. Each layer wraps a Handler."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from plugbridge.calls import Call, Handler, Outcome
@@ -80,6 +80,6 @@ class Layers:
         return handler
 
 
-async def _deliver(call: Call) -> Outcome:
+def _deliver(call: Call) -> Awaitable[Outcome]:
     assert call.deliver is not None
-    return await call.deliver(call)
+    return call.deliver(call)

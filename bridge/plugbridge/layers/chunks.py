@@ -25,8 +25,6 @@ PARTIAL_CHARACTERS = 4096
 
 def join_chunks(inner: Handler, limits: Limits) -> Handler:
     async def handle(call: Call) -> Outcome:
-        if not call.target.streaming:
-            return await inner(call)
         joined, emit = _Joined(limits.result_size), call.emit
 
         async def collect(event: Event) -> None:
@@ -40,13 +38,11 @@ def join_chunks(inner: Handler, limits: Limits) -> Handler:
             joined.fill(outcome)
         return outcome
 
-    return handle
+    return lambda call: handle(call) if call.target.streaming else inner(call)
 
 
 def keep_partial(inner: Handler) -> Handler:
     async def handle(call: Call) -> Outcome:
-        if not call.target.streaming:
-            return await inner(call)
         tail, emit = _Tail(), call.emit
 
         async def collect(event: Event) -> None:
@@ -64,7 +60,7 @@ def keep_partial(inner: Handler) -> Handler:
                 error.details = {**others, "partial": partial}
             raise
 
-    return handle
+    return lambda call: handle(call) if call.target.streaming else inner(call)
 
 
 class _Joined:

@@ -7,7 +7,7 @@ from opentelemetry import trace
 from plugbridge import tracing
 from plugbridge.calls import Call, Caller, Handler, Outcome
 from plugbridge.errors import CallError
-from plugbridge.log import log
+from plugbridge.log import log, log_call
 from plugbridge.metrics import Metrics
 from plugbridge_kit._logfmt import fields
 
@@ -59,12 +59,12 @@ def _start_span(call: Call) -> trace.Span:
         "plugbridge.correlation_id": caller.correlation_id,
         "tenant.id": caller.tenant,
         "user.id": caller.user,
-        "llm.session.id": caller.session_id,
     }
+    if caller.session_id:
+        attributes["llm.session.id"] = caller.session_id
     if target.kind == "tool":
         attributes["gen_ai.tool.name"] = target.name
-    span = tracing.tracer.start_span(f"{method} {target.name}", call.trace, trace.SpanKind.SERVER, attributes)
-    call.trace = tracing.within(span, call.trace)
+    span, call.trace = tracing.start(f"{method} {target.name}", call.trace, trace.SpanKind.SERVER, attributes)
     return span
 
 
@@ -78,4 +78,4 @@ def _log(caller: Caller, labels: dict[str, str], seconds: float, span: trace.Spa
         correlation_id=caller.correlation_id,
         trace_id=trace.format_trace_id(span.trace_id) if span.is_valid else None,
     )
-    log.info("call %s", line)
+    log_call(line)

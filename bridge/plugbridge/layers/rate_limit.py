@@ -24,11 +24,10 @@ class RateLimits:
 
     def guard(self, inner: Handler) -> Handler:
         async def handle(call: Call) -> Outcome:
-            if call.target.quotas:
-                await self._admit(call)
+            await self._admit(call)
             return await inner(call)
 
-        return handle
+        return lambda call: handle(call) if call.target.quotas else inner(call)
 
     async def _admit(self, call: Call) -> None:
         target, caller = call.target, call.caller

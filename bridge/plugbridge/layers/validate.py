@@ -9,13 +9,14 @@ from plugbridge.errors import CallError, invalid_response, too_large
 
 # What the keys and punctuation around one block of content take in an MCP result, at most.
 BLOCK_OVERHEAD = 80
+LONGEST_ESCAPE = len("\\u0000")
 
 
 def validate_arguments(inner: Handler, limits: Limits) -> Handler:
     async def handle(call: Call) -> Outcome:
-        call.arguments = _valid_arguments(call.target, call.arguments, limits)
+        _validate_arguments(call, limits)
         if call.resume:
-            _check_limits(call.resume.responses, limits)
+            _encoded(call.resume.responses, limits)
         return await inner(call)
 
     return handle
@@ -28,21 +29,21 @@ def validate_result(inner: Handler, limits: Limits) -> Handler:
             return outcome
         _check_result(call.target, outcome)
         _present(call.target, outcome)
-        if (size := _encoded_size(call.target, outcome)) > limits.result_size:
+        if (size := _encoded_size(call.target, outcome, limits.result_size)) > limits.result_size:
             raise too_large("The result", size, limits.result_size, "limits.result_size", may_have_run=True)
         return outcome
 
     return handle
 
 
-def _valid_arguments(target: Target, arguments: dict[str, Any], limits: Limits) -> dict[str, Any]:
-    _check_limits(arguments, limits)
-    validator = target.input_validator
-    if validator is None or not (problems := validator.problems(arguments)):
-        return arguments
-    if (repaired := schemas.repair(validator, arguments)) is not None:
-        _check_limits(repaired, limits)
-        return repaired
+def _validate_arguments(call: Call, limits: Limits) -> None:
+    target, validator = call.target, call.target.input_validator
+    call.encoded = call.arguments, _encoded(call.arguments, limits)
+    if validator is None or not (problems := validator.problems(call.arguments)):
+        return
+    if (repaired := schemas.repair(validator, call.arguments)) is not None:
+        call.arguments, call.encoded = repaired, (repaired, _encoded(repaired, limits))
+        return
     raise CallError(
         "invalid_argument",
         f"Invalid arguments for {target.name}: {'; '.join(problems)}",
@@ -50,17 +51,18 @@ def _valid_arguments(target: Target, arguments: dict[str, Any], limits: Limits) 
     )
 
 
-def _check_limits(arguments: dict[str, Any], limits: Limits) -> None:
+def _encoded(arguments: dict[str, Any], limits: Limits) -> bytes:
     try:
-        size = jsontext.checked_size(arguments, limits.json_depth)
+        encoded = jsontext.checked(arguments, limits.json_depth)
     except jsontext.TooDeep as error:
         raise CallError("too_large", f"The arguments are {error}.") from None
     except RecursionError:
         raise CallError("too_large", f"The arguments are {jsontext.TooDeep(limits.json_depth)}.") from None
     except ValueError as error:
         raise CallError("invalid_argument", f"Invalid arguments: {error}.") from None
-    if size > limits.request_size:
-        raise too_large("The request", size, limits.request_size, "limits.request_size")
+    if len(encoded) > limits.request_size:
+        raise too_large("The request", len(encoded), limits.request_size, "limits.request_size")
+    return encoded
 
 
 def _check_result(target: Target, outcome: Outcome) -> None:
@@ -91,11 +93,16 @@ def _present(target: Target, outcome: Outcome) -> None:
         outcome.content = [Content(jsontext.show(outcome.value))]
 
 
-def _encoded_size(target: Target, outcome: Outcome) -> int:
+def _encoded_size(target: Target, outcome: Outcome, limit: int) -> int:
+    """Exact if it is over the limit. Text that would fit however it is escaped is not encoded to find out."""
     structured = target.kind == "tool" and isinstance(outcome.value, dict)
-    size = len(jsontext.encode(outcome.value)) if structured else 0
+    size, texts = len(jsontext.encode(outcome.value)) if structured else 0, []
     for block in outcome.content:
-        body = block.body or ""
-        size += len(body) * 4 // 3 if isinstance(body, bytes) else len(jsontext.encode(body))
         size += len(block.mime_type) + len(block.uri) + len(block.name) + BLOCK_OVERHEAD
-    return size
+        if isinstance(block.body, bytes):
+            size += len(block.body) * 4 // 3
+        elif block.body:
+            texts.append(block.body)
+    if size + sum(map(len, texts)) * LONGEST_ESCAPE <= limit:
+        return size
+    return size + sum(len(jsontext.encode(text)) for text in texts)

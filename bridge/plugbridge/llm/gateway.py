@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 
 from plugbridge import tracing
 from plugbridge.calls import Amount, Call, Handler, LlmAccess, Outcome
@@ -72,7 +73,7 @@ class Gateway:
             raise UnknownToken
         chat = _checked(chat, grant)
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": chat.model}
-        span = tracing.tracer.start_span(
+        span, within = tracing.start(
             f"chat {chat.model}", grant.call.trace, trace.SpanKind.CLIENT, attributes
         )
         outcome = "cancelled"
@@ -81,7 +82,7 @@ class Gateway:
             async with asyncio.timeout(None) as switch:
                 grant.chats.add(switch)
                 try:
-                    done = await self._metered(grant, chat, send, span)
+                    done = await self._metered(grant, chat, send, within)
                 finally:
                     grant.chats.discard(switch)
         except TimeoutError:
@@ -101,15 +102,13 @@ class Gateway:
         for provider in self._providers.values():
             await (await provider).close()
 
-    async def _metered(self, grant: _Grant, chat: Chat, send: SendText, span: trace.Span) -> ChatDone:
+    async def _metered(self, grant: _Grant, chat: Chat, send: SendText, within: Context) -> ChatDone:
         model = grant.config.models.get(chat.model) or ModelConfig()
         limit = chat.max_output_tokens or 0
         meter, finish_reason = Meter(chat, model, limit), ""
         provider = await asyncio.shield(self._provider(grant.config))
         # Baggage stays within the operator's own services.
-        headers = {
-            k: v for k, v in tracing.metadata(tracing.within(span, grant.call.trace)) if k != "baggage"
-        }
+        headers = {k: v for k, v in tracing.metadata(within) if k != "baggage"}
         pieces = provider.stream(replace(chat, model=model.name or chat.model), headers)
         async with self._budget.spend(grant.call.caller, meter.most.amount) as tab, aclosing(pieces):
             grant.call.spent = True

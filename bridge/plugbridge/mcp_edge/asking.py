@@ -3,6 +3,7 @@ bridge's own.
 """
 
 import os
+from collections.abc import Awaitable
 from typing import Any
 
 import anyio
@@ -48,13 +49,13 @@ class Sealer:
         self._own_key = os.urandom(32).hex()
         self._keys: tuple[str, ...] | None = None
 
-    async def __call__(self, request: Request, call_next: CallNext) -> HandlerResult:
+    def __call__(self, request: Request, call_next: CallNext) -> Awaitable[HandlerResult]:
         if (keys := self._bridge.config.state.seal_keys) != self._keys:
             security = RequestStateSecurity(
                 keys=list(dict.fromkeys(keys)) or [self._own_key], ttl=ANSWER_WAIT, bind_principal=_principal
             )
             self._keys, self._boundary = keys, RequestStateBoundary(security, default_audience="plugbridge")
-        return await self._boundary(request, call_next)
+        return self._boundary(request, call_next)
 
 
 def _principal(request: Request) -> str:

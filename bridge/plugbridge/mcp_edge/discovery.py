@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from plugbridge.access.authentication import Refusal
+from plugbridge.access.identity import Refusal
 from plugbridge.bridge import Bridge
 from plugbridge.config import Config
 

@@ -1,12 +1,15 @@
 """What every HTTP request passes before it reaches MCP or any detail of the bridge."""
 
+import functools
+
 import anyio
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from plugbridge.access.authentication import Authenticator, Identity, Refusal
+from plugbridge.access.authentication import Authenticator
+from plugbridge.access.identity import Identity, Refusal
 from plugbridge.bridge import Bridge
 from plugbridge.log import log
 from plugbridge.mcp_edge import discovery
@@ -37,9 +40,7 @@ class Gate:
                 log.info("refused %s with %d: %s", _peer(scope), refusal.status, refusal.reason)
                 response = discovery.refuse(request, self._bridge.config, refusal)
             else:
-                # The SDK lets only the same user use a session again.
-                owner = AccessToken(token="", client_id=identity.tenant, subject=identity.user, scopes=[])
-                scope["user"] = AuthenticatedUser(owner)
+                scope["user"] = _owner(identity.tenant, identity.user)
                 return await self._serve(scope, receive, send)
         return await response(scope, receive, send)
 
@@ -77,6 +78,12 @@ class Gate:
             return bool(await self._identify(scope) == scope[IDENTITY])
         except Refusal:
             return False
+
+
+@functools.lru_cache(1024)
+def _owner(tenant: str, user: str) -> AuthenticatedUser:
+    """The SDK lets only the same user use a session again."""
+    return AuthenticatedUser(AccessToken(token="", client_id=tenant, subject=user, scopes=[]))
 
 
 def _peer(scope: Scope) -> str:

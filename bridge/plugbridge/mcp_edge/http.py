@@ -9,9 +9,12 @@ import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route, Router
+from starlette.types import ASGIApp
 
 from plugbridge.bridge import Bridge
 from plugbridge.log import log
+from plugbridge.mcp_edge import answer_stream
+from plugbridge.mcp_edge.corking import CorkedProtocol
 from plugbridge.mcp_edge.gate import Gate
 from plugbridge.mcp_edge.operations import Operations
 from plugbridge.mcp_edge.prometheus import Exporter
@@ -35,6 +38,7 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
     host, port = listener.getsockname()[:2]
     host = f"[{host}]" if ":" in host else host
     mcp = McpServer(bridge)
+    answer_stream.install()
     sessions = StreamableHTTPSessionManager(
         mcp,
         json_response=bridge.config.http.json_response,
@@ -46,18 +50,19 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
     )
     operations = Operations(bridge, mcp)
     guarded = [
-        Route("/mcp", StreamableHTTPASGIApp(sessions)),
+        Route("/mcp", endpoint := StreamableHTTPASGIApp(sessions)),
         Route("/status", operations.status),
         Route("/cancel", operations.cancel, methods=["POST"]),
         Route("/metrics", Exporter(bridge).respond),
     ]
-    gate = Gate(Router(guarded), bridge)
+    gate = Gate(_shortcut(endpoint, Router(guarded)), bridge)
     # Probes come with any Host and no credential, and learn nothing but yes or no.
     probes = [Route("/healthz", operations.healthz), Route("/readyz", operations.readyz)]
     server = _Uvicorn(
         uvicorn.Config(
-            Router(probes, redirect_slashes=False, default=gate),
-            http="httptools",
+            _shortcut(gate, Router(probes, redirect_slashes=False, default=gate)),
+            interface="asgi3",
+            http=CorkedProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -78,3 +83,8 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
         server.should_exit = True
     # Leaving the sessions has ended their streams, which would otherwise hold the connections open.
     await serving
+
+
+def _shortcut(mcp: ASGIApp, router: Router) -> ASGIApp:
+    """Nearly every request is for /mcp, and needs no routing."""
+    return lambda scope, receive, send: (mcp if scope["path"] == "/mcp" else router)(scope, receive, send)

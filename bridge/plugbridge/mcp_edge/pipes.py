@@ -96,7 +96,9 @@ class LineWriter:
         self._unwritten += line
         self._unwritten += b"\n"
         if self._drained.is_set():
-            self._write()
+            # The answers that are ready together leave together.
+            self._drained.clear()
+            self._loop.call_soon(self._write)
 
     async def drain(self) -> None:
         await self._drained.wait()
@@ -108,9 +110,11 @@ class LineWriter:
             pass
         except OSError:  # The client has gone, which the end of stdin will say too.
             self._unwritten.clear()
-        if self._unwritten and self._drained.is_set():
-            self._drained.clear()
-            self._loop.add_writer(self._descriptor, self._write)
-        elif not self._unwritten and not self._drained.is_set():
-            self._loop.remove_writer(self._descriptor)
+        if self._unwritten:
+            self._loop.add_writer(self._descriptor, self._write_more)
+        else:
             self._drained.set()
+
+    def _write_more(self) -> None:
+        self._loop.remove_writer(self._descriptor)
+        self._write()

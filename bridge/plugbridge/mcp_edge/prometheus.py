@@ -1,5 +1,6 @@
 """/metrics. No label holds a tenant, a user or anything else that a caller chooses."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -32,13 +33,14 @@ class Exporter(Collector):
             registry=self._registry,
             buckets=BUCKETS,
         )
+        self._series = functools.cache(self._duration.labels)
         bridge.metrics.sinks.append(self._record)
 
     async def respond(self, request: Request) -> Response:
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
     def _record(self, seconds: float, labels: dict[str, str]) -> None:
-        self._duration.labels(*labels.values()).observe(seconds)
+        self._series(*labels.values()).observe(seconds)
 
     def collect(self) -> Iterator[Metric]:
         queued = GaugeMetricFamily(

@@ -13,7 +13,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.context import Context
 
 from plugbridge import tracing
-from plugbridge.access.authentication import Identity
+from plugbridge.access.identity import Identity
 from plugbridge.calls import Caller
 from plugbridge.errors import CallError
 
@@ -49,7 +49,11 @@ def is_stateless(request: Request) -> bool:
 def _capabilities(request: Request) -> dict[str, Any]:
     """An older client that is answered with one JSON body cannot be asked anything, whatever it declared."""
     declared = request.session.client_capabilities
-    if declared is None or not (is_stateless(request) or request.session.can_send_request):
+    if (
+        declared is None
+        or not declared.model_fields_set
+        or not (is_stateless(request) or request.session.can_send_request)
+    ):
         return {}
     return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
 

@@ -1,6 +1,7 @@
 """The MCP methods, on the SDK's low-level server, which speaks both eras of the protocol."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
@@ -36,7 +37,7 @@ class McpServer(Server[Any]):
             "plugbridge", version=version("plugbridge"), get_tool_input_schema=self._input_schema
         )
         # The SDK's tracing loses baggage and shows a cancelled call as a success; a layer does it instead.
-        self.middleware[:] = [cast(Any, each) for each in (self._add_instructions, Sealer(bridge))]
+        self.middleware[:] = [cast(Any, each) for each in (self._greet, Sealer(bridge))]
         self._bridge = bridge
         self._calling = calling = Calling(bridge)
         self.subscriptions = subscriptions = Subscriptions(bridge.notices)
@@ -68,9 +69,13 @@ class McpServer(Server[Any]):
         tool = self._bridge.catalog.tools.get(name)
         return tool.listing["inputSchema"] if tool else None
 
-    async def _add_instructions(self, request: Request, call_next: CallNext) -> HandlerResult:
-        result = await call_next(request)
-        if request.method in ("initialize", "server/discover") and isinstance(result, dict):
+    def _greet(self, request: Request, call_next: CallNext) -> Awaitable[HandlerResult]:
+        answer = call_next(request)
+        greeting = request.method in ("initialize", "server/discover")
+        return self._with_instructions(request, answer) if greeting else answer
+
+    async def _with_instructions(self, request: Request, answer: Awaitable[HandlerResult]) -> HandlerResult:
+        if isinstance(result := await answer, dict):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._bridge.fleet.started(), GREETING_WAIT)
             if instructions := self._bridge.catalog.instructions(read_caller(request)):

@@ -72,7 +72,9 @@ class _Outbox:
 
     async def send(self, item: SessionMessage, /) -> None:
         message = item.message
-        await self.writer.write(message.model_dump_json(by_alias=True, exclude_unset=True).encode())
+        await self.writer.write(
+            message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
+        )
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
             self._settle(message.id)
 
@@ -121,6 +123,9 @@ async def _receive(
 
 async def _parse(line: bytes, outbox: _Outbox) -> types.JSONRPCMessage | None:
     line = line.removeprefix(b"\xef\xbb\xbf")  # PowerShell begins what it pipes with a byte order mark.
+    # Most lines are requests, and the SDK's union would also try the other three kinds of message.
+    with suppress(ValidationError):
+        return types.JSONRPCRequest.model_validate_json(line, by_name=False)
     try:
         message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         # The SDK takes a request with an unusable id for a notification, which would get no answer.

@@ -3,6 +3,7 @@
 import grpc
 
 from plugbridge.config.access import TlsConfig
+from plugbridge_kit._tuning import FRAME_BYTES, patient_threads
 
 # Room for a Describe with the most tools allowed, whatever the limit on results.
 MIN_RECEIVE_BYTES = 64 * 1024 * 1024
@@ -12,6 +13,7 @@ MAX_METADATA_BYTES = 1024 * 1024
 MAX_RECONNECT_MS = 1000
 
 
+@patient_threads()
 def open_channel(
     address: str, result_size: int, authority: str = "", tls: TlsConfig | None = None
 ) -> grpc.aio.Channel:
@@ -30,6 +32,7 @@ def open_channel(
         ("grpc.enable_retries", 0),
         # Keeps the window small, so that a slow client slows the plugin before megabytes pile up.
         ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.max_frame_size", FRAME_BYTES),
     ]
     if address.startswith("unix:"):
         authority = "localhost"  # The default is the socket's path, which Rust and C# servers refuse.

@@ -16,14 +16,22 @@ from plugbridge.config import Limits
 from plugbridge.errors import invalid_response
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge import statuses, wire
+from plugbridge.plugin_edge.batching import Batcher
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 T = TypeVar("T")
 # Gives the bridge's token for a plugin and a caller, or nothing if it has no identity.
 Sign = Callable[[str, Caller | None], str]
+# A unary call, or the task that reads a stream.
+Rpc = grpc.aio.UnaryUnaryCall[Any, pb.InvokeResponse] | asyncio.Task[pb.InvokeResponse]
 
 SERVICE = "plugbridge.v1.PluginService"
+# A call's span and its attributes, by whether it streams.
+_SPANS = [
+    (f"{SERVICE}/{method}", {"rpc.system": "grpc", "rpc.service": SERVICE, "rpc.method": method})
+    for method in ("Invoke", "InvokeStream")
+]
 # How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
 CANCEL_WAIT = 0.1
 # One piece of stuck work is enough to have a replica replaced, so the oldest few are all that matter.
@@ -56,11 +64,12 @@ class Connection:
         self._sign = sign
         self._reader = wire.Reader(plugin, limits)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._running: dict[asyncio.Task[Outcome], pb.InvokeRequest] = {}
+        self._running: dict[Rpc, pb.InvokeRequest] = {}
         self._described: tuple[pb.DescribeResponse, Offer] | None = None
         self._describes = itertools.count(1)
         self._newest_describe = 0
         self._closed = False
+        self._batcher = Batcher()
         self.abandoned: dict[str, Abandoned] = {}
         self.answers = 0
         """How many calls the plugin has finished."""
@@ -93,7 +102,7 @@ class Connection:
 
     async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
         """A call may wait for a Describe, so that too must not meet grpc's own CancelledError."""
-        await asyncio.wait([rpc := self._spawn(work)])
+        await _end_of(rpc := self._spawn(work))
         if rpc.cancelled():
             raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed")
         return rpc.result()
@@ -117,28 +126,21 @@ class Connection:
             self.abandoned.pop(request.call_id, None)
 
     async def invoke(self, call: Call, request: pb.InvokeRequest) -> Outcome:
-        """Runs one attempt. Cancelling this tells the plugin first and drops the RPC second."""
-        if self._closed:
-            raise statuses.unavailable(call, "has just stopped")
-        # grpc raises a CancelledError of its own making, which the MCP SDK would take for a crash.
-        # In a task of its own, that error never reaches a handler.
-        rpc = self._spawn(self._traced(call, request))
-        self._running[rpc] = request
+        """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
+        if self._running:
+            await self._batcher.join()
+        if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+            await self._until_ready(call)
+        name, attributes = _SPANS[call.target.streaming]
+        span, within = tracing.start(name, call.trace, trace.SpanKind.CLIENT, attributes)
+        metadata = (*self._credentials(call.caller), *tracing.metadata(within))
         try:
-            await asyncio.wait([rpc])
-            if rpc.cancelled():
-                raise statuses.unavailable(call, "was stopped during the call")
-            return rpc.result()
-        except (asyncio.CancelledError, TimeoutError):
-            call.emit = discard
-            if call.sent:
-                reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
-                self._spawn(self._abandon(rpc, request, reason, call.own_deadline))
-            else:
-                rpc.cancel()
+            outcome = await self._exchange(call, request, metadata)
+        except BaseException as error:
+            tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
             raise
-        finally:
-            del self._running[rpc]
+        span.end()
+        return outcome
 
     async def close(self) -> None:
         self._closed = True
@@ -165,7 +167,7 @@ class Connection:
 
     async def _abandon(
         self,
-        rpc: asyncio.Task[Outcome],
+        rpc: Rpc,
         request: pb.InvokeRequest,
         reason: pb.CancelReason.ValueType,
         limit: float,
@@ -180,46 +182,55 @@ class Connection:
         finally:
             rpc.cancel()
 
-    async def _traced(self, call: Call, request: pb.InvokeRequest) -> Outcome:
-        """Makes the client span by hand, since the stock aio interceptor swallows a unary cancel."""
-        await self._until_ready(call)
-        method = "InvokeStream" if call.target.streaming else "Invoke"
-        attributes = {"rpc.system": "grpc", "rpc.service": SERVICE, "rpc.method": method}
-        span = tracing.tracer.start_span(f"{SERVICE}/{method}", call.trace, trace.SpanKind.CLIENT, attributes)
-        metadata = (*self._credentials(call.caller), *tracing.metadata(tracing.within(span, call.trace)))
-        call.sent = True
-        try:
-            outcome = await self._exchange(call, request, metadata)
-        except BaseException as error:
-            tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
-            raise
-        span.end()
-        return outcome
-
     async def _until_ready(self, call: Call) -> None:
         """A call that fails here was never sent, so it is safe to repeat."""
-        while (state := self._channel.get_state(try_to_connect=True)) is not grpc.ChannelConnectivity.READY:
+        while not self._closed:
+            state = self._channel.get_state(try_to_connect=True)
+            if state is grpc.ChannelConnectivity.READY:
+                return
             if state in (grpc.ChannelConnectivity.TRANSIENT_FAILURE, grpc.ChannelConnectivity.SHUTDOWN):
                 raise statuses.unavailable(call, "is down: it refuses connections")
-            await self._channel.wait_for_state_change(state)
+            change = self._spawn(self._channel.wait_for_state_change(state))
+            try:
+                await _end_of(change)
+            finally:
+                change.cancel()
+        raise statuses.unavailable(call, "has just stopped")
 
     async def _exchange(
         self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
     ) -> Outcome:
+        """Cancelling this tells the plugin first and drops the RPC second."""
+        rpc: Rpc = (
+            self._spawn(self._stream(call, request, metadata))
+            if call.target.streaming
+            else self._stub.Invoke(request, timeout=call.time_remaining, metadata=metadata)
+        )
+        call.sent = True
+        self._running[rpc] = request
         try:
-            if call.target.streaming:
-                return await self._stream(call, request, metadata)
-            response = await self._stub.Invoke(request, timeout=call.time_remaining, metadata=metadata)
-        except grpc.aio.AioRpcError as error:
-            # gRPC's timer and the plugin's race with the bridge's; whichever wins, the answer is the same.
-            raise (TimeoutError() if call.expired else statuses.from_status(call, error)) from None
+            await _end_of(rpc)
+            if self._closed and rpc.cancelled():
+                raise statuses.unavailable(call, "was stopped during the call")
+            try:
+                response = await rpc
+            except grpc.aio.AioRpcError as error:
+                # gRPC's timer and the plugin's race with the bridge's; either way, the answer is the same.
+                raise (TimeoutError() if call.expired else statuses.from_status(call, error)) from None
+        except (asyncio.CancelledError, TimeoutError):
+            call.emit = discard
+            reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
+            self._spawn(self._abandon(rpc, request, reason, call.own_deadline))
+            raise
+        finally:
+            del self._running[rpc]
         if response is None:
             raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
         return self._outcome(call, response)
 
     async def _stream(
         self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
-    ) -> Outcome:
+    ) -> pb.InvokeResponse:
         stream = self._stub.InvokeStream(
             pb.InvokeStreamRequest(call=request), timeout=call.time_remaining, metadata=metadata
         )
@@ -237,7 +248,7 @@ class Connection:
             raise
         self._spawn(self._let_finish(stream))
         if isinstance(message, pb.InvokeStreamResponse):
-            return self._outcome(call, message.done)
+            return message.done
         if message is None:
             raise invalid_response(self._plugin, "sent an event that is not an InvokeStreamResponse.")
         raise invalid_response(self._plugin, "ended its stream without `done`.")
@@ -257,3 +268,12 @@ class Connection:
                 await stream.read()
         finally:
             stream.cancel()
+
+
+def _end_of(rpc: Rpc | asyncio.Task[Any]) -> asyncio.Future[None]:
+    """Awaited directly, an RPC is dropped by a cancel, and raises a CancelledError of grpc's own making,
+    which the MCP SDK would take for a crash.
+    """
+    ended = asyncio.get_running_loop().create_future()
+    rpc.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+    return ended

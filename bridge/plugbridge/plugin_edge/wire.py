@@ -101,7 +101,10 @@ def write_request(call: Call) -> pb.InvokeRequest:
     )
     if target.kind == "tool":
         request.tool.name = target.own_name
-        request.tool.arguments_json = jsontext.dumps(call.arguments)
+        measured, encoded = call.encoded
+        request.tool.arguments_json = (
+            encoded.decode() if measured is call.arguments else jsontext.dumps(call.arguments)
+        )
     elif target.kind == "resource":
         request.resource.CopyFrom(pb.ResourceRead(uri=target.own_name, variables=call.arguments))
     elif target.kind == "prompt":

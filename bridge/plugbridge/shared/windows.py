@@ -1,6 +1,7 @@
 """Counts calls in moving windows, with the `limits` library. It is imported at the first limited call."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -34,6 +35,11 @@ class _Memory(MemoryStorage):
         return acquired
 
 
+@functools.lru_cache(1024)
+def _item(rate: Rate) -> RateLimitItem:
+    return RateLimitItemPerSecond(rate.calls, rate.seconds)
+
+
 class Windows:
     def __init__(self, store: "Store | None") -> None:
         self._store = store
@@ -46,7 +52,7 @@ class Windows:
 
     async def take(self, windows: Sequence[tuple[str, Rate]]) -> tuple[int, float] | None:
         """Counts a call in each. If one is full, gives its position and the seconds until it has room."""
-        items = [(RateLimitItemPerSecond(rate.calls, rate.seconds), key) for key, rate in windows]
+        items = [(_item(rate), key) for key, rate in windows]
         async with self._store.needed("rate limits") if self._store else nullcontext():
             # Looking first keeps a refused call from using up the other windows.
             if len(items) > 1:

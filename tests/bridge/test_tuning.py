@@ -1,0 +1,66 @@
+"""The measures that make the bridge quick are in force, and change nothing that a user sees."""
+
+import json
+import os
+import sys
+
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness import LEGACY
+from harness.bridge import plugin
+from plugbridge import jsontext
+from plugbridge_kit import _logfmt
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the policy is Linux's")
+def test_only_the_threads_of_grpc_are_patient(serve):
+    bridge = serve(plugin("good"), "stdio")
+    bridge.client().call("good__same", text="up").value()
+    (child,) = (each for each in bridge.descendants() if "good.py" in each.cmdline()[-1])
+    for process in (psutil.Process(bridge.process.pid), child):
+        assert os.sched_getscheduler(process.pid) == os.SCHED_OTHER
+        assert os.SCHED_BATCH in {os.sched_getscheduler(thread.id) for thread in process.threads()}
+
+
+def test_a_quiet_answer_of_the_handshake_era_is_kept_alive(serve, tmp_path):
+    """The general stream would not see this interval, so this also shows that the lean one is used."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "from plugbridge.mcp_edge import answer_stream\nanswer_stream.PING_INTERVAL = 0.02"
+    )
+    client = serve(plugin("good"), env={"PYTHONPATH": str(tmp_path)}).client(LEGACY)
+    params = {"name": "good__wait", "arguments": {"tag": "quiet", "seconds": 0.3}}
+    message = {"jsonrpc": "2.0", "id": "raw", "method": "tools/call", "params": params}
+    response = client.exchange("POST", json.dumps(message).encode()).getresponse()
+    *pings, answer, _ = response.read().split(b"\r\n\r\n")
+    assert response.headers["Content-Type"] == "text/event-stream"
+    assert response.headers["X-Accel-Buffering"] == "no"
+    assert set(pings) == {b": ping"}
+    assert json.loads(answer.removeprefix(b"event: message\r\ndata: "))["id"] == "raw"
+
+
+@settings(derandomize=True, max_examples=300)
+@given(
+    st.dictionaries(
+        st.text('a ="', min_size=1, max_size=2), st.text('aя ="\\\n\u00a0', max_size=3), max_size=3
+    )
+)
+def test_the_quick_way_to_a_log_line_gives_the_same_line(values):
+    careful = " ".join(f"{_logfmt._key(key)}={_logfmt._value(value)}" for key, value in values.items())
+    assert _logfmt.fields(**values) == careful
+
+
+@pytest.mark.parametrize("padding", [0, 1000, 1_000_000])
+def test_depth_and_nan_are_refused_whether_walked_or_searched(padding):
+    def nested(depth, leaf):
+        return [nested(depth - 1, leaf)] if depth else leaf
+
+    assert jsontext.checked(["x" * padding, nested(9, 1)], 10)
+    with pytest.raises(ValueError, match="NaN"):
+        jsontext.checked(["x" * padding, nested(9, float("nan"))], 10)
+    with pytest.raises(jsontext.TooDeep):
+        jsontext.checked(["x" * padding, nested(10, 1)], 10)
+    with pytest.raises(jsontext.TooDeep):
+        jsontext.loads(json.dumps(["x" * padding, nested(10, 1)]), 10)
