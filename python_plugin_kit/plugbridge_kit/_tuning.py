@@ -20,7 +20,8 @@ def settle_heap(*, collect_seldom: bool) -> None:
     """What start-up made lives for ever, so it is left out of collections."""
     gc.freeze()
     if collect_seldom:
-        gc.set_threshold(GC_THRESHOLD)
+        # Older garbage, such as a closed session's, must not wait for a hundred such collections.
+        gc.set_threshold(GC_THRESHOLD, 0, 0)
     bytes(REUSED_BYTES)
 
 
