@@ -109,7 +109,9 @@ def _source_files(plugin: PluginConfig) -> set[Path]:
     files |= {plugin.cwd / word for word in arguments if word.endswith(_CODE)}
     for script in [file for file in files if file.suffix == ".py"]:
         _add_imports(script, script.parent, files)
-    return files | {file for file in (plugin.tls.files if plugin.tls else ()) if file}
+    return files | {
+        file for file in (plugin.descriptor_set, *(plugin.tls.files if plugin.tls else ())) if file
+    }
 
 
 def _add_imports(module: Path, root: Path, files: set[Path]) -> None:

@@ -32,7 +32,7 @@ class Pending:
     def value(self):
         result = self.result()
         assert not result.get("isError"), result
-        return result.get("structuredContent") or result["content"][0]["text"]
+        return result["structuredContent"] if "structuredContent" in result else result["content"][0]["text"]
 
     def error(self):
         """The error object of a failed tool call, once its shape has been checked."""

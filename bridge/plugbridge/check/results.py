@@ -12,6 +12,7 @@ from plugbridge.errors import CallError
 from plugbridge.layers.chunks import join_chunks
 from plugbridge.layers.validate import validate_arguments, validate_result
 from plugbridge.plugin_edge import wire
+from plugbridge.plugin_edge.answers import Reader
 from plugbridge.schemas import Validator
 
 # The first integer that a double cannot hold.
@@ -92,7 +93,7 @@ async def _problem(subject: Subject, position: int, sample: Sample) -> str:
 
 async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
     """What the bridge would make of the sample's answer. Raises CallError as it would."""
-    reader = wire.Reader(ID, LIMITS)
+    reader = Reader(ID, LIMITS)
 
     async def replay(call: Call) -> Outcome:
         if position not in subject.exchanges:

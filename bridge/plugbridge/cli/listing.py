@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+from plugbridge import jsontext
 from plugbridge.bridge import Bridge
 from plugbridge.cli.running import UNTIL_STARTED, load, run
 from plugbridge.cli.tables import print_table
@@ -22,13 +23,17 @@ async def _show(config: Config, as_json: bool) -> int:
     async with Bridge(config, patience=UNTIL_STARTED) as bridge:
         await bridge.fleet.started()
         catalog = bridge.catalog
-        report: dict[str, list[dict[str, Any]]] = {
+        sizes = {name: _schema_bytes(target.listing) for name, target in catalog.tools.items()}
+        report: dict[str, Any] = {
             "plugins": [
                 {
                     "id": plugin.id,
                     "name": plugin.offer.name if plugin.offer else None,
                     "version": plugin.offer.version if plugin.offer else None,
                     "problem": plugin.problem or None,
+                    "schema_bytes": sum(
+                        sizes[t.name] for t in catalog.tools.values() if t.plugin == plugin.id
+                    ),
                 }
                 for plugin in bridge.fleet.plugins.values()
             ],
@@ -36,6 +41,7 @@ async def _show(config: Config, as_json: bool) -> int:
             "prompts": [target.listing for target in catalog.prompts.values()],
             "resources": [target.listing for target in catalog.resources.values()],
             "resourceTemplates": [target.listing for target in catalog.templates.values()],
+            "schema_bytes": sizes,
             "left_out": [dataclasses.asdict(item) for item in catalog.left_out],
         }
     if as_json:
@@ -45,14 +51,21 @@ async def _show(config: Config, as_json: bool) -> int:
     return int(any(plugin["problem"] for plugin in report["plugins"]))
 
 
-def _print_tables(report: dict[str, list[dict[str, Any]]]) -> None:
+def _print_tables(report: dict[str, Any]) -> None:
     print_table(
-        ("PLUGIN", "VERSION", "STATE"),
-        [(each["id"], each["version"] or "", each["problem"] or "ready") for each in report["plugins"]],
+        ("PLUGIN", "VERSION", "SCHEMA BYTES", "STATE"),
+        [
+            (each["id"], each["version"] or "", f"{each['schema_bytes']:,}", each["problem"] or "ready")
+            for each in report["plugins"]
+        ],
     )
+    sizes = report["schema_bytes"]
     print_table(
-        ("TOOL", "ARGUMENTS", "DESCRIPTION"),
-        [(each["name"], _arguments(each["inputSchema"]), _summary(each)) for each in report["tools"]],
+        ("TOOL", "SCHEMA BYTES", "ARGUMENTS", "DESCRIPTION"),
+        [
+            (each["name"], f"{sizes[each['name']]:,}", _arguments(each["inputSchema"]), _summary(each))
+            for each in report["tools"]
+        ],
     )
     print_table(
         ("PROMPT", "ARGUMENTS", "DESCRIPTION"),
@@ -73,6 +86,13 @@ def _print_tables(report: dict[str, list[dict[str, Any]]]) -> None:
     print_table(
         ("LEFT OUT", "WHY"),
         [(f"{each['plugin']}: {each['kind']} {each['name']}", each["reason"]) for each in report["left_out"]],
+    )
+
+
+def _schema_bytes(listing: dict[str, Any]) -> int:
+    """What a tool's schemas add to every list, and so to a model's context."""
+    return sum(
+        len(jsontext.encode(listing[key])) for key in ("inputSchema", "outputSchema") if key in listing
     )
 
 

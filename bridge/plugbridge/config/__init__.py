@@ -6,16 +6,8 @@ This package is read before the heavy imports, so that plugins start early. It m
 from .address import check_address, is_loopback
 from .errors import ConfigError
 from .loader import load
-from .settings import (
-    DEFAULT_MAX_CONCURRENCY,
-    BreakerConfig,
-    Config,
-    HttpConfig,
-    Limits,
-    PluginConfig,
-    PromptConfig,
-    ToolConfig,
-)
+from .plugins import DEFAULT_MAX_CONCURRENCY, BreakerConfig, PluginConfig, PromptConfig, ToolConfig
+from .settings import Config, HttpConfig, Limits
 from .sources import read_text
 from .units import parse_duration
 

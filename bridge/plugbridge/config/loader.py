@@ -9,8 +9,9 @@ from .entry import Entry
 from .env_file import read_env_file
 from .errors import ConfigError
 from .fields import resolve_path
+from .plugins import ADAPTER_KEYS, LAUNCH_KEYS, LOCATION_KEYS, PluginConfig
 from .reader import read, read_table
-from .settings import LAUNCH_KEYS, LOCATION_KEYS, Config, PluginConfig
+from .settings import Config
 from .sources import DEFAULT_SOURCE, read_source
 
 
@@ -43,11 +44,13 @@ def _plugins(root: Entry) -> dict[str, Entry]:
 
 
 def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
-    """TOML cannot unset a key, so a new location removes the old one, and an address the launch keys too."""
+    """TOML cannot unset a key, so a new location removes the old one, and the keys that went only with it."""
     for plugin_id, new in _plugins(later).items():
         old = _plugins(earlier).get(plugin_id)
         if old is not None and new.table.keys() & LOCATION_KEYS:
-            for key in LOCATION_KEYS + (LAUNCH_KEYS if "address" in new.table else ("tls",)):
+            gone = [*LOCATION_KEYS, *(() if "grpc" in new.table else ADAPTER_KEYS)]
+            gone += LAUNCH_KEYS if "address" in new.table else () if "grpc" in new.table else ("tls",)
+            for key in gone:
                 old.table.pop(key, None)
 
 
@@ -60,6 +63,9 @@ def _completed(plugin: PluginConfig, entry: Entry) -> PluginConfig:
                     "applies only to a plugin that the bridge launches, and this one has an address; "
                     "remove the key, or use python or command"
                 )
+    for key in ADAPTER_KEYS:
+        if key in stated and plugin.grpc is None:
+            raise stated[key].error('applies only beside grpc = "host:port"; remove the key, or use that')
     if "cwd" not in stated:
         location = next(stated[key] for key in LOCATION_KEYS if key in stated)
         plugin = replace(plugin, cwd=location.file.parent)

@@ -57,6 +57,10 @@ def read_table(struct: type[S], entry: Entry, *, hidden: Collection[str] = ()) -
 def read(annotation: Any, entry: Entry, hint: str | None = None) -> Any:
     """Return the value of `entry` as the annotated type, or raise ConfigError."""
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is Any:
+        if isinstance(entry.value, dict | list):
+            return read(dict[str, Any] if isinstance(entry.value, dict) else tuple[Any, ...], entry)
+        return _expanded(entry)
     if origin is Annotated:
         return _read_annotated(arguments[0], arguments[1:], entry)
     if origin in (Union, UnionType):

@@ -1,34 +1,23 @@
-"""Every key of plugbridge.toml. To add a key or a table, add a field: the reader follows the annotations."""
+"""plugbridge.toml as a whole. To add a key or a table, add a field: the reader follows the annotations."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Struct, field
 
-from .access import BASE_SCOPE, AuthConfig, IdentityConfig, Network, RateLimit, Scope, TlsConfig, Url
-from .address import check_address, is_local, is_store_url
+from .access import BASE_SCOPE, AuthConfig, IdentityConfig, Network, Url
+from .address import is_local, is_store_url
 from .errors import KeyRuleError
 from .fields import (
-    Check,
-    Command,
     Count,
     Duration,
-    File,
-    Folder,
     Size,
-    VariableName,
     between,
-    matching,
 )
 from .guardrails import GuardrailConfig
-from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig, Money, Reserve
+from .plugins import PluginConfig, PluginId
+from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig
 
-# Room for a cold interpreter or JVM on a busy machine.
-DEFAULT_START_TIMEOUT = 30.0
-# MCP clients commonly give up after a minute.
-DEFAULT_CALL_TIMEOUT = 60.0
-# Below the 100 concurrent streams that HTTP/2 servers commonly allow, which leaves room for Cancel.
-DEFAULT_MAX_CONCURRENCY = 64
 # Room for a document or a few images in base64.
 DEFAULT_REQUEST_SIZE = 16 * 2**20
 # The TypeScript client closes a stdio connection on a message above 10 MiB.
@@ -44,13 +33,6 @@ DEFAULT_QUEUE_CALLS = 1024
 # Four requests of the largest size.
 DEFAULT_QUEUE_SIZE = 64 * 2**20
 
-# A probe is cheap, and a replica that hangs gets calls until it has missed one.
-DEFAULT_PROBE_INTERVAL = 5.0
-# Each is a process with two descriptors and a thread in the bridge; more is surely a slip of the keyboard.
-MAX_REPLICAS = 64
-# More than bad luck, and a pause that a person waiting on a model can bear.
-DEFAULT_BREAKER_FAILURES = 5
-DEFAULT_BREAKER_COOLDOWN = 30.0
 # With the time that plugins get to exit, well within the 30 s that Kubernetes allows.
 DEFAULT_SHUTDOWN_GRACE = 10.0
 # Outlasts a person's break from a conversation.
@@ -62,105 +44,6 @@ DEFAULT_INPUT_ROUNDS = 10
 DEFAULT_HEARTBEAT = 10.0
 # The least that the SDK's cipher takes.
 MIN_KEY_BYTES = 32
-
-
-# The keys that say where a plugin is. A plugin has exactly one.
-LOCATION_KEYS = ("python", "command", "address")
-# The keys that mean something only when the bridge starts the process.
-LAUNCH_KEYS = ("cwd", "env", "env_file", "pass_env", "transport", "replicas")
-# A change to one of these takes new replicas. A change to any other key takes only a new catalog.
-REPLICA_KEYS = (*LOCATION_KEYS, *LAUNCH_KEYS, "tls", "max_concurrency", "probe_interval", "start_timeout")
-
-# With no underscore in an id, the first "__" always splits a published name.
-PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
-PLUGIN_ID_RULE = "lower-case letters and digits, with single hyphens between them"
-
-PluginId = Annotated[str, matching(PLUGIN_ID, f'a plugin\'s id is {PLUGIN_ID_RULE}, such as "my-notes"')]
-Address = Annotated[str, Check(check_address)]
-ToolName = Annotated[str, matching(r"[a-zA-Z0-9_-]{1,64}", 'use 1 to 64 letters, digits, "_" and "-"')]
-
-
-class PromptConfig(Struct, frozen=True, kw_only=True):
-    """`[plugins.<id>.prompts.<name>]`."""
-
-    enabled: bool = True
-    rename: ToolName | None = None
-    description: str | None = None
-
-
-class ToolConfig(PromptConfig, frozen=True, kw_only=True):
-    """`[plugins.<id>.tools.<name>]`: the operator's word on one tool, which wins over the plugin's."""
-
-    timeout: Duration | None = None
-    retry: bool | None = None
-    cost: Money = 0
-    reserve: Reserve = field(default_factory=Reserve)
-    scopes: tuple[Scope, ...] = ()
-    rate_limit: RateLimit | None = None
-
-
-class BreakerConfig(Struct, frozen=True, kw_only=True):
-    """`[plugins.<id>.breaker]`."""
-
-    failures: Count = DEFAULT_BREAKER_FAILURES
-    cooldown: Duration = DEFAULT_BREAKER_COOLDOWN
-
-
-class PluginConfig(Struct, frozen=True, kw_only=True):
-    """`[plugins.<id>]`. After `load`, `env` includes the values of `env_file`."""
-
-    python: File | None = None
-    command: Command | None = None
-    address: Address | tuple[Address, ...] | None = None
-    cwd: Folder = field(default_factory=Path.cwd)
-    env: dict[VariableName, str] = field(default_factory=dict)
-    env_file: File | None = None
-    pass_env: tuple[VariableName, ...] = ()
-    enabled: bool = True
-    start_timeout: Duration = DEFAULT_START_TIMEOUT
-    timeout: Duration = DEFAULT_CALL_TIMEOUT
-    max_concurrency: Count = DEFAULT_MAX_CONCURRENCY
-    replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
-    probe_interval: Duration = DEFAULT_PROBE_INTERVAL
-    breaker: BreakerConfig = field(default_factory=BreakerConfig)
-    prefix: bool = True
-    absolute_uris: bool = False
-    schemas: Literal["portable", "verbatim"] = "portable"
-    transport: Literal["unix", "tcp"] = "unix"
-    insecure: bool = False
-    tls: TlsConfig | None = None
-    llm: LlmGrant | None = None
-    scopes: tuple[Scope, ...] = ()
-    rate_limit: RateLimit | None = None
-    tools: dict[str, ToolConfig] = field(default_factory=dict)
-    prompts: dict[str, PromptConfig] = field(default_factory=dict)
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,) if isinstance(self.address, str) else self.address or ()
-
-    def runs_like(self, other: "PluginConfig") -> bool:
-        return all(getattr(self, key) == getattr(other, key) for key in REPLICA_KEYS)
-
-    def __post_init__(self) -> None:
-        given = [key for key in LOCATION_KEYS if getattr(self, key) is not None]
-        if not given:
-            raise ValueError(
-                'says nothing of where the plugin is; add one of python = "plugin.py", '
-                'command = ["./plugin"] and address = "127.0.0.1:50051"'
-            )
-        if len(given) > 1:
-            raise KeyRuleError(given[-1], f"a plugin has only one of {' and '.join(given)}; remove the rest")
-        if self.address == ():
-            raise KeyRuleError("address", "the list is empty; give at least one address")
-        if self.tls and not self.address:
-            raise KeyRuleError("tls", "applies only to a plugin with an address; remove the key")
-        if not self.insecure and not self.tls and not all(map(is_local, self.addresses)):
-            raise KeyRuleError(
-                "address",
-                "is not on this machine, so calls would cross the network unencrypted; "
-                "add a tls table, or set insecure = true if you trust the network",
-            )
 
 
 class HttpConfig(Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .entry import Entry
 from .errors import ConfigError
-from .settings import PLUGIN_ID, PLUGIN_ID_RULE
+from .plugins import PLUGIN_ID, PLUGIN_ID_RULE
 
 DEFAULT_SOURCE = "plugbridge.toml"
 

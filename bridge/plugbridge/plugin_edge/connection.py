@@ -16,6 +16,7 @@ from plugbridge.config import Limits
 from plugbridge.errors import invalid_response
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge import statuses, wire
+from plugbridge.plugin_edge.answers import Reader, charge
 from plugbridge.plugin_edge.batching import Batcher
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
@@ -62,7 +63,7 @@ class Connection:
         self._stub = PluginServiceStub(self._channel)
         self._secret = (("plugbridge-secret", secret),) if secret else ()
         self._sign = sign
-        self._reader = wire.Reader(plugin, limits)
+        self._reader = Reader(plugin, limits)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running: dict[Rpc, pb.InvokeRequest] = {}
         self._described: tuple[pb.DescribeResponse, Offer] | None = None
@@ -239,7 +240,7 @@ class Connection:
                 if message.HasField("done"):
                     break
                 if message.HasField("usage"):
-                    wire.charge(call, message.usage)
+                    charge(call, message.usage)
                 elif event := self._reader.event(message):
                     call.streamed = True
                     await call.emit(event)
@@ -256,7 +257,7 @@ class Connection:
     def _outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
         call.updated_uris = response.updated_resource_uris
         if response.HasField("usage"):
-            wire.charge(call, response.usage)
+            charge(call, response.usage)
         self.answers += 1
         self.catalog_changed |= response.catalog_changed
         return self._reader.outcome(response)

@@ -44,7 +44,7 @@ def plugin_environment(config: PluginConfig) -> dict[str, str]:
         "PYTHONUNBUFFERED": "1",
         "PLUGBRIDGE_LOG_LEVEL": logging.getLevelName(log.getEffectiveLevel()).lower(),
     }
-    return {**own, **inherited, **config.env}
+    return {**own, **inherited, **config.launch_env}
 
 
 def _allowed(name: str, value: str) -> bool:

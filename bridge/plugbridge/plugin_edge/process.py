@@ -6,7 +6,6 @@ import secrets
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from contextlib import ExitStack, suppress
 
@@ -64,7 +63,7 @@ class Process:
             cleanup.callback(self.output.close)
             with os.fdopen(writing, "wb") as pipe:
                 self._child = subprocess.Popen(
-                    config.command or (sys.executable, str(config.python)),
+                    config.launch_command,
                     stdin=subprocess.DEVNULL,
                     stdout=pipe,
                     stderr=pipe,

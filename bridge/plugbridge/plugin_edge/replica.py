@@ -18,7 +18,10 @@ from plugbridge.tally import Tally
 START_POLL = 0.01
 
 _HINTS = {
-    StatusCode.UNIMPLEMENTED: "it is a gRPC server, but does not serve plugbridge.v1.PluginService",
+    StatusCode.UNIMPLEMENTED: (
+        "it is a gRPC server, but does not serve plugbridge.v1.PluginService; to serve its own methods as "
+        'tools, write grpc = "host:port" and include = ["package.Service/*"] in place of address'
+    ),
     StatusCode.UNAUTHENTICATED: "it wants a secret that the bridge does not have, or a token from [identity]",
 }
 
@@ -45,11 +48,13 @@ class Replica:
         try:
             self.process = None if address else Process(plugin, config)
         except OSError as error:
-            program = error.filename or (config.command or ["python"])[0]
+            program = error.filename or config.launch_command[0]
             raise StartFailed(f"could not be launched: {program}: {error.strerror}") from None
         self.address = self.process.address if self.process else str(address)
         try:
-            channel = open_channel(self.address, limits.result_size, authority, config.tls)
+            channel = open_channel(
+                self.address, limits.result_size, authority, config.tls if address else None
+            )
         except OSError as error:
             raise StartFailed(f"cannot use TLS: {error.filename}: {error.strerror}") from None
         self.connection = Connection(

@@ -143,13 +143,20 @@ class _Search:
     def _alternatives(self, node: Node, keyword: str, value: Any, path: Path) -> Iterator[Problem]:
         """Explain by the one alternative that the value was evidently meant for, if there is one."""
         branches = [self._document.child(node, keyword, index) for index in range(len(node.schema[keyword]))]
-        matches = 0
+        matches = []
         for branch in branches:
             if monotonic() > self._deadline:
                 return
-            matches += self._accepts(branch, value)
-        if matches > 1 and keyword == "oneOf":
-            yield Problem(path, f"matches {matches} of the alternatives in oneOf, and must match exactly one")
+            matches += [branch] if self._accepts(branch, value) else []
+        if len(matches) > 1 and keyword == "oneOf":
+            if all(branch.keywords.keys() == {"required"} for branch in matches):
+                names = (" with ".join(branch.keywords["required"]) for branch in matches)
+                yield Problem(path, shorten(f"may have only one of {', '.join(names)}"))
+            else:
+                count = len(matches)
+                yield Problem(
+                    path, f"matches {count} of the alternatives in oneOf, and must match exactly one"
+                )
         if matches:
             return
         fitting = [branch for branch in branches if self._fits_type(self._followed(branch), value)]

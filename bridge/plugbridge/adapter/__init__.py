@@ -1,0 +1,1 @@
+"""The plugin that the bridge launches for `grpc =`. It uses only the kit's public names."""

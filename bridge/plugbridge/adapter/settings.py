@@ -1,0 +1,60 @@
+"""What the operator has said about the service. The bridge has checked it, and passes it as JSON."""
+
+from pathlib import Path
+from typing import Any
+
+import grpc
+from msgspec import Struct
+
+# Above any result that the bridge would pass on, so that its refusal is the one that is seen.
+MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+# Rich error details travel as metadata, and a status with too much would be lost.
+MAX_METADATA_BYTES = 1024 * 1024
+# A service that comes back is noticed within this time; gRPC's own back-off grows to two minutes.
+MAX_RECONNECT_MS = 1000
+
+
+class Unusable(Exception):
+    """Why the service cannot be served, and the fix."""
+
+
+class Tls(Struct):
+    ca: str | None
+    cert: str | None
+    key: str | None
+    server_name: str | None
+
+
+class Settings(Struct):
+    grpc: str
+    include: list[str]
+    exclude: list[str]
+    fixed: dict[str, Any]
+    descriptor_set: str | None
+    metadata: dict[str, str]
+    output_schemas: bool
+    tls: Tls | None
+
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        return [(name.lower(), value) for name, value in self.metadata.items()]
+
+    def channel(self, api: Any) -> Any:
+        """`api` is `grpc` or `grpc.aio`."""
+        options: dict[str, int | str] = {
+            "grpc.max_receive_message_length": MAX_RESPONSE_BYTES,
+            "grpc.max_metadata_size": MAX_METADATA_BYTES,
+            "grpc.max_reconnect_backoff_ms": MAX_RECONNECT_MS,
+            "grpc.enable_http_proxy": 0,
+            # Keeps the window small, so that a slow client slows the service's stream.
+            "grpc.http2.bdp_probe": 0,
+        }
+        name = self.tls and self.tls.server_name
+        if authority := name or ("localhost" if self.grpc.startswith("unix:") else ""):
+            options["grpc.default_authority"] = options["grpc.ssl_target_name_override"] = authority
+        if self.tls is None:
+            return api.insecure_channel(self.grpc, list(options.items()))
+        files = (
+            Path(each).read_bytes() if each else None for each in (self.tls.ca, self.tls.key, self.tls.cert)
+        )
+        return api.secure_channel(self.grpc, grpc.ssl_channel_credentials(*files), list(options.items()))

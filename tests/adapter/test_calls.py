@@ -1,0 +1,183 @@
+"""Calls that go through the bridge and the adapter to an ordinary service."""
+
+import grpc
+import pytest
+import trustme
+
+from harness import ERAS
+from harness.otlp import spans_of
+from harness.programs import eventually
+
+SETTINGS = """
+include = ["shop.v1.*"]
+fixed = { tenant = "${TENANT}", shelf = "${SHELF}", pickup = true }
+metadata = { Authorization = "Bearer ${KEY}" }
+output_schemas = true
+"""
+TYPES = "type.googleapis.com/"
+
+
+@pytest.fixture(scope="module")
+def bridge(serve_for_session, shop):
+    return serve_for_session(shop.config(SETTINGS), env={"TENANT": "acme", "SHELF": "7", "KEY": "s3cret"})
+
+
+@pytest.fixture(params=ERAS)
+def client(bridge, request):
+    return bridge.client(request.param)
+
+
+def test_every_kind_of_field_goes_there_and_back(client):
+    order = {
+        "note": "чай ☕",
+        "big_id": str(-(2**63)),
+        "serial": str(2**64 - 1),
+        "price": "-Infinity",
+        "weight": 0.1,
+        "blob": "/+8=",
+        "size": "SIZE_SMALL",
+        "discount": 0,
+        "by_flag": {"true": "AA=="},
+        "card": "visa",
+        "placed": "2030-01-31T12:00:00.500Z",
+        "wait": "1.500s",
+        "mask": "bigId,parts.note",
+        "extras": {"a": [1, None, "b"]},
+        "limit": "9",
+        "attachment": {"@type": f"{TYPES}shop.v1.Receipt", "total": "1", "stamp": "AQ=="},
+        "ticket": {"code": "x", "seat": {"row": 1}},
+    }
+    echoed = client.call("shop__echo", **order).value()
+    assert {name: echoed[name] for name in order} == order
+    assert (echoed["gift"], echoed["count"]) == (False, 0), "a model is told of a false and a zero"
+    assert client.call("shop__double", value=2**53 + 1).value() == {"result": str(2**54 + 2)}
+
+
+def test_fixed_fields_are_set_and_cannot_be_reached(client):
+    echoed = client.call("shop__echo").value()
+    assert (echoed["tenant"], echoed["shelf"], echoed["pickup"]) == ("acme", 7, True)
+    for arguments in ({"tenant": "other"}, {"undecided": None}, {"bigId": 1}):
+        assert client.call("shop__echo", **arguments).error()["code"] == "invalid_argument"
+    assert client.call("shop__shop_ping").value() == {}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ({"blob": "hello world!"}, "blob"),
+        ({"blob": "hi"}, "blob"),
+        ({"blob": "ёжик"}, "blob"),
+        ({"parts": [{"by_flag": {"true": "AA==\n"}}]}, "by_flag"),
+        ({"seal": "hello world!"}, "seal"),
+        ({"attachment": {"@type": f"{TYPES}shop.v1.Receipt", "stamp": "hello world!"}}, "attachment.stamp"),
+        ({"attachment": {"@type": f"{TYPES}google.protobuf.BytesValue", "value": "a b"}}, "attachment.value"),
+        ({"attachment": {"@type": f"{TYPES}no.Such"}}, "@type"),
+        ({"extras": {"id": [2**53 + 1]}}, "round"),
+        ({"big_id": str(2**63)}, "big_id"),
+        ({"price": 10**400}, "too large"),
+        ({"placed": "2030-02-30T00:00:00Z"}, "placed"),
+        ({"card": "visa", "voucher": 1}, "card"),
+        ({"size": "SIZE_HUGE"}, "SIZE_SMALL"),
+        ({"ticket": {}}, "code"),
+    ],
+)
+def test_what_would_be_mangled_is_refused_and_never_sent(bridge, shop, arguments, named):
+    before = len(shop.calls.items)
+    error = bridge.client().call("shop__echo", **arguments).error()
+    assert error["code"] == "invalid_argument"
+    assert named in error["error"]
+    assert len(shop.calls.items) == before
+
+
+def test_recursion_stops_at_the_depth_where_protobuf_does(client):
+    def nested(depth):
+        return {"exchange": nested(depth - 1)} if depth > 1 else {}
+
+    assert "exchange" in client.call("shop__echo", **nested(60)).value()
+    assert "too deep" in client.call("shop__echo", **nested(101)).error()["error"]
+
+
+def test_an_any_is_decoded_or_else_shown_as_bytes(client):
+    def inner(name):
+        return client.call("shop__wrap", note=name).value()["attachment"]["attachment"]
+
+    assert inner("shop.v1.Receipt") == {"@type": f"{TYPES}shop.v1.Receipt", "total": "5", "stamp": ""}
+    assert inner("no.Such") == {"@type": f"{TYPES}no.Such", "value": "CAU="}
+
+
+def test_a_status_keeps_its_code_and_its_details(client):
+    error = client.call("shop__fail", note="FAILED_PRECONDITION", count=2).error()
+    assert (error["code"], error["error"], error["retryable"]) == ("failed_precondition", "Not today.", False)
+    assert error["details"][0]["field_violations"][0]["description"] == "too many"
+    assert error["details"][1]["total"] == str(2**53 + 1)
+    error = client.call("shop__fail", note="UNAVAILABLE", count=3).error()
+    assert (error["code"], error["retryable"], error["retry_after_ms"]) == ("unavailable", True, 2500)
+    assert not client.call("shop__fail", note="UNAVAILABLE").error()["retryable"]
+    assert client.call("shop__fail", note="NOT_FOUND", blob="/w==").error()["code"] == "not_found"
+
+
+def test_a_stream_becomes_chunks(client):
+    call = client.call("shop__watch", count=3)
+    assert [each["count"] for each in call.value()["chunks"]] == [0, 1, 2]
+    assert len(call.progress()) == 3
+    assert client.call("shop__watch").value() == {"chunks": []}
+    error = client.call("shop__watch", count=1, note="ABORTED").error()
+    assert (error["code"], len(error["details"]["partial"])) == ("aborted", 1)
+
+
+@pytest.mark.parametrize("tool", ["shop__stall", "shop__watch"])
+def test_a_cancel_and_a_deadline_reach_the_service(client, shop, tool):
+    note = f"{tool} {client.era}"
+    call = client.call(tool, note=note)
+    shop.calls.wait(lambda each: getattr(each[1], "note", "") == note)
+    call.cancel()
+    shop.ended.wait(note.__eq__)
+
+    note += " late"
+    assert client.call(tool, {"plugbridge/timeoutMs": 500}, note=note).error()["code"] == "deadline_exceeded"
+    assert shop.calls.wait(lambda each: getattr(each[1], "note", "") == note)[2] < 0.6
+
+
+def test_metadata_reaches_the_service_and_no_log_or_command_line(client, bridge):
+    assert client.call("shop__get_http_headers").value()["labels"]["authorization"] == "Bearer s3cret"
+    assert "s3cret" not in f"{bridge.log.items}{[each.cmdline() for each in bridge.descendants()]}"
+
+
+def test_the_trace_goes_on_into_the_service(serve, shop, receiver):
+    endpoint, traces, _ = receiver
+    bridge = serve(shop.config(), "stdio", {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
+    meta = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+    seen = bridge.client().call("shop__get_http_headers", meta).value()["labels"]["traceparent"]
+    bridge.stop()
+    (span,) = (each for each in spans_of(traces) if each.name == "plugin.grpc.tool.get_http_headers")
+    assert seen.split("-")[1:3] == ["ab" * 16, span.span_id.hex()]
+
+
+def test_mutual_tls(serve, open_shop, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    pair = authority.issue_cert("shop.internal").private_key_and_cert_chain_pem
+    pair.write_to_path(tmp_path / "both.pem")
+    shop = open_shop(
+        credentials=grpc.ssl_server_credentials([(pair.bytes(),) * 2], authority.cert_pem.bytes(), True)
+    )
+    tls = 'tls = { ca = "ca.pem", cert = "both.pem", key = "both.pem", server_name = "shop.internal" }'
+    client = serve(shop.config(f'include = ["*/Echo"]\n{tls}'), "stdio", folder=tmp_path).client()
+    assert client.call("shop__echo", note="safe").value()["note"] == "safe"
+
+
+def test_a_service_that_starts_late_or_restarts_is_picked_up(serve, open_shop):
+    (shop := open_shop()).stop()
+    bridge = serve(shop.config('include = ["*/Echo"]'), "stdio")
+    client = bridge.client()
+    assert client.call("shop__echo").error()["code"] == "unavailable"
+    bridge.line_with("[shop]", "check that it is running")
+    shop = open_shop(port=shop.port)
+    bridge.line_with("plugin shop is ready")
+    assert client.call("shop__echo", count=1).value()["count"] == 1
+
+    shop.stop()
+    error = client.call("shop__echo").error()
+    assert (error["code"], error["retryable"]) == ("unavailable", True)
+    open_shop(port=shop.port)
+    eventually(lambda: not client.call("shop__echo").result()["isError"])
