@@ -158,7 +158,7 @@ class Chaos:
             now = {
                 "processes": len(self.process.children(recursive=True)),
                 "descriptors": self.process.num_fds(),
-                "tasks": status["tasks"],
+                "tasks": status["debug"]["tasks"],
                 "sessions": status["sessions"],
             }
             quiet = not now["sessions"] and all(each["state"] == "ready" for each in status["plugins"])

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
 
 from plugbridge import uris
 from plugbridge.calls import Call, Caller, Outcome

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Final, Literal, NamedTuple
 
+from msgspec import Struct, field
 from opentelemetry.context import Context
 
 from plugbridge.config import BreakerConfig
@@ -48,16 +48,14 @@ class LlmAccess(NamedTuple):
 NOTHING = Amount()
 
 
-@dataclass(frozen=True, slots=True)
-class Quota:
+class Quota(Struct, frozen=True):
     rate: Rate
     per_user: bool
     tool: str
     """Empty if it is shared by all that the plugin offers."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Target:
+class Target(Struct, frozen=True, kw_only=True):
     """Something published, with all that the layers need to know about it."""
 
     kind: Kind
@@ -86,8 +84,7 @@ class Target:
     breaker: BreakerConfig = field(default_factory=BreakerConfig)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Caller:
+class Caller(Struct, frozen=True, kw_only=True):
     correlation_id: str
     tenant: str = "default"
     user: str = "anonymous"
@@ -102,26 +99,22 @@ class Caller:
         return not scopes or self.unrestricted or all(scope in self.scopes for scope in scopes)
 
 
-@dataclass(frozen=True, slots=True)
-class Progress:
+class Progress(Struct, frozen=True):
     completed: float
     total: float | None
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class TextChunk:
+class TextChunk(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class JsonChunk:
+class JsonChunk(Struct, frozen=True):
     value: Any
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Log:
+class Log(Struct, frozen=True):
     plugin: str
     level: str
     message: str
@@ -136,29 +129,25 @@ async def discard(event: Event) -> None:
     """The `emit` of a call that nobody watches."""
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(Struct, frozen=True):
     method: str
     params: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Asking:
+class Asking(Struct, frozen=True):
     """A plugin's questions for the client, and what it wants back with the answers."""
 
     questions: dict[str, Question]
     state: str
 
 
-@dataclass(frozen=True, slots=True)
-class Resume:
+class Resume(Struct, frozen=True):
     responses: dict[str, Any]
     state: str
     """Empty unless the plugin gave it, to this caller and for this request."""
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(Struct, eq=False):
     """One request on its way to a plugin. Layers update it as it passes."""
 
     target: Target
@@ -213,8 +202,7 @@ class Call:
         return self.target.repeatable or not self.sent
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(Struct, frozen=True):
     """Text, a file, or, with no body, a link."""
 
     body: str | bytes | None
@@ -223,8 +211,7 @@ class Content:
     name: str = ""
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     """What a call that succeeded produced. One that failed raises CallError instead."""
 
     value: Any = ABSENT

@@ -1,17 +1,16 @@
 """Changes that clients may want to hear of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct
 
-@dataclass(frozen=True, slots=True)
-class ListChanged:
+
+class ListChanged(Struct, frozen=True):
     kind: Literal["tools", "prompts", "resources"]
 
 
-@dataclass(frozen=True, slots=True)
-class ResourceUpdated:
+class ResourceUpdated(Struct, frozen=True):
     uri: str
     tenant: str
     scopes: frozenset[str]

@@ -1,10 +1,9 @@
 """What a plugin says that it offers, before the catalog has judged any of it."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ToolOffer:
+class ToolOffer(Struct, frozen=True, kw_only=True):
     name: str
     title: str
     description: str
@@ -19,8 +18,7 @@ class ToolOffer:
     meta_json: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ResourceOffer:
+class ResourceOffer(Struct, frozen=True, kw_only=True):
     uri: str
     name: str
     title: str
@@ -30,23 +28,20 @@ class ResourceOffer:
     cache_ttl: float
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ArgumentOffer:
+class ArgumentOffer(Struct, frozen=True, kw_only=True):
     name: str
     description: str
     required: bool
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class PromptOffer:
+class PromptOffer(Struct, frozen=True, kw_only=True):
     name: str
     title: str
     description: str
     arguments: tuple[ArgumentOffer, ...]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Offer:
+class Offer(Struct, frozen=True, kw_only=True):
     name: str
     version: str
     tools: tuple[ToolOffer, ...]

@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from plugbridge.bridge import Bridge
 from plugbridge.config import Config, ConfigError, PluginConfig
+from plugbridge.config.access import AuthConfig
 from plugbridge.log import log
 
 # A few files are polled, which works for editors that rename, mounted volumes and ConfigMaps alike.
@@ -56,6 +59,10 @@ class Reloader:
                 self._refusal = str(error)
                 continue
             self._refusal = ""
+            if config.auth is None and bridge.config.auth is not None:
+                # Revoking the last token must not let everyone on this machine in.
+                log.warning("[auth] is gone, so nobody is let in over HTTP; restart to serve without it")
+                config = replace(config, auth=AuthConfig())
             for key, read in _FIXED_AT_START.items():
                 if read(config) != read(self._first):
                     log.warning("the change to %s takes full effect only after a restart", key)

@@ -53,6 +53,15 @@ def test_every_kind_of_field_goes_there_and_back(client):
     assert client.call("shop__double", value=2**53 + 1).value() == {"result": str(2**54 + 2)}
 
 
+def test_a_mask_takes_the_names_of_the_proto(client):
+    assert client.call("shop__echo", mask="big_id,parts.note,*").value()["mask"] == "bigId,parts.note,*"
+
+
+def test_a_json_name_does_not_take_another_fields_value(client):
+    swapped = {"first": "1", "second": "2"}
+    assert client.call("shop__echo", **swapped).value().items() >= swapped.items()
+
+
 def test_fixed_fields_are_set_and_cannot_be_reached(client):
     echoed = client.call("shop__echo").value()
     assert (echoed["tenant"], echoed["shelf"], echoed["pickup"]) == ("acme", 7, True)
@@ -74,6 +83,10 @@ def test_fixed_fields_are_set_and_cannot_be_reached(client):
         ({"attachment": {"@type": f"{TYPES}no.Such"}}, "@type"),
         ({"extras": {"id": [2**53 + 1]}}, "round"),
         ({"big_id": str(2**63)}, "big_id"),
+        ({"big_id": 1.234567890123456789e18}, "rounded"),
+        ({"limit": 9007199254740993.0}, "rounded"),
+        ({"placed": "2030-01-31T12:00:00+99:99"}, "placed"),
+        ({"by_number": {"1": {}, "01": {}}}, "by_number"),
         ({"price": 10**400}, "too large"),
         ({"placed": "2030-02-30T00:00:00Z"}, "placed"),
         ({"card": "visa", "voucher": 1}, "card"),
@@ -168,7 +181,7 @@ def test_mutual_tls(serve, open_shop, tmp_path):
 
 def test_a_service_that_starts_late_or_restarts_is_picked_up(serve, open_shop):
     (shop := open_shop()).stop()
-    bridge = serve(shop.config('include = ["*/Echo"]'), "stdio")
+    bridge = serve(shop.config(), "stdio")
     client = bridge.client()
     assert client.call("shop__echo").error()["code"] == "unavailable"
     bridge.line_with("[shop]", "check that it is running")
@@ -177,7 +190,8 @@ def test_a_service_that_starts_late_or_restarts_is_picked_up(serve, open_shop):
     assert client.call("shop__echo", count=1).value()["count"] == 1
 
     shop.stop()
-    error = client.call("shop__echo").error()
+    client.call("shop__echo").error()  # By its end the adapter knows that the connection has gone.
+    error = client.call("shop__fail").error()
     assert (error["code"], error["retryable"]) == ("unavailable", True)
     open_shop(port=shop.port)
     eventually(lambda: not client.call("shop__echo").result()["isError"])

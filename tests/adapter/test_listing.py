@@ -23,7 +23,7 @@ def tools_of(done):
 def test_methods_become_tools_by_reflection(tmp_path, open_shop, version):
     (tmp_path / "grpc").mkdir()
     (tmp_path / "grpc/__init__.py").write_text("")
-    settings = 'include = ["*"]\nexclude = ["*/W*", "*/Typo"]\nfixed.tenant = "acme"'
+    settings = 'include = ["*", "*/Typo"]\nexclude = ["*/W*"]\nfixed.tenant = "acme"'
     config = open_shop(version=version).config(settings)
     (tmp_path / "plugbridge.toml").write_text(config)
     done = plugbridge("list", "--json", tmp_path / "plugbridge.toml")
@@ -41,7 +41,7 @@ def test_methods_become_tools_by_reflection(tmp_path, open_shop, version):
     assert "outputSchema" not in echo and "$ref" not in str(echo)
     assert "tenant" not in echo["inputSchema"]["properties"] and "big_id" in echo["inputSchema"]["properties"]
     assert re.findall(r"Shop/(\w+) is left out: it takes a stream", done.stderr) == ["Talk", "Upload"]
-    assert '"*/Typo" in `exclude` matches no method' in done.stderr
+    assert '"*/Typo" in `include` matches no method' in done.stderr
 
 
 def test_a_descriptor_set_needs_no_server_and_gives_descriptions(tmp_path, descriptor_set, open_shop):
@@ -67,6 +67,12 @@ def test_each_failure_names_its_cause_and_spares_the_other_plugins(tmp_path, sho
         "nothing": (shop, 'include = ["Shop/*"]', "The services: shop.v1.BackOffice, shop.v1.Shop"),
         "typo": (shop, 'include = ["*"]\nfixed.tennant = "a"', "fixed.tennant is a field of no"),
         "misfit": (shop, 'include = ["*"]\nfixed.blob = "hello world!"', "fixed.blob does not fit"),
+        "never": (
+            shop,
+            'include = ["*"]\nfixed.placed = "2030-02-31T00:00:00Z"',
+            "fixed.placed does not fit",
+        ),
+        "exposed": (shop, 'include = ["*"]\nexclude = ["Fail"]', '"Fail" in `exclude` matches no'),
         "text": (shop, 'include = ["*"]\ndescriptor_set = "text.binpb"', "not a binary descriptor set"),
         "partial": (shop, f'include = ["*"]\ndescriptor_set = "{compiled()}"', "old.proto is imported but"),
     }

@@ -21,7 +21,7 @@ def test_valid_arguments_parse_and_their_echo_fits_the_output_schema(descriptor_
     async def run():
         seen = set()
         for arguments in instances(request_schema(order, {}), count=1000, seed=1):
-            data = await codec.parse(arguments, order)
+            data = (await codec.parse(arguments, order)).SerializeToString()
             shown = await codec.show(data, order)
             assert output.problems(shown) == []
             kind = message_factory.GetMessageClass(order)

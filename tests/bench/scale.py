@@ -38,8 +38,8 @@ async def tools(report, options):
         assert len(await running.tools()) == counts[running.name]
         return (time.perf_counter() - started) * 1000
 
-    counts = {f"{count:,} tools": count for count in (10, 1000, 10_000)}
-    few, some, many = counts
+    counts = {f"{count:,} tools": count for count in (10, 1000, 5000, 10_000)}
+    few, _, some, many = counts
     async with AsyncExitStack() as stack:
         contenders = [Bridged(name, kit_plugin(TOOLS=count)) for name, count in counts.items()]
         running = [await stack.enter_async_context(serving(each, "sse", MODERN)) for each in contenders]
@@ -52,8 +52,8 @@ async def tools(report, options):
         report.row("The bridge's resident MB", *(each.megabytes()[0] for each in running))
     dearer = calls.compared(many, few, lambda a, b: a.cpu_ms / b.cpu_ms)
     report.target("CPU a call with 10,000 tools ÷ with 10", [dearer], at_most=1.1)
-    steeper = lists.compared(many, some, lambda a, b: a / b / 10)
-    report.target("Listing, for each tool: 10,000 ÷ 1,000", [steeper], at_most=1.5)
+    steeper = lists.compared(many, some, operator.truediv)
+    report.target("Listing 10,000 tools ÷ 5,000 (quadratic would be 4)", [steeper], at_most=2.5)
 
 
 async def payloads(report, options):

@@ -7,11 +7,12 @@ import time
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from harness import ERAS, LEGACY, MODERN
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness import ERAS, LEGACY, MODERN, ROOT
+from harness.bridge import bearer, plugbridge, plugin, shell, token
+from harness.docs import blocks
 from harness.issuer import AUDIENCE, ISSUER, Issuer
 from harness.otlp import attributes, spans_of
-from harness.programs import eventually
+from harness.programs import eventually, needs
 from harness.rpc import HttpClient
 from plugbridge.config import ConfigError, load
 
@@ -285,3 +286,14 @@ def test_rate_limits_are_per_user_and_per_tenant_and_say_when_to_retry(serve):
     assert [admitted(who, "good__scarce", 3) for who in (ada, bob)] == [2, 2]
     assert admitted(ada, "whole__scarce", 4) == 3
     assert bob.read("plugbridge://plugins/whole/stats").response()["error"]["data"]["code"] == "rate_limited"
+
+
+def test_revoking_the_last_token_does_not_open_the_bridge(serve):
+    bridge = serve(plugin("good") + token(BOB))
+    needs("curl")
+    (request,) = blocks(ROOT / "docs/access.md", "sh")
+    assert "good__echo" in shell(f"URL={bridge.url} TOKEN={BOB}; {request}", bridge.folder)
+    bridge.reload(plugin("good"))
+    assert [bridge.get("/status", **headers)[0] for headers in ({}, bearer(BOB))] == [403, 401]
+    done = plugbridge("status", bridge.url, env={"PLUGBRIDGE_TOKEN": BOB})
+    assert "the token in PLUGBRIDGE_TOKEN is refused" in done.stderr

@@ -100,6 +100,9 @@ def test_a_plugin_as_the_judge_and_failing_closed(serve):
     assert "".join(each["message"] for each in call.result() and call.progress()) == "x" * 300 + "[redacted]"
     for text in ("undecidable", "vague"):
         assert "its check could not be made" in client.call("good__same", text=text).error()["error"]
+    assert "no enabled plugin has" in bridge.reload(
+        config + rule("plugin", "block", more='tool = "cort__judge"')
+    )
     bridge.reload(config + rule("plugin", "block", more='tool = "court__absent"'))
     error = client.call("good__same", text="fine").error()
     assert "court__absent gave not_found" in error["error"]

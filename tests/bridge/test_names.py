@@ -73,3 +73,13 @@ def test_a_renamed_tool_is_called_by_its_own_name(serve):
     client = serve(plugin("good", settings='tools.same.rename = "again"'), "stdio").client()
     assert client.call("good__again", text="hi").value() == "hi"
     assert client.call("good__same", text="hi").response()["error"]["code"] == -32602
+
+
+def test_settings_under_a_name_that_the_plugin_lacks_point_to_the_right_one(tmp_path):
+    settings = 'tools.echo.rename = "say-back"\ntools.say-back.scopes = ["a"]\ntools.whoamy.enabled = false'
+    (tmp_path / "plugbridge.toml").write_text(plugin("good", settings=settings))
+    left_out = json.loads(plugbridge("list", "--json", cwd=tmp_path).stdout)["left_out"]
+    assert [(each["kind"], each["reason"].split()[-1]) for each in left_out] == [
+        ("tool settings", "[plugins.good.tools.echo]?"),
+        ("tool settings", "[plugins.good.tools.whoami]?"),
+    ]

@@ -52,6 +52,7 @@ _TEXTS += [
     "2030-01-31",
 ]
 _TEXTS += ["2030-01-31 12:00:00Z", "2030-01-31T12:00:00", "2030-01-31t12:00:00z", "2030-01-31T12:00:00.Z"]
+_TEXTS += ["0", "-0", "2030-01-31T12:00:00+99:99", "a_1", "*"]
 _EDGES = [sign * (2**bits + step) for bits in (0, 31, 32, 63, 64) for step in (-1, 0, 1) for sign in (1, -1)]
 _SCALARS = [None, True, False, 0.5, 3.0, 1e38, 3.5e38, -1e308, *_TEXTS, *_EDGES, *map(str, _EDGES)]
 _ANYTHING = [None, True, 1, -2.5, "text", [], [1, [None]], {"a": {"b": []}}]

@@ -109,7 +109,8 @@ def test_the_bare_plugin_counts_words_for_those_with_the_secret(launch):
 
 async def test_the_manuals_snippets_run(monkeypatch):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "docs/kit.md").read_text("utf-8"), re.DOTALL)
-    module = types.ModuleType("manual")
-    monkeypatch.setitem(sys.modules, "manual", module)
-    exec("\n".join(snippets), vars(module))
-    await module.test_notes()
+    notes, test = types.ModuleType("notes"), {}
+    monkeypatch.setitem(sys.modules, "notes", notes)
+    exec("\n".join(snippets[:-1]), vars(notes))
+    exec(snippets[-1], test)
+    await test["test_notes"]()

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from google.api import annotations_pb2
@@ -32,9 +32,8 @@ def choose(descriptors: Descriptors, settings: Settings) -> dict[str, MethodDesc
                 offered |= {path_of(method): method for method in descriptors.service(service).methods}
             except Unusable as problem:
                 _report(f"{service} is left out: {problem}")
-    included = _matching(offered, settings.include, "include")
     chosen = []
-    for path in sorted(included - _matching(included, settings.exclude, "exclude")):
+    for path in _selected(offered, settings):
         if offered[path].client_streaming:
             _report(f"{path} is left out: it takes a stream of requests, and a tool takes one")
         else:
@@ -58,15 +57,25 @@ def hints(method: MethodDescriptor) -> dict[str, bool]:
     return {"idempotent": True} if options.idempotency_level == MethodOptions.IDEMPOTENT else {}
 
 
-def _matching(paths: Iterable[str], patterns: list[str], key: str) -> set[str]:
-    found = set()
-    for pattern in patterns:
-        whole = pattern.removeprefix("/")
-        matches = {path for path in paths if fnmatchcase(path, whole if "/" in whole else f"{whole}/*")}
-        if not matches:
-            _report(f'"{pattern}" in `{key}` matches no method')
-        found |= matches
-    return found
+def _selected(paths: Collection[str], settings: Settings) -> list[str]:
+    selected: set[str] = set()
+    for pattern in settings.include:
+        if not (matches := _matching(paths, pattern)):
+            _report(f'"{pattern}" in `include` matches no method')
+        selected |= matches
+    for pattern in settings.exclude if selected else ():
+        # A misspelt one would serve what the operator meant to hide.
+        if not (matches := _matching(paths, pattern)):
+            raise Unusable(
+                f'"{pattern}" in `exclude` matches no method; remove it, or write it like "*/Delete*"'
+            )
+        selected -= matches
+    return sorted(selected)
+
+
+def _matching(paths: Collection[str], pattern: str) -> set[str]:
+    pattern = pattern.removeprefix("/")
+    return {path for path in paths if fnmatchcase(path, pattern if "/" in pattern else f"{pattern}/*")}
 
 
 def _named(methods: list[MethodDescriptor]) -> dict[str, MethodDescriptor]:

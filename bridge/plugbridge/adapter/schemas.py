@@ -34,7 +34,7 @@ _WELL_KNOWN: dict[str, Schema] = {
     "google.protobuf.Timestamp": {
         "type": "string",
         "format": "date-time",
-        "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$",
+        "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-][01]\d:[0-5]\d)$",
     },
     "google.protobuf.Duration": {
         "type": "string",
@@ -43,8 +43,8 @@ _WELL_KNOWN: dict[str, Schema] = {
     },
     "google.protobuf.FieldMask": {
         "type": "string",
-        "pattern": "^[A-Za-z0-9.,]*$",
-        "examples": ["user.displayName,id"],
+        "pattern": "^([A-Za-z0-9.,*]|_[a-z])*$",
+        "examples": ["user.display_name,id"],
     },
     "google.protobuf.Struct": {"type": "object"},
     "google.protobuf.ListValue": {"type": "array"},
@@ -59,7 +59,11 @@ _WELL_KNOWN: dict[str, Schema] = {
 
 def has_own_form(message: Descriptor) -> bool:
     """Whether the mapping writes it as something other than an object of its fields."""
-    return message.full_name in _WELL_KNOWN or message.file.name == "google/protobuf/wrappers.proto"
+    return message.full_name in _WELL_KNOWN or is_wrapper(message)
+
+
+def is_wrapper(message: Descriptor) -> bool:
+    return message.file.name == "google/protobuf/wrappers.proto"
 
 
 def is_map(field: Field) -> bool:
@@ -99,7 +103,7 @@ class _Writer:
             # A Duration of three thousand years can be read, though its pattern does not let one be sent.
             known = _WELL_KNOWN[message.full_name]
             return known if self._strict else {key: known[key] for key in known if key in ("type", "format")}
-        if has_own_form(message):
+        if is_wrapper(message):
             return self._single(message.fields_by_name["value"])
         self._wanted.append(message)
         return {"$ref": f"#/$defs/{message.full_name}"}
@@ -170,7 +174,12 @@ class _Writer:
 def _quoted_integer(kind: int) -> Schema:
     """A pattern that held a string to these very bounds would be four times as long. The parser does it."""
     low, high = _BOUNDS[kind]
-    return {"pattern": rf"^{'-?' if low else ''}\d{{1,{len(str(high))}}}$", "minimum": low, "maximum": high}
+    # With one spelling for each number, two keys of a map cannot be the same one.
+    return {
+        "pattern": rf"^(0|{'-?' if low else ''}[1-9]\d{{0,{len(str(high)) - 1}}})$",
+        "minimum": low,
+        "maximum": high,
+    }
 
 
 def _at_most_one(names: list[str]) -> Schema:

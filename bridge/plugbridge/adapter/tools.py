@@ -1,5 +1,6 @@
 """Makes a tool of each method."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -25,7 +26,9 @@ def publish(
     plugin: Plugin, chosen: dict[str, MethodDescriptor], descriptors: Descriptors, settings: Settings
 ) -> None:
     codec, comments = Codec(descriptors), descriptors.comments
-    fixed = fixed_values(settings.fixed, {method.input_type for method in chosen.values()})
+    fixed = asyncio.run(
+        fixed_values(settings.fixed, {method.input_type for method in chosen.values()}, codec)
+    )
     for name, method in chosen.items():
         options: dict[str, Any] = dict(methods.hints(method))
         tool = _Tool(method, fixed[method.input_type], codec, settings.headers, harmless=bool(options))
@@ -68,10 +71,11 @@ class _Tool:
         except ValueError as error:
             problem = str(error)[:MAX_PROBLEM_CHARACTERS]
             raise ToolError(f"Invalid arguments: {problem}", code="invalid_argument") from None
+        await _until_connected(ctx.state)
         trace: dict[str, str] = {}
         propagate.inject(trace)
         rpc = stub(f"/{methods.path_of(self.method)}")(
-            request, timeout=ctx.time_remaining, metadata=(*self.headers, *trace.items())
+            request.SerializeToString(), timeout=ctx.time_remaining, metadata=(*self.headers, *trace.items())
         )
         try:
             yield rpc
@@ -87,3 +91,13 @@ class _Tool:
         except ValueError as error:
             message = f"The service's answer cannot be shown as a {kind.full_name}: {error}"
             raise ToolError(message[:MAX_PROBLEM_CHARACTERS], code="invalid_response") from None
+
+
+async def _until_connected(channel: grpc.aio.Channel) -> None:
+    """A call that fails here was never sent, so it may be repeated whatever it does."""
+    while (state := channel.get_state(try_to_connect=True)) is not grpc.ChannelConnectivity.READY:
+        if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
+            raise ToolError(
+                "The service cannot be reached; nothing was sent.", code="unavailable", retryable=True
+            )
+        await channel.wait_for_state_change(state)

@@ -1,8 +1,11 @@
 """One plugin's part of the catalog, worked out once for each thing that it describes."""
 
+import difflib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from plugbridge import uris
 from plugbridge.calls import Target
@@ -57,9 +60,13 @@ def build_section(plugin: str, whole: Config, offer: Offer) -> Section:
         ("tool", config.tools, offer.tools),
         ("prompt", config.prompts, offer.prompts),
     ):
-        for name in sorted(configured.keys() - {each.name for each in offered}):
-            reason = f"the configuration has settings for it, but the plugin describes no such {kind}"
-            section.left_out.append(LeftOut(plugin, kind, name, reason))
+        own_names = {each.name for each in offered}
+        renamed = {each.rename: name for name, each in configured.items()}
+        for name in sorted(configured.keys() - own_names):
+            reason = f"they have no effect, since the plugin itself calls no {kind} that"
+            if meant := renamed.get(name) or next(iter(difflib.get_close_matches(name, own_names, 1)), None):
+                reason += f"; did you mean [plugins.{plugin}.{kind}s.{meant}]?"
+            section.left_out.append(LeftOut(plugin, f"{kind} settings", name, reason))
 
     for resource in offer.resources:
         with judging("resource", resource.uri) as add:

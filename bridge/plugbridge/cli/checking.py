@@ -47,7 +47,8 @@ def _plugin(command: Sequence[str], address: str | None) -> config.PluginConfig:
         is_script = len(command) == 1 and command[0].endswith(".py")
         if not (Path(command[0]).is_file() if is_script else shutil.which(command[0])):
             raise ValueError(
-                f"{command[0]}: no such program. Build it first, or put its interpreter before it."
+                f"{command[0]}: no such program, or it is not executable. "
+                "Build it first, or put its interpreter before it."
             )
         where = {"python": Path(command[0]).absolute()} if is_script else {"command": tuple(command)}
         where["env"] = {**env, "PLUGBRIDGE_LOG_LEVEL": "info"}

@@ -71,9 +71,8 @@ def _fetch(url: str) -> Any:
             return status
     except OSError as error:
         reason = error if isinstance(error, urllib.error.HTTPError) else getattr(error, "reason", error)
-        raise click.ClickException(
-            f"{url}: {reason}" + "; put a token in PLUGBRIDGE_TOKEN" * (getattr(error, "code", 0) == 401)
-        ) from None
+        fix = "; the token in PLUGBRIDGE_TOKEN is refused" if token else "; put a token in PLUGBRIDGE_TOKEN"
+        raise click.ClickException(f"{url}: {reason}" + fix * (getattr(error, "code", 0) == 401)) from None
     except (ValueError, http.client.HTTPException):
         pass
     raise click.ClickException(f"{url} did not answer as a bridge does.")

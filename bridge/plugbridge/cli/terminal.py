@@ -54,7 +54,8 @@ class Terminal:
         )
         bounds = [f"{words} {schema[key]}" for key, words in _BOUNDS.items() if key in schema]
         label += f" ({hint})" if (hint := ", ".join(filter(None, [hint, *bounds]))) else ""
-        label += f" [{jsontext.show(schema['default'])}]" if "default" in schema else ""
+        if (default := schema.get("default")) is not None:
+            label += f" [{'ny'[default] if isinstance(default, bool) else jsontext.show(default)}]"
         while True:
             click.echo(f"{one_line(label)}: ", err=True, nl=False)
             line = await anext(self._lines, None)

@@ -114,6 +114,12 @@ class Config(Struct, frozen=True, kw_only=True):
         for id, plugin in self.plugins.items():
             if plugin.llm:
                 self._check_grant(id, plugin, plugin.llm)
+        if all(plugin.prefix for plugin in self.plugins.values()):
+            for rule in self.guardrails:
+                if rule.tool and rule.tool.partition("__")[0] not in self.plugins:
+                    raise KeyRuleError(
+                        "guardrails", f'no enabled plugin has {rule.tool}; write "<plugin id>__<tool>"'
+                    )
 
     def _check_grant(self, id: str, plugin: PluginConfig, grant: LlmGrant) -> None:
         if self.llm is None:

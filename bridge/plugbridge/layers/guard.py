@@ -1,6 +1,6 @@
 """Shows a guardrail all that passes, in each direction. It is imported only if one is configured."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from plugbridge import jsontext
 from plugbridge.calls import (

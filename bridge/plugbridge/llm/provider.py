@@ -72,7 +72,8 @@ class Provider:
             raise self._refusal(error) from None
         except (openai.APIError, ValueError, TypeError, AttributeError) as error:
             what = "broke off its answer" if begun else "cannot be reached"
-            log.warning("the model's provider %s: %s", what, type(error.__cause__ or error).__name__)
+            host, cause = urlsplit(self._config.base_url).hostname, type(error.__cause__ or error).__name__
+            log.warning("the model's provider at %s ([llm] base_url) %s: %s", host, what, cause)
             raise CallError(
                 "llm_unavailable", f"The model's provider {what}.", retryable=True, may_have_run=begun
             ) from None

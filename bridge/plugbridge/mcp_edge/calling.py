@@ -1,11 +1,11 @@
 """The methods that reach a plugin."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
+from msgspec.structs import replace
 
 from plugbridge import uris
 from plugbridge.bridge import Bridge

@@ -39,7 +39,7 @@ class Operations:
                 "version": self._server.version,
                 "ready": self._bridge.ready,
                 "sessions": self._server.subscriptions.sessions,
-                "tasks": len(asyncio.all_tasks()),
+                "debug": {"tasks": len(asyncio.all_tasks())},
                 "plugins": plugins,
             }
         )

@@ -105,7 +105,7 @@ class Budget:
                     if any(0 <= limit < need for limit, need in zip(accounts[full], most, strict=True)):
                         raise budget_exceeded(
                             f"{whose} whole budget is less than this could take ({most.tokens:,} tokens, "
-                            f"costing {most.micros / 1e6:g}). Send less, or have the operator raise the "
+                            f"costing {most.micros / 1e6:f}). Send less, or have the operator raise the "
                             "budget or lower max_output_tokens, `cost` or `reserve`.",
                             None,
                         )
