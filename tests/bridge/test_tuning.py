@@ -1,8 +1,10 @@
 """The measures that make the bridge quick are in force, and change nothing that a user sees."""
 
+import asyncio
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from harness import LEGACY
 from harness.bridge import plugin
 from plugbridge import jsontext
+from plugbridge.plugin_edge import polling
 from plugbridge_kit import _logfmt
 
 
@@ -64,3 +67,26 @@ def test_depth_and_nan_are_refused_whether_walked_or_searched(padding):
         jsontext.checked(["x" * padding, nested(10, 1)], 10)
     with pytest.raises(jsontext.TooDeep):
         jsontext.loads(json.dumps(["x" * padding, nested(10, 1)]), 10)
+
+
+@pytest.mark.anyio
+async def test_polling_follows_only_a_quick_call_and_ends_by_itself(monkeypatch):
+    now, polls = [0.0], []
+    monkeypatch.setattr(polling, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(polling, "_CORES", 2)
+    poller, poll = polling.Poller(), polling.Poller._poll
+    monkeypatch.setattr(polling.Poller, "_poll", lambda *arguments: (polls.append(1), poll(*arguments)))
+
+    async def polls_in_call(seconds):
+        polls.clear()
+        poller.watch(answer := asyncio.get_running_loop().create_future())
+        now[0] += seconds
+        for _ in range(10):
+            await asyncio.sleep(0)
+        answer.set_result(None)
+        await asyncio.sleep(0)
+        return len(polls)
+
+    first, quick, slow, after_slow = [await polls_in_call(seconds) for seconds in (0, 0, 1, 0)]
+    assert (first, slow, after_slow) == (0, 2, 0)
+    assert quick > 10

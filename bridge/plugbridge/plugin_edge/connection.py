@@ -18,6 +18,7 @@ from plugbridge.offers import Offer
 from plugbridge.plugin_edge import statuses, wire
 from plugbridge.plugin_edge.answers import Reader, charge
 from plugbridge.plugin_edge.batching import Batcher
+from plugbridge.plugin_edge.polling import Poller
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
@@ -71,6 +72,7 @@ class Connection:
         self._newest_describe = 0
         self._closed = False
         self._batcher = Batcher()
+        self._poller = Poller()
         self.abandoned: dict[str, Abandoned] = {}
         self.answers = 0
         """How many calls the plugin has finished."""
@@ -210,7 +212,10 @@ class Connection:
         call.sent = True
         self._running[rpc] = request
         try:
-            await _end_of(rpc)
+            ended = _end_of(rpc)
+            if len(self._running) == 1:
+                self._poller.watch(ended)
+            await ended
             if self._closed and rpc.cancelled():
                 raise statuses.unavailable(call, "was stopped during the call")
             try:

@@ -26,6 +26,10 @@ class _Memory(MemoryStorage):
     _pause: Any = None
 
     async def acquire_entry(self, key: str, limit: int, expiry: int, amount: int = 1) -> bool:
+        # Each call shifts the whole list, so what has expired does not wait there for the sweep.
+        entries, now = self.events.get(key), time.time()
+        while entries and entries[-1].expiry <= now and not self.locks[key].locked():
+            entries.pop()
         acquired = await super().acquire_entry(key, limit, expiry, amount)
         if self.timer is not self._pause:
             # It starts no sweep while its timer is pending.
