@@ -45,8 +45,8 @@ parser.add_argument(
 parser.add_argument(
     "--sizes", nargs="+", choices=speed.SIZES, default=list(speed.SIZES), help="of the part `calls`"
 )
-parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--seconds", type=float, default=0.8, help="that each contender gets in a round")
+parser.add_argument("--rounds", type=int, default=9, help="large payloads get a third as many")
+parser.add_argument("--seconds", type=float, default=0.5, help="that each contender gets in a round")
 parser.add_argument("--calls", type=int, default=200_000, help="over which memory must stay flat")
 options = parser.parse_args()
 

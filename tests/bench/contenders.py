@@ -84,7 +84,6 @@ MCP_CONTENDERS = [
         [BUILT / "bin/python", SERVERS / "proxy.py"],
         {
             "FASTMCP_CHECK_FOR_UPDATES": "off",
-            "FASTMCP_SHOW_SERVER_BANNER": "false",
             "FASTMCP_TELEMETRY_MODE": "off",
         },
     ),

@@ -105,7 +105,7 @@ async def features(report, options):
                         await stack.enter_async_context(serving(c, "sse", era)) for c in (plain, *guarded)
                     ]
                     # The differences are small, so they get more rounds.
-                    rounds = await race(running, options, 32, 100, 3 * options.rounds)
+                    rounds = await race(running, options, 32, 100, 2 * options.rounds)
                 lost = [100 * (1 - rounds.speedup(name, plain.name)) for name in steps]
                 report.row(f"{plain.name}, {era}", *(f"{each:.0f}%" for each in lost))
                 costs.append(lost[-1])

@@ -43,7 +43,8 @@ async def calls(report, options):
             running.append(await stack.enter_async_context(serving_floor()))
             # The response mode matters little beside a large body.
             for size, in_flight in itertools.product(options.sizes[: 1 if mode == "json" else None], (1, 32)):
-                rounds = await race(running, options, in_flight, SIZES[size])
+                count = options.rounds if size == "100 B" else -(-options.rounds // 3)
+                rounds = await race(running, options, in_flight, SIZES[size], count)
                 ratios = [rounds.speedup(name, PROXY) for name in (KIT, GO)]
                 cells = [_cell(rounds[name]) for name in NAMES]
                 report.row(f"{MODES[mode]}, {era}, {size}, {in_flight} in flight", *cells, *ratios)
@@ -84,7 +85,7 @@ async def start(report, options):
     report.table("Seconds from launch to the first tools/list", "", *NAMES[:4])
     ratios = []
     for mode in ("stdio", "sse"):
-        rounds = await in_rounds(MCP_CONTENDERS, 2 * options.rounds, first_list)
+        rounds = await in_rounds(MCP_CONTENDERS, options.rounds, first_list)
         report.row(MODES[mode], *map(rounds.median, NAMES[:4]))
         ratios += [rounds.compared(name, SDK, operator.truediv) for name in (KIT, GO)]
     report.target("Start to first tools/list ÷ a bare SDK server's", ratios, at_most=1.25)
@@ -98,7 +99,7 @@ async def start(report, options):
         for name, count, wait in (("Ten", 10, 0), ("One that waits 3 s", 1, 3), ("Ten that wait 3 s", 10, 3))
     ]
     mode = "stdio"
-    rounds = await in_rounds(fleets, options.rounds, first_list)
+    rounds = await in_rounds(fleets, -(-options.rounds // 3), first_list)
     report.table("Seconds to the first tools/list, with kit plugins", *rounds)
     report.row(*map(rounds.median, rounds))
     ratio = rounds.compared(fleets[2].name, fleets[1].name, operator.truediv)

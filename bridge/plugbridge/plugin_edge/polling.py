@@ -32,4 +32,5 @@ class Poller:
 
     def _poll(self, answer: asyncio.Future[None], until: float) -> None:
         if not answer.done() and time.monotonic() < until:
+            os.sched_yield()  # A thread of gRPC's may be waiting for this core.
             self._loop.call_soon(self._poll, answer, until)

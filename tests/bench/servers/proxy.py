@@ -15,13 +15,14 @@ async def main():
     async with Client(backend) as client:
         proxy = create_proxy(client)
         if len(sys.argv) == 1:
-            await proxy.run_async()
+            await proxy.run_async(show_banner=False)
         else:
             await proxy.run_http_async(
                 port=int(sys.argv[1]),
                 json_response=sys.argv[2] == "json",
+                show_banner=False,
                 log_level="warning",
-                uvicorn_config={"http": "httptools", "access_log": False},
+                uvicorn_config={"http": "httptools", "access_log": False, "timeout_keep_alive": 3600},
             )
 
 

@@ -32,4 +32,11 @@ else:
     import uvicorn
 
     app = server.streamable_http_app(json_response=sys.argv[2] == "json")
-    uvicorn.run(app, port=int(sys.argv[1]), loop="uvloop", http="httptools", log_level="warning")
+    uvicorn.run(
+        app,
+        port=int(sys.argv[1]),
+        loop="uvloop",
+        http="httptools",
+        log_level="warning",
+        timeout_keep_alive=3600,
+    )
