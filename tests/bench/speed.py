@@ -36,7 +36,7 @@ async def calls(report, options):
     report.table(
         "Calls a second / p50 ms / p99 ms / CPU ms a call", "Setting", *NAMES, "kit ÷ FastMCP", "Go ÷ FastMCP"
     )
-    speedups, delays, memory = defaultdict(list), [], defaultdict(list)
+    speedups, delays, memory = defaultdict(list), defaultdict(list), defaultdict(list)
     for mode, era in itertools.product(options.modes, ERAS):
         async with AsyncExitStack() as stack:
             running = [await stack.enter_async_context(serving(each, mode, era)) for each in MCP_CONTENDERS]
@@ -53,13 +53,16 @@ async def calls(report, options):
                     for each in running:
                         memory[each.name].append(each.megabytes())
                 elif size == "100 B":
-                    delays += [rounds.compared(n, SDK, lambda a, b: a.p50_ms - b.p50_ms) for n in (KIT, GO)]
+                    delays[MODES[mode]] += [
+                        rounds.compared(n, SDK, lambda a, b: a.p50_ms - b.p50_ms) for n in (KIT, GO)
+                    ]
     if not memory:
         return
     for transport, figures in speedups.items():
         what = f"{transport}, 32 in flight: calls a second ÷ FastMCP's"
         report.target(what, figures, at_least=3 if transport == "stdio" else 2)
-    report.target("One in flight: p50 over the SDK's in-process echo", delays, at_most=2, unit=" ms")
+        what = f"{transport}, one in flight: p50 over the SDK's in-process echo"
+        report.target(what, delays[transport], at_most=2, unit=" ms")
     report.table("Resident MB after 100 B calls, at most", "", *NAMES)
     for position, what in enumerate(("The process that the client talks to", "All processes")):
         report.row(what, *(max(sizes[position] for sizes in memory[name]) for name in NAMES))

@@ -4,7 +4,8 @@ import functools
 from typing import TYPE_CHECKING
 
 from plugbridge import jsontext
-from plugbridge.calls import Call, Handler, Outcome
+from plugbridge.calls import Call, Handler, Outcome, Quota
+from plugbridge.config.units import Rate
 from plugbridge.errors import CallError
 
 if TYPE_CHECKING:
@@ -33,15 +34,7 @@ class RateLimits:
         target, caller = call.target, call.caller
         # Completions come with every keystroke, so they are counted apart from what they lead to.
         typing = target.kind == "completion"
-        windows = [
-            (
-                jsontext.dumps(
-                    [target.plugin, q.tool, typing, caller.tenant, caller.user if q.per_user else None]
-                ),
-                q.rate,
-            )
-            for q in target.quotas
-        ]
+        windows = _windows_of(target.plugin, target.quotas, typing, caller.tenant, caller.user)
         if refusal := await self._windows.take(windows):
             quota, wait = target.quotas[refusal[0]], refusal[1]
             what = target.name if quota.tool else f"Plugin {target.plugin}"
@@ -52,3 +45,13 @@ class RateLimits:
                 retry_after=wait,
                 suggestion=f"Try again in {wait:.1f} s.",
             )
+
+
+@functools.lru_cache(1024)
+def _windows_of(
+    plugin: str, quotas: tuple[Quota, ...], typing: bool, tenant: str, user: str
+) -> list[tuple[str, Rate]]:
+    return [
+        (jsontext.dumps([plugin, quota.tool, typing, tenant, user if quota.per_user else None]), quota.rate)
+        for quota in quotas
+    ]
