@@ -14,8 +14,6 @@ from plugbridge.schemas import Validator
 
 Kind = Literal["tool", "resource", "prompt", "completion"]
 
-LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
-
 # A result with no JSON value, which differs from one whose value is null.
 ABSENT: Final[Any] = object()
 

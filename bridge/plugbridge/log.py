@@ -97,7 +97,7 @@ def _stamp(second: int) -> str:
 
 
 def log_call(fields: str) -> None:
-    """As `log.info` would, at a fifth of the cost. The fields are already escaped."""
+    """As `log.info` would, without making a record. The fields are already escaped."""
     if log.isEnabledFor(logging.INFO):
         _stderr.write(f"{_stamp(int(time.time()))} INFO call {fields}\n")
 

@@ -5,10 +5,8 @@ from collections.abc import Callable
 
 from opentelemetry import metrics
 
-from plugbridge_kit._labels import Outcomes
+from plugbridge_kit._labels import DURATION_BUCKETS, Outcomes
 
-# From a local echo to the longest deadline in common use, in seconds.
-BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 LABELS = ("plugin", "kind", "name", "outcome")
 
 
@@ -18,7 +16,7 @@ class Metrics:
             "plugbridge.call.duration",
             "s",
             "How long calls took.",
-            explicit_bucket_boundaries_advisory=BUCKETS,
+            explicit_bucket_boundaries_advisory=DURATION_BUCKETS,
         )
         self.sinks: list[Callable[[float, dict[str, str]], None]] = [duration.record]
         self._outcomes = defaultdict[str, Outcomes](Outcomes)

@@ -13,10 +13,9 @@ from ._forms import M, form_schema, read_form
 from ._gateway import LlmGateway
 from ._json import clean, loads
 from ._log import Logger
+from ._logfmt import LOG_LEVELS
 
 T = TypeVar("T")
-
-_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
 
 class PluginFacts(NamedTuple):
@@ -85,8 +84,8 @@ class Context:
 
     def log(self, message: str, level: str = "info") -> None:
         """Send a line to the client's log, if the client wants that level. It returns at once."""
-        if level not in _LEVELS:
-            raise ValueError(f"the level must be one of {', '.join(_LEVELS)}")
+        if level not in LOG_LEVELS:
+            raise ValueError(f"the level must be one of {', '.join(LOG_LEVELS)}")
         self._call.outbox.log(pb.Log(level=level, message=clean(message)))
 
     @property

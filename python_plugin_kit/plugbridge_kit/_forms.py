@@ -26,7 +26,8 @@ def form_schema(model: type[pydantic.BaseModel]) -> dict[str, Any]:
                 f"{model.__name__}.{name} cannot be a field of a form; "
                 "use str, int, float, bool, a choice of strings, or a list of such choices"
             )
-    required = [name for name in schema.get("required", []) if name not in _nullable(schema)]
+    nullable = _nullable(schema)
+    required = [name for name in schema.get("required", []) if name not in nullable]
     return {"type": "object", "properties": fields, "required": required}
 
 

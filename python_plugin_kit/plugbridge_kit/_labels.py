@@ -1,11 +1,15 @@
-"""Keeps a metric's outcomes few, even if a tool makes its error codes from what callers send."""
+"""The labels of the duration histograms, which the bridge and the kit both keep."""
 
+# The SDK's default buckets suit milliseconds; these cover a quick tool up to a five-minute one, in seconds.
+DURATION_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 # Several times what a plugin has a use for.
 MAX_CODES = 32
 MAX_CODE_LENGTH = 64
 
 
 class Outcomes:
+    """Keeps a metric's outcomes few, even if a tool makes its error codes from what callers send."""
+
     def __init__(self) -> None:
         self._seen: set[str] = set()
 

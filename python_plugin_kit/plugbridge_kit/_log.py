@@ -41,7 +41,7 @@ class Logger:
         if exc_info or _logger.handlers != [_handler] or _logger.propagate or _logger.filters:
             _logger.log(level, line, exc_info=exc_info, extra={"is_logfmt": True})
         else:
-            # The author has not asked for records, and making two would be a fifth of a quick call's cost.
+            # The author has not asked for records, and every call would make two.
             with contextlib.suppress(OSError, ValueError):
                 _handler.stream.write(_stamped(time.time(), logging.getLevelName(level), line) + "\n")
 

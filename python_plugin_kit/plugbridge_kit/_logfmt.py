@@ -2,6 +2,9 @@
 
 import re
 
+# Those of a line for the client's log, from the least to the most severe.
+LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
 _NEEDS_QUOTES = re.compile(r'[\s"=\\]')
 
 

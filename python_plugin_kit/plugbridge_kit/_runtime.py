@@ -90,13 +90,7 @@ class Runtime:
                 response.catalog_changed = self.catalog.changed
                 response = call.settle(response)
                 failed = response.HasField("error")
-                outcome = (
-                    response.error.code
-                    if failed
-                    else "input_required"
-                    if response.HasField("input_required")
-                    else "ok"
-                )
+                outcome = _outcome_name(response)
                 log.info("call ended", outcome=outcome, duration_ms=round(seconds * 1000, 2))
                 if self.telemetry:
                     self.telemetry.record(target, outcome, failed, seconds)
@@ -122,6 +116,12 @@ async def _attempt(target: Target, call: Call, log: Logger) -> pb.InvokeResponse
         if not (call.stopped and isinstance(error, asyncio.CancelledError)):
             log.exception("handler failed")
         return _encoding.failure(ToolError(_message(_sole_cause(error)), code="internal"))
+
+
+def _outcome_name(response: pb.InvokeResponse) -> str:
+    if response.HasField("error"):
+        return response.error.code
+    return "input_required" if response.HasField("input_required") else "ok"
 
 
 def _asking(call: Call) -> pb.InvokeResponse | None:

@@ -6,10 +6,7 @@ from opentelemetry import metrics, trace
 
 from ._call import Call
 from ._catalog import Target
-from ._labels import Outcomes
-
-# The SDK's default buckets suit milliseconds; these cover a quick tool up to a five-minute one.
-DURATION_BUCKETS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+from ._labels import DURATION_BUCKETS, Outcomes
 
 
 class Telemetry:

@@ -48,17 +48,7 @@ class Tool:
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise ValueError(f"{label}: timeout must be a positive number of seconds, not {timeout!r}")
 
-        rates = (
-            dict(options.get("rate_limit") or {})
-            if not isinstance(options.get("rate_limit"), str)
-            else {"": ""}
-        )
-        if not all(
-            key in ("per_tenant", "per_user") and _RATE.fullmatch(str(rate)) for key, rate in rates.items()
-        ):
-            raise ValueError(
-                f'{label}: write rate_limit={{"per_tenant": "60/minute", "per_user": "1/second"}}'
-            )
+        rates = _checked_rates(options.get("rate_limit"), label)
 
         self.name = name
         self._handler = handler = Handler(function, label)
@@ -97,3 +87,11 @@ class Tool:
         if call.cancelled or (returned is None and self._handler.is_generator):
             return pb.CallResult()
         return _encoding.tool_result(returned, self._dump)
+
+
+def _checked_rates(given: Mapping[str, str] | str | None, label: str) -> dict[str, str]:
+    if not isinstance(given, str):
+        rates = dict(given or {})
+        if all(key in ("per_tenant", "per_user") and _RATE.fullmatch(str(rates[key])) for key in rates):
+            return rates
+    raise ValueError(f'{label}: write rate_limit={{"per_tenant": "60/minute", "per_user": "1/second"}}')

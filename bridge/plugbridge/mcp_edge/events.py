@@ -5,9 +5,10 @@ from typing import Any, Self
 import mcp_types as types
 from mcp.server.connection import allowed_log_levels
 
-from plugbridge.calls import LOG_LEVELS, Event, Log
+from plugbridge.calls import Event, Log
 from plugbridge.mcp_edge.progress import ProgressRelay
 from plugbridge.mcp_edge.requests import Request, is_stateless, session_of
+from plugbridge_kit._logfmt import LOG_LEVELS
 
 # For a session that has set none.
 DEFAULT_LEVEL = "info"

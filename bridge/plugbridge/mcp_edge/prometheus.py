@@ -17,7 +17,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from plugbridge.bridge import Bridge
-from plugbridge.metrics import BUCKETS, LABELS
+from plugbridge.metrics import LABELS
+from plugbridge_kit._labels import DURATION_BUCKETS
 
 
 class Exporter(Collector):
@@ -31,7 +32,7 @@ class Exporter(Collector):
             "How long calls took.",
             LABELS,
             registry=self._registry,
-            buckets=BUCKETS,
+            buckets=DURATION_BUCKETS,
         )
         self._series = functools.cache(self._duration.labels)
         bridge.metrics.sinks.append(self._record)

@@ -5,7 +5,6 @@ from typing import Any
 
 from plugbridge import jsontext, uris
 from plugbridge.calls import (
-    LOG_LEVELS,
     Amount,
     Asking,
     Call,
@@ -20,6 +19,7 @@ from plugbridge.calls import (
 )
 from plugbridge.config import Limits
 from plugbridge.errors import CallError, invalid_response, too_large
+from plugbridge_kit._logfmt import LOG_LEVELS
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 _QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")

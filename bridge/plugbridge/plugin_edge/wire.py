@@ -3,9 +3,7 @@
 import os
 
 from plugbridge import jsontext
-from plugbridge.calls import (
-    Call,
-)
+from plugbridge.calls import Call
 from plugbridge.offers import ArgumentOffer, Offer, PromptOffer, ResourceOffer, ToolOffer
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
