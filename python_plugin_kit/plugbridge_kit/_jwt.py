@@ -9,6 +9,8 @@ import json
 import logging
 import math
 import time
+import urllib.error
+import urllib.parse
 import urllib.request
 from typing import Any
 
@@ -22,6 +24,8 @@ STALE_SECONDS = 3600.0
 MIN_FETCH_INTERVAL = 2.0
 FETCH_TIMEOUT = 5.0
 MAX_KEY_SET_BYTES = 1024 * 1024
+# Some providers' firewalls refuse the one that urllib sends.
+USER_AGENT = "plugbridge"
 # For clocks that disagree.
 LEEWAY_SECONDS = 10
 # Public-key algorithms only: with HMAC, anyone could sign with the published key.
@@ -36,6 +40,27 @@ class BadToken(Exception):
 
 class KeysUnavailable(Exception):
     pass
+
+
+class _SafeRedirects(urllib.request.HTTPRedirectHandler):
+    """Follows a redirect only to HTTPS, or within one plain-HTTP host.
+
+    Anyone on the path of a plain-HTTP hop could swap the keys, so every hop is judged. PyJWKClient refuses
+    all redirects, which would lock out a provider that has moved its keys, and it has no size limit.
+    """
+
+    def redirect_request(
+        self, req: urllib.request.Request, fp: Any, code: int, msg: str, headers: Any, newurl: str
+    ) -> urllib.request.Request | None:
+        old, new = urllib.parse.urlsplit(req.full_url), urllib.parse.urlsplit(newurl)
+        same_plain_host = old.scheme == new.scheme == "http" and old.hostname == new.hostname
+        if new.scheme != "https" and not same_plain_host:
+            fp.close()
+            raise urllib.error.URLError(
+                f"its address redirects to {new.scheme} at {new.hostname!r}, where the keys could be "
+                "swapped; configure an address that serves them over HTTPS"
+            )
+        return super().redirect_request(req, fp, code, msg, headers, newurl)
 
 
 class Verifier:
@@ -115,6 +140,8 @@ class Verifier:
     def _download(self) -> list[jwt.PyJWK]:
         # Plain HTTP is only for neighbours, and the proxy in the environment is for the internet.
         direct = [urllib.request.ProxyHandler({})] if self._url.startswith("http:") else []
-        with urllib.request.build_opener(*direct).open(self._url, timeout=FETCH_TIMEOUT) as response:
+        opener = urllib.request.build_opener(_SafeRedirects(), *direct)
+        opener.addheaders = [("User-Agent", USER_AGENT)]
+        with opener.open(self._url, timeout=FETCH_TIMEOUT) as response:
             keys = jwt.PyJWKSet.from_dict(json.loads(response.read(MAX_KEY_SET_BYTES))).keys
         return [key for key in keys if key.key_type != "oct" and key.public_key_use in (None, "sig")]
