@@ -1,18 +1,24 @@
 """A handler's arguments: their schema, and the check that turns JSON into keyword arguments."""
 
-from collections.abc import Mapping
-from functools import cached_property
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 import pydantic
 
-from . import _json
-from ._errors import ToolError, invalid_argument
+from . import _json, _unions
+from ._call import Call
+from ._errors import MAX_PROBLEMS, ToolError, invalid_argument, too_costly
 from ._handler import Handler
+from ._schema_check import SchemaCheck
 from ._schemas import SchemaGenerator, unsupported
 
-# A schema error quotes the offending value, which may be megabytes long.
-MAX_PROBLEM_CHARACTERS = 300
+# Bounds the memory of a bad value's errors, which take a few kilobytes for each union that failed.
+MAX_FAILED_UNIONS = 20_000
+# A wide value has more unions to fail without any repeated work, so its limit grows with its text.
+CHARACTERS_PER_FAILED_UNION = 32
+# pydantic lists all of its errors or none, and holds the GIL while it does.
+MAX_LISTED_PROBLEMS = 20_000
 
 
 class TypedArguments:
@@ -36,21 +42,40 @@ class TypedArguments:
             self.schema = self._model.model_json_schema(schema_generator=SchemaGenerator)
         except (pydantic.PydanticUserError, NameError) as error:
             raise unsupported(handler.label, "a parameter's type", error) from None
+        self._interruptible = _unions.validator_for(self._model.__pydantic_core_schema__)
         del self.schema["title"]
         for field, name in self._names.items():
             published = self.schema["properties"].get(self._model.model_fields[field].alias)
             if published is not None and name in descriptions:
                 published.setdefault("description", descriptions[name])
 
-    def bind(self, arguments_json: str) -> dict[str, Any]:
+    async def bind(self, call: Call, arguments_json: str) -> dict[str, Any]:
         # pydantic's own parser takes NaN, but only its JSON mode fills strict models from JSON.
         _parse(arguments_json)
+        text = arguments_json or "{}"
+        if self._interruptible is None:
+            return self._validate(self._model.model_validate_json, text)
+        work = partial(self._validate, self._interruptible.validate_json, text)
         try:
-            values = vars(self._model.model_validate_json(arguments_json or "{}"))
+            return await _unions.run(call, work, MAX_FAILED_UNIONS + len(text) // CHARACTERS_PER_FAILED_UNION)
+        except _unions.TooCostly:
+            raise too_costly() from None
+
+    def _validate(self, validate_json: Callable[[str], object], text: str) -> dict[str, Any]:
+        try:
+            values = vars(validate_json(text))
         except pydantic.ValidationError as error:
-            problems = error.errors(include_url=False, include_input=False, include_context=False)
-            raise invalid_argument([(list(p["loc"]), p["msg"]) for p in problems]) from None
+            raise self._refusal(error) from None
         return {name: values[field] for field, name in self._names.items()}
+
+    def _refusal(self, error: pydantic.ValidationError) -> ToolError:
+        if self._interruptible is not None and error.error_count() > MAX_LISTED_PROBLEMS:
+            advice = "too many problems to list; send a smaller or less deeply nested value to see them"
+            return invalid_argument([([], advice)], 1)
+        problems = error.errors(include_url=False, include_input=False, include_context=False)
+        problems = [p for p in problems if not _unions.is_marker(p["loc"])]
+        first = [(_unions.without_checkpoints(p["loc"]), p["msg"]) for p in problems[:MAX_PROBLEMS]]
+        return invalid_argument(first, len(problems))
 
 
 class RawArguments:
@@ -64,24 +89,12 @@ class RawArguments:
             )
         self.schema = dict(schema)
         self._name = handler.parameters[0].name
+        self._check = SchemaCheck(self.schema)
 
-    @cached_property
-    def _validator(self) -> Any:
-        # Made at the first call, so that one bad schema does not take the other tools with it.
-        import jsonschema_rs
-
-        return jsonschema_rs.validator_for(self.schema, retriever=_refuse_to_fetch)
-
-    def bind(self, arguments_json: str) -> dict[str, Any]:
+    async def bind(self, call: Call, arguments_json: str) -> dict[str, Any]:
         arguments = _parse(arguments_json)
-        if not self._validator.is_valid(arguments):
-            errors = self._validator.iter_errors(arguments)
-            raise invalid_argument([(e.instance_path, e.message[:MAX_PROBLEM_CHARACTERS]) for e in errors])
+        await self._check.check(call, arguments, arguments_json or "{}")
         return {self._name: arguments}
-
-
-def _refuse_to_fetch(uri: str) -> NoReturn:
-    raise ValueError(f"a schema cannot refer to {uri}; put the definition under $defs")
 
 
 def _parse(arguments_json: str) -> dict[str, Any]:

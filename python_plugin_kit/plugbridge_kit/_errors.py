@@ -58,10 +58,17 @@ class BudgetExceeded(ToolError):
             self.details = {"reset_at": f"{reset_at:%Y-%m-%dT%H:%M:%SZ}"}
 
 
-def invalid_argument(problems: list[tuple[list[str | int], str]]) -> ToolError:
-    """One error that names the path of each problem."""
+def invalid_argument(problems: list[tuple[list[str | int], str]], count: int) -> ToolError:
+    """One error that names the path of each problem. `problems` may be only the first of `count`."""
     named = [(".".join(map(str, path)) or "arguments", problem) for path, problem in problems[:MAX_PROBLEMS]]
     message = "; ".join(f"{path}: {problem}" for path, problem in named)
-    if len(problems) > MAX_PROBLEMS:
-        message += f"; and {len(problems) - MAX_PROBLEMS} more"
+    if count > MAX_PROBLEMS:
+        message += f"; and {count - MAX_PROBLEMS} more"
     return ToolError(f"Invalid arguments. {message}", code="invalid_argument")
+
+
+def too_costly() -> ToolError:
+    return ToolError(
+        "The arguments take too much work to check. Send a smaller or less deeply nested value.",
+        code="invalid_argument",
+    )

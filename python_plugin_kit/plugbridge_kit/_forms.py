@@ -4,9 +4,13 @@ from typing import Any, TypeVar
 
 import pydantic
 
+from . import _unions
 from ._json import dumps
 
 M = TypeVar("M", bound=pydantic.BaseModel)
+
+# A form is flat, but a `Json[...]` field can hold a recursive value. Answers are read on the loop.
+MAX_READ_SECONDS = 0.1
 
 _SCALARS = ("string", "number", "integer", "boolean")
 _FORMATS = ("email", "uri", "date", "date-time")
@@ -35,7 +39,15 @@ def read_form(model: type[M], content: dict[str, Any]) -> M:
     """A form has no null, so a field that is left blank stands for one."""
     schema = model.model_json_schema()
     blanks = dict.fromkeys(_nullable(schema).intersection(schema.get("required", ())))
-    return model.model_validate_json(dumps(blanks | content))
+    text = dumps(blanks | content)
+    validator = _unions.validator_for(model.__pydantic_core_schema__)
+    if validator is None:
+        return model.model_validate_json(text)
+    try:
+        form: M = _unions.run_briefly(lambda: validator.validate_json(text), MAX_READ_SECONDS)
+    except _unions.TooCostly:
+        raise ValueError("the answer takes too much work to check") from None
+    return form
 
 
 def _nullable(schema: dict[str, Any]) -> set[str]:

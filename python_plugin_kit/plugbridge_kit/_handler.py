@@ -2,25 +2,18 @@
 
 import asyncio
 import contextlib
-import contextvars
 import functools
 import inspect
 import types
 import typing
 from collections.abc import AsyncGenerator, Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import _encoding
 from ._call import Call
 from ._content import Result
 from ._context import INJECTED
-
-# Far above the bridge's 64 calls a replica, because a cancelled call keeps its thread until
-# it returns. Threads start only when needed.
-MAX_THREADS = 1024
-
-_threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="handler")
+from ._threads import in_thread
 
 
 def alternatives(hint: Any) -> list[Any]:
@@ -126,24 +119,11 @@ async def _stream_async(call: Call, generator: AsyncGenerator[object, Any]) -> o
 
 
 async def _in_thread(call: Call, start: Callable[[], object]) -> object:
-    """Never cancelled: the call's task lasts as long as its thread, so Cancel can tell the truth."""
-
-    # An exception travels apart, since a future cannot hold StopIteration. It is taken out again
-    # before it is raised, or it and these frames would keep each other, and the payload, alive.
-    raised: list[BaseException] = []
-
     def work() -> object:
-        try:
-            value = None if call.stopped else start()
-            return _stream_blocking(call, value) if inspect.isgenerator(value) else value
-        except BaseException as error:
-            raised.append(error)
-            return None
+        value = start()
+        return _stream_blocking(call, value) if inspect.isgenerator(value) else value
 
-    value = await asyncio.get_running_loop().run_in_executor(_threads, contextvars.copy_context().run, work)
-    if raised:
-        raise raised.pop()
-    return value
+    return await in_thread(call, work)
 
 
 def _stream_blocking(call: Call, generator: Generator[object, Any, object]) -> object:

@@ -47,6 +47,5 @@ class Prompt:
         given = {
             key: text for key, text in call.request.prompt.arguments.items() if text or key in self._required
         }
-        return _encoding.prompt_result(
-            await self._handler.run(call, self._arguments.bind(_json.dumps_plain(given)))
-        )
+        arguments = await self._arguments.bind(call, _json.dumps_plain(given))
+        return _encoding.prompt_result(await self._handler.run(call, arguments))

@@ -54,7 +54,7 @@ class Resource:
         catalog.completions |= bool(self.completers)
 
     async def run(self, call: Call) -> pb.CallResult:
-        arguments = self._arguments.bind(_json.dumps_plain(dict(call.request.resource.variables)))
+        arguments = await self._arguments.bind(call, _json.dumps_plain(dict(call.request.resource.variables)))
         return _encoding.resource_result(await self._handler.run(call, arguments), self._described.mime_type)
 
 

@@ -2,13 +2,13 @@
 
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from . import _json
+from . import _json, _unions
 from ._content import Result
 from ._encoding import BLOCK_TYPES, CONTENT_TYPES
 from ._handler import Handler, alternatives
@@ -38,7 +38,14 @@ def unsupported(label: str, what: str, error: Exception) -> TypeError:
     return TypeError(f"{label}: {what} has no JSON Schema; use JSON types, dataclasses or models ({cause})")
 
 
-def output_of(handler: Handler) -> tuple[JsonSchemaValue, Callable[[object], str]] | None:
+class Output(NamedTuple):
+    schema: JsonSchemaValue
+    dump: Callable[[object], str]
+    # If so, `dump` belongs under `_unions.run`.
+    may_be_costly: bool
+
+
+def output_of(handler: Handler) -> Output | None:
     """The output schema and its encoder, or None if the return hint promises no structured value."""
     hint = _value_hint(handler)
     members = alternatives(hint)
@@ -55,11 +62,14 @@ def output_of(handler: Handler) -> tuple[JsonSchemaValue, Callable[[object], str
     except (pydantic.PydanticUserError, NameError) as error:
         raise unsupported(handler.label, "the return type", error) from None
 
-    def dump(value: object) -> str:
-        text = _json.dumps_plain(adapter.dump_python([value], mode="json", by_alias=True, warnings=False)[0])
-        return _json.without_hidden_nan(text, lambda: adapter.dump_python([value], warnings=False))
+    interruptible = _unions.serializer_for(adapter.core_schema, {"ser_json_inf_nan": "constants"})
+    to_python = (interruptible or adapter.serializer).to_python
 
-    return schema, dump
+    def dump(value: object) -> str:
+        text = _json.dumps_plain(to_python([value], mode="json", by_alias=True, warnings=False)[0])
+        return _json.without_hidden_nan(text, lambda: to_python([value], warnings=False))
+
+    return Output(schema, dump, interruptible is not None)
 
 
 def _value_hint(handler: Handler) -> Any:

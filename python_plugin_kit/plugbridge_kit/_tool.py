@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
-from . import _docstrings, _encoding, _json
+from . import _docstrings, _encoding, _json, _unions
 from ._arguments import RawArguments, TypedArguments
 from ._call import Call
 from ._handler import Handler
@@ -59,10 +59,11 @@ class Tool:
         )
         output_schema = options.get("output_schema")
         self._dump: Callable[[object], str] | None = None
+        self._dump_may_be_costly = False
         if output_schema is not None:
             self._dump = _json.dumps
         elif output := output_of(handler):
-            output_schema, self._dump = output
+            output_schema, self._dump, self._dump_may_be_costly = output
 
         hints: dict[str, Any] = {hint: options.get(hint) for hint in _HINTS if options.get(hint) is not None}
         meta = options.get("meta")
@@ -83,10 +84,16 @@ class Tool:
         catalog.tools.append(self._described)
 
     async def run(self, call: Call) -> pb.CallResult:
-        returned = await self._handler.run(call, self._arguments.bind(call.request.tool.arguments_json))
+        arguments = await self._arguments.bind(call, call.request.tool.arguments_json)
+        returned = await self._handler.run(call, arguments)
         if call.cancelled or (returned is None and self._handler.is_generator):
             return pb.CallResult()
-        return _encoding.tool_result(returned, self._dump)
+        if not self._dump_may_be_costly:
+            return _encoding.tool_result(returned, self._dump)
+        try:
+            return await _unions.run(call, lambda: _encoding.tool_result(returned, self._dump))
+        except _unions.TooCostly:  # The call has stopped, and has its outcome already.
+            return pb.CallResult()
 
 
 def _checked_rates(given: Mapping[str, str] | str | None, label: str) -> dict[str, str]:
