@@ -12,6 +12,10 @@ FROM python:3.13-slim
 RUN apt-get update && apt-get install -y --no-install-recommends tini && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/plugbridge /opt/plugbridge
 ENV PATH=/opt/plugbridge/bin:$PATH
+# The configuration's folder is usually read-only. With a [budget] and no [state] url, set
+# [state] file = "/var/lib/plugbridge/spending.sqlite", and mount a named volume here to keep it.
+RUN install -d -o 10001 /var/lib/plugbridge
+VOLUME /var/lib/plugbridge
 USER 10001
 EXPOSE 8000
 ENTRYPOINT ["tini", "--", "plugbridge"]

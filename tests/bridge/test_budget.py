@@ -94,6 +94,31 @@ def test_what_is_charged(serve, store):
     assert ada.call("loose__spend", tokens=1).error()["code"] == "budget_exceeded"
 
 
+@pytest.mark.parametrize("code", ["blocked", "budget_exceeded"])
+def test_a_plugin_cannot_waive_its_price_with_an_error_code(serve, tmp_path, code):
+    (tmp_path / "own.py").write_text(
+        "from plugbridge_kit import Plugin, ToolError\n"
+        "plugin = Plugin('own')\n"
+        "@plugin.tool\n"
+        "def fail(code: str):\n"
+        "    raise ToolError('No.', code=code)\n"
+        "plugin.run()\n"
+    )
+    config = '[plugins.own]\npython = "own.py"\ntools.fail.cost = 0.07\n' + BUDGET
+    bridge = serve(config, "stdio", folder=tmp_path)
+    error = bridge.client().call("own__fail", code=code).error()
+    assert (error["code"], error["source"]) == (code, "plugin")
+    assert bridge.spent("default") == (0, 70_000)
+
+
+def test_what_a_tool_spent_for_one_user_does_not_get_it_refused_to_another(serve):
+    bridge = serve(plugin("good", settings=PRICES) + BUDGET + TEAM)
+    ada, eve = (bridge.client(MODERN, bearer(who)) for who in ("ada-s3cret", "eve-s3cret"))
+    assert successes([ada.call("good__same", text="a") for _ in range(8)]) == 7
+    assert eve.call("good__spend", cost=0.01).value() == "spent"
+    assert ada.call("good__spend").value() == "spent"
+
+
 def test_a_newer_format_is_refused_and_left_alone(serve, store, tmp_path):
     if store.url:
         redis.Redis.from_url(store.url).set("plugbridge:budget:format", "2")

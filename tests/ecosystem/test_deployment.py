@@ -143,7 +143,7 @@ def test_limited_calls_fail_closed_while_the_store_is_down(pair, valkey, blow):
         valkey.start()
     else:
         valkey.program.process.send_signal(signal.SIGCONT)
-    assert client.call("good__same", text="after").value() == "after"
+    eventually(lambda: not client.call("good__same", text="after").result()["isError"])
     cancel_across(*pair, "recovered")
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -13,15 +14,19 @@ from plugbridge.config.spending import Allowance, BudgetConfig, Period
 from plugbridge.errors import CallError, budget_exceeded
 from plugbridge.log import log
 from plugbridge.shared.ledger import Account, Hold, Ledger, Limit
+from plugbridge.tasks import spawn
 
 if TYPE_CHECKING:
     from plugbridge.shared.store import Store
 
-# A settlement that finds the store down is tried this often, this many times. Then its reservation stands.
-RETRY_INTERVAL = 2.0
-ATTEMPTS = 150
+# The pause after a waiting settlement fails. Only one is tried at a time, so an outage costs next to nothing.
+RETRY_INTERVAL = 1.0
+# Settlements that wait for the store, at about 1 KB each. An outage adds only the calls that were under way,
+# and those of tools that report spending without a reserve.
+MAX_UNSETTLED = 10_000
 # How long an answer, or the bridge's exit, waits for spending to be recorded.
-SETTLE_WAIT = 2.0
+# It is longer than the shared store's own timeout, which is what marks that store as down.
+SETTLE_WAIT = 2.5
 
 _NAMES = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
@@ -65,12 +70,24 @@ def open_ledger(config: Config, store: "Store | None") -> Ledger:
     return SqliteLedger(config.spending_file)
 
 
+def check_ledger(config: Config) -> None:
+    """Raises ConfigError if there is a budget, and its SQLite file cannot be written.
+
+    A locked file passes, and a shared store is not tried: those faults end by themselves.
+    """
+    if config.budget is not None and config.state.url is None:
+        from plugbridge.shared.sqlite_ledger import check_file
+
+        check_file(config.spending_file)
+
+
 class Budget:
     def __init__(self, store: "Store | None") -> None:
         self._store = store
         self._config: BudgetConfig | None = None
         self._ledger: Ledger | None = None
-        self._settling: set[asyncio.Task[None]] = set()
+        self._unsettled: deque[tuple[Hold, Amount]] = deque()
+        self._catching_up: asyncio.Task[None] | None = None
 
     def configure(self, config: Config) -> None:
         self._config = config.budget
@@ -95,43 +112,82 @@ class Budget:
             )
             ends[account] = end
         hold = Hold(accounts, most, most if room is None else room)
-        reserved = False
+        admitted = False
         try:
             if any(hold.room):
-                reserved = True  # Or it may be, if this is cancelled or the store answers late.
-                if full := await ledger.reserve(hold):
-                    reserved = False
-                    whose = "Your" if full.user else "Your tenant's"
-                    if any(0 <= limit < need for limit, need in zip(accounts[full], most, strict=True)):
-                        raise budget_exceeded(
-                            f"{whose} whole budget is less than this could take ({most.tokens:,} tokens, "
-                            f"costing {most.micros / 1e6:f}). Send less, or have the operator raise the "
-                            "budget or lower max_output_tokens, `cost` or `reserve`.",
-                            None,
-                        )
-                    raise budget_exceeded(
-                        f"{whose} budget for {full.period} has too little left.", ends[full]
-                    )
+                full = await ledger.reserve(hold)
+                if full:
+                    raise _refusal(hold, full, ends[full])
+            admitted = True
             yield tab
         finally:
-            if reserved or any(tab.spent):
-                task = asyncio.create_task(self._settle(ledger, hold, tab.spent))
-                self._settling.add(task)
-                task.add_done_callback(self._settling.discard)
-                if not (current := asyncio.current_task()) or not current.cancelling():
-                    await asyncio.wait([task], timeout=SETTLE_WAIT)
+            if hold.needs_settling or any(tab.spent):
+                task = asyncio.current_task()
+                if admitted and not (task and task.cancelling()):
+                    await self._settle(ledger, hold, tab.spent)
+                else:  # A refusal or a cancellation does not wait for the store.
+                    self._settle_later(ledger, hold, tab.spent)
 
     async def close(self) -> None:
-        if self._settling:
-            await asyncio.wait(self._settling, timeout=SETTLE_WAIT)
-        for task in self._settling:
-            task.cancel()
+        if self._catching_up:
+            await asyncio.wait([self._catching_up], timeout=SETTLE_WAIT)
+            self._catching_up.cancel()
+        for hold, spent in self._unsettled:
+            _log_unrecorded(hold, spent)
         if self._ledger:
             await self._ledger.close()
 
     async def _settle(self, ledger: Ledger, hold: Hold, spent: Amount) -> None:
-        for _ in range(ATTEMPTS):
-            with suppress(CallError):
-                return await ledger.settle(hold, spent)
-            await asyncio.sleep(RETRY_INTERVAL)
-        return log.error("could not record %d tokens and %d micros for %s", *spent, list(hold.accounts)[-1])
+        settled = False
+        try:
+            with suppress(CallError, TimeoutError):
+                async with asyncio.timeout(SETTLE_WAIT):
+                    await ledger.settle(hold, spent)
+                settled = True
+        finally:
+            if not settled:
+                self._settle_later(ledger, hold, spent)
+
+    def _settle_later(self, ledger: Ledger, hold: Hold, spent: Amount) -> None:
+        if len(self._unsettled) >= MAX_UNSETTLED:
+            _log_unrecorded(hold, spent)
+        else:
+            self._unsettled.append((hold, spent))
+        if self._catching_up is None or self._catching_up.done():
+            self._catching_up = spawn(self._catch_up(ledger), "recording spending")
+
+    async def _catch_up(self, ledger: Ledger) -> None:
+        while self._unsettled:
+            try:
+                await ledger.settle(*self._unsettled[0])
+            except CallError:
+                # To the back, so that one which the store rejects does not hold up the rest.
+                self._unsettled.rotate(-1)
+                await asyncio.sleep(RETRY_INTERVAL)
+            except Exception:
+                log.exception("recording spending failed")
+                _log_unrecorded(*self._unsettled.popleft())
+            else:
+                self._unsettled.popleft()
+
+
+def _refusal(hold: Hold, full: Account, reset_at: datetime.datetime) -> CallError:
+    whose = "Your" if full.user else "Your tenant's"
+    most = hold.amount
+    if any(0 <= limit < need for limit, need in zip(hold.accounts[full], most, strict=True)):
+        return budget_exceeded(
+            f"{whose} whole budget is less than this could take ({most.tokens:,} tokens, "
+            f"costing {most.micros / 1e6:f}). Send less, or have the operator raise the "
+            "budget or lower max_output_tokens, `cost` or `reserve`.",
+            None,
+        )
+    return budget_exceeded(f"{whose} budget for {full.period} has too little left.", reset_at)
+
+
+def _log_unrecorded(hold: Hold, spent: Amount) -> None:
+    log.error(
+        "could not record %d tokens and %d micros for %s; the %d and %d held for it may stay charged",
+        *spent,
+        list(hold.accounts)[-1],
+        *hold.amount,
+    )

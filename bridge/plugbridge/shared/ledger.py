@@ -33,7 +33,10 @@ class Hold:
     room: Amount
     """What each limit must still have; a limit of which this needs nothing is not looked at."""
     id: str = field(default_factory=lambda: os.urandom(16).hex())
+    needs_settling: bool = False
+    """Whether the store holds the amount, or may. `reserve` sets it, however that ends."""
     applied: bool = False
+    """Whether a SQLite file holds it. Redis keeps its own note of that, under the id."""
 
 
 class Ledger(Protocol):

@@ -5,12 +5,12 @@
 from collections import defaultdict
 from typing import Any
 
-from redis import RedisError
+from redis import ResponseError
 
 from plugbridge import jsontext
 from plugbridge.calls import Amount
 from plugbridge.shared.ledger import FORMAT, Account, Hold, newer_format
-from plugbridge.shared.store import Store
+from plugbridge.shared.store import Store, is_rejection
 
 _FORMAT_KEY = "plugbridge:budget:format"
 _PERIOD_KEY = "plugbridge:budget:period:"
@@ -53,18 +53,29 @@ class RedisLedger:
         self._script = store.redis.register_script(_SCRIPT)
 
     async def reserve(self, hold: Hold) -> Account | None:
-        refused = await self._step(hold, 1, OPEN_HOLD_SECONDS, hold.amount)
-        return list(hold.accounts)[refused - 1] if refused else None
+        async with self._store.needed("budgets"):
+            # From here the store may apply it, even if its answer never comes.
+            hold.needs_settling = True
+            try:
+                refused = await self._step(hold, 1, OPEN_HOLD_SECONDS, hold.amount)
+            except ResponseError as error:
+                hold.needs_settling = not is_rejection(error)
+                raise
+        if not refused:
+            return None
+        hold.needs_settling = False
+        return list(hold.accounts)[refused - 1]
 
     async def settle(self, hold: Hold, amount: Amount) -> None:
-        await self._step(hold, 2, SETTLED_HOLD_SECONDS, amount)
+        async with self._store.needed("budgets"):
+            await self._step(hold, 2, SETTLED_HOLD_SECONDS, amount)
 
     async def spending(self, periods: list[str] | None) -> dict[Account, Amount]:
         redis: Any = self._store.redis
         found = defaultdict[Account, dict[str, int]](dict)
         async with self._store.needed("budgets", patient=True):
             if (format := await redis.get(_FORMAT_KEY)) not in (None, str(FORMAT).encode()):
-                raise RedisError(newer_format("it", format.decode()))
+                raise ResponseError(newer_format("it", format.decode()))
             if periods is None:
                 periods = [
                     key.decode().removeprefix(_PERIOD_KEY)
@@ -86,7 +97,7 @@ class RedisLedger:
             keys.append(_PERIOD_KEY + account.period)
             arguments += [jsontext.dumps([account.tenant, account.user, unit]) for unit in Amount._fields]
             arguments += limit
-        async with self._store.needed("budgets"):
-            if isinstance(answer := await self._script(keys, arguments), bytes):
-                raise RedisError(newer_format("it", answer.decode()))
+        answer = await self._script(keys, arguments)
+        if isinstance(answer, bytes):
+            raise ResponseError(newer_format("it", answer.decode()))
         return int(answer)
