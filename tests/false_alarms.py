@@ -4,14 +4,15 @@ The paragraphs come from this Python: its language reference, the READMEs of the
 standard library's source. Usage: .venv/bin/python tests/false_alarms.py
 """
 
+import functools
 import importlib.metadata
 import itertools
+import math
 import re
 import sysconfig
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from plugbridge.config.guardrails import GuardrailConfig
 from plugbridge.guardrails.detectors import detector
 
 MIN_LENGTH = 80
@@ -38,7 +39,7 @@ def corpora():
 def measure(limit=None):
     mixed = itertools.chain.from_iterable(itertools.zip_longest(*corpora().values()))
     texts = list(itertools.islice(filter(None, mixed), limit))
-    checks = {kind: detector(GuardrailConfig(kind=kind)) for kind in ("injection", "secrets")}
+    checks = {kind: functools.partial(detector(kind), deadline=math.inf) for kind in ("injection", "secrets")}
     return len(texts), {kind: [text for text in texts if find(text)] for kind, find in checks.items()}
 
 

@@ -1,5 +1,6 @@
 """JSON that keeps every integer, and refuses NaN, infinities and deep nesting."""
 
+import gc
 import math
 from typing import Any
 
@@ -54,16 +55,11 @@ def _walk(value: Any, max_depth: int, size: float = math.inf) -> bool:
     for _ in range(max_depth + 1):
         if (size := size - len(level) * BYTES_A_VISIT) < 0:
             return False
-        below: list[Any] = []
-        nests = False
-        for item in level:
-            kind = type(item)
-            if kind is dict or kind is list:
-                nests = True
-                below += item.values() if kind is dict else item
-            elif kind is float and not math.isfinite(item):
-                raise ValueError("NaN and the infinities are not JSON numbers")
-        if not nests:
+        kinds = set(map(type, level))
+        if float in kinds and not all(math.isfinite(item) for item in level if type(item) is float):
+            raise ValueError("NaN and the infinities are not JSON numbers")
+        if dict not in kinds and list not in kinds:
             return True
-        level = below
+        # The items of every list and the values of every dict, several times quicker than a loop finds them.
+        level = gc.get_referents(*level)
     raise TooDeep(max_depth)

@@ -4,6 +4,8 @@ import re
 from urllib.parse import quote, unquote
 
 ROOT = "plugbridge://plugins/"
+# A longer URI matches no template. Decoding its variables would take up to a second for each megabyte.
+MAX_TEMPLATED_LENGTH = 64 * 1024
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
 _VARIABLE = re.compile(r"\{(\+?)([A-Za-z0-9_]+)\}")
@@ -45,5 +47,7 @@ class Template:
         self._pattern = re.compile(re.escape(literals[0]) + middle + last + re.escape(literals[-1]))
 
     def match(self, uri: str) -> dict[str, str] | None:
+        if len(uri) > MAX_TEMPLATED_LENGTH:
+            return None
         found = self._pattern.fullmatch(uri)
         return dict(zip(self.variables, map(unquote, found.groups()), strict=True)) if found else None

@@ -9,7 +9,7 @@ from importlib.metadata import version
 import psutil
 import uvloop
 
-from bench import contenders, scale, speed
+from bench import contenders, scale, speed, stalls
 from bench.report import Report
 
 PARTS = {
@@ -22,6 +22,7 @@ PARTS = {
         scale.payloads,
         scale.crowd,
         scale.features,
+        stalls.stalls,
     )
 }
 
@@ -53,7 +54,8 @@ options = parser.parse_args()
 # A thousand connections need more descriptors than many shells allow.
 soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
-contenders.build()
+if {"calls", "start", "features"} & set(options.parts):
+    contenders.build()
 # The driver shares the machine, so its own pauses would show as the contenders'.
 gc.freeze()
 uvloop.run(main(options))

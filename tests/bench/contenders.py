@@ -178,6 +178,7 @@ async def serving(contender, mode, era):
                     if port:
                         await listening(port)
                     running = RunningMcp(contender, process, await driver.open())
+                    running.url = url
                     running.first_list = await running.tools()
                 running.start_seconds = time.perf_counter() - started
                 yield running

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 
 import pytest
 from hypothesis import given, settings
@@ -15,6 +16,7 @@ from plugbridge.errors import CallError
 from plugbridge.guardrails.detectors import detector
 from plugbridge.guardrails.inspector import Inspector
 from plugbridge.guardrails.spans import redact
+from plugbridge.workers import Workers
 
 SECRETS = GuardrailConfig(kind="secrets", action="redact")
 # Put together here, so that no scanner takes this file for a leak.
@@ -38,7 +40,7 @@ EXAMPLES = [
 
 
 def cleaned(text, kind="secrets"):
-    return redact(text, detector(GuardrailConfig(kind=kind))(text))
+    return redact(text, detector(kind)(text, math.inf))
 
 
 @pytest.mark.parametrize("secret", EXAMPLES, ids=lambda secret: secret[:8])
@@ -104,8 +106,12 @@ def test_false_alarms_are_rare():
 def stream(rule, chunks):
     async def run():
         target = Target(kind="tool", plugin="p", name="t", own_name="t", timeout=1)
-        inspector = Inspector(rule, "results", Call(target, {}, Caller(correlation_id="c")), None)
-        return [*[await inspector.feed(chunk) for chunk in chunks], await inspector.feed("", last=True)]
+        workers = Workers()
+        inspector = Inspector(rule, "results", Call(target, {}, Caller(correlation_id="c")), None, workers)
+        try:
+            return [*[await inspector.feed(chunk) for chunk in chunks], await inspector.feed("", last=True)]
+        finally:
+            await workers.close()
 
     return asyncio.run(run())
 

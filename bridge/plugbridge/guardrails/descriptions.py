@@ -1,5 +1,6 @@
 """The injection check on what plugins describe, which a model reads before any call."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,7 +17,9 @@ def screened(value: Any, rules: Iterable[GuardrailConfig], name: str) -> Any:
             continue
         from plugbridge.guardrails.detectors import detector
 
-        found = {text: spans for text in values.texts_of(value) if (spans := detector(rule)(text))}
+        found = {
+            text: spans for text in values.texts_of(value) if (spans := detector(rule.kind)(text, math.inf))
+        }
         if found:
             what = next(iter(found.values()))[0].what
             if rule.action == "block":

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 
 import re2
 
-from plugbridge.config.guardrails import GuardrailConfig
-from plugbridge.guardrails.spans import Find, Span
+from plugbridge.guardrails.spans import Find, Span, within
 
 # Only formats that announce themselves, so that hashes and ids pass. Each runs on to the end of the secret.
 _SECRETS = {
@@ -63,15 +62,16 @@ _HIDDEN = {
 }
 _ZERO_WIDTH = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 # What reads as a space and is none to RE2: an escaped one in JSON or source code, and those beyond ASCII.
-_SPACES = re.compile(r"\\[nrt]|[^\S\x00-\x7f]")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+_WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 
 @functools.lru_cache(64)
-def detector(rule: GuardrailConfig) -> Find:
-    if rule.kind == "injection":
+def detector(kind: str, patterns: tuple[str, ...] = ()) -> Find:
+    if kind == "injection":
         return functools.partial(_injection, _matcher(_PHRASES), _matcher(_HIDDEN))
-    own = {f"pattern {number}": pattern for number, pattern in enumerate(rule.patterns, 1)}
-    return functools.partial(_as_written_and_as_read, _matcher(_SECRETS if rule.kind == "secrets" else own))
+    own = {f"pattern {number}": pattern for number, pattern in enumerate(patterns, 1)}
+    return functools.partial(_as_written_and_as_read, _matcher(_SECRETS if kind == "secrets" else own))
 
 
 def _matcher(patterns: Mapping[str, str]) -> Find:
@@ -82,32 +82,34 @@ def _matcher(patterns: Mapping[str, str]) -> Find:
         candidates.Add(pattern)
     candidates.Compile()
 
-    def find(text: str) -> list[Span]:
+    def find(text: str, deadline: float) -> list[Span]:
         # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
         numbers = candidates.Match(text) or range(len(compiled))
         return [
             Span(match.start(), match.end(), compiled[number][0])
             for number in numbers
             if number < len(compiled)
-            for match in compiled[number][1].finditer(text)
+            for match in within(deadline, compiled[number][1].finditer(text))
             if match.end() > match.start()
         ]
 
     return find
 
 
-def _injection(phrases: Find, hidden: Find, text: str) -> list[Span]:
-    invisible = [] if text.isascii() else [span for span in hidden(text) if text[span.start] != _FLAG]
-    return invisible + _as_written_and_as_read(phrases, text)
+def _injection(phrases: Find, hidden: Find, text: str, deadline: float) -> list[Span]:
+    invisible = (
+        [] if text.isascii() else [span for span in hidden(text, deadline) if text[span.start] != _FLAG]
+    )
+    return invisible + _as_written_and_as_read(phrases, text, deadline)
 
 
-def _as_written_and_as_read(find: Find, text: str) -> list[Span]:
+def _as_written_and_as_read(find: Find, text: str, deadline: float) -> list[Span]:
     """A model reads straight through zero-width characters, and takes any space for a space."""
-    spans = find(text)
+    spans = find(text, deadline)
     if text.isascii() and "\\" not in text:
         return spans
-    read = _ZERO_WIDTH.sub("", _SPACES.sub(lambda space: " " * len(space[0]), text))
-    if read == text or not (found := find(read)):
+    read = _ZERO_WIDTH.sub("", _WIDE_SPACE.sub(" ", _ESCAPED_SPACE.sub("  ", text)))
+    if read == text or not (found := find(read, deadline)):
         return spans
     before = [match.start() - count for count, match in enumerate(_ZERO_WIDTH.finditer(text))]
     return spans + [

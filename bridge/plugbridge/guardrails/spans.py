@@ -1,7 +1,9 @@
 """The parts of a text that a guardrail objects to."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 REDACTED = "[redacted]"
 
@@ -13,7 +15,17 @@ class Span(NamedTuple):
     """Names the kind of thing, for logs and errors. It never quotes the text."""
 
 
-Find = Callable[[str], list[Span]]
+# Takes a text, and a deadline for `within`.
+Find = Callable[[str, float], list[Span]]
+T = TypeVar("T")
+
+
+def within(deadline: float, items: Iterable[T]) -> Iterator[T]:
+    """Raises TimeoutError once the thread's processor time has passed `deadline`."""
+    for item in items:
+        if deadline < math.inf and time.thread_time() > deadline:
+            raise TimeoutError
+        yield item
 
 
 def redact(text: str, spans: Iterable[Span]) -> str:

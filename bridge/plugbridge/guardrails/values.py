@@ -19,6 +19,25 @@ def texts_of(value: Any) -> list[str]:
     return list(found)
 
 
+def is_small(value: Any, max_values: int, max_characters: int) -> bool:
+    """Its own time is bounded by `max_values`, however large the value is."""
+    pending = [value]
+    while pending and max_characters >= 0:
+        item = pending.pop()
+        if isinstance(item, dict | list):
+            max_values -= len(item)
+            if max_values < 0:
+                return False
+            pending += item
+            if isinstance(item, dict):
+                pending += item.values()
+        elif isinstance(item, str):
+            max_characters -= len(item)
+        elif isinstance(item, int):
+            max_characters -= item.bit_length() // 3
+    return max_characters >= 0
+
+
 def replaced(value: Any, changes: Mapping[str, str]) -> Any:
     if isinstance(value, dict):
         table: dict[str, Any] = {}

@@ -18,6 +18,7 @@ from plugbridge.layers.spending import Spending
 from plugbridge.layers.validate import validate_arguments, validate_result
 from plugbridge.metrics import Metrics
 from plugbridge.shared.budget import Budget
+from plugbridge.workers import Workers
 
 if TYPE_CHECKING:
     from plugbridge.guardrails.inspector import Judge
@@ -34,9 +35,14 @@ class Layers:
         self._rate_limits = RateLimits(store)
         self._spending = Spending(budget)
         self._judge = judge
+        self._workers = Workers()
+
+    async def close(self) -> None:
+        await self._workers.close()
 
     def build_stack(self, config: Config, llm: Callable[[Handler], Handler] | None) -> Handler:
         """Wraps the delivery of a call, innermost layer first."""
+        self._workers.limits = config.limits
         # Inside all else, so that a repeated call is still one call to every limit and count.
         handler = retry(_deliver)
         # Next to the plugin, so that its token dies the moment that it has answered.
@@ -45,14 +51,14 @@ class Layers:
         handler = join_chunks(handler, config.limits)
         # Before a result is turned into text, and inside the budget, which lets a blocked call off its price.
         handler = self._guardrails(handler, config, "results")
-        handler = validate_result(handler, config.limits)
+        handler = validate_result(handler, config.limits, self._workers)
         # Inside every refusal, so that those cost nothing.
         handler = self._spending.guard(handler) if config.budget else handler
         # A broken result is the plugin's fault and counts; bad arguments are the caller's and do not.
         handler = self.breakers.guard(handler)
         # After validation, which may parse a string into the value that the plugin will see.
         handler = self._guardrails(handler, config, "arguments")
-        handler = validate_arguments(handler, config.limits)
+        handler = validate_arguments(handler, config.limits, self._workers)
         # Before validation, which is work that a flood should not get.
         handler = self._rate_limits.guard(handler)
         # The deadline covers all waiting, the plugin's queue included.
@@ -75,7 +81,7 @@ class Layers:
                 from plugbridge.layers.guard import guard_arguments, guard_results
 
                 handler = (guard_results if side == "results" else guard_arguments)(
-                    handler, rule, self._judge
+                    handler, rule, self._judge, self._workers
                 )
         return handler
 

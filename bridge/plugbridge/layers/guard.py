@@ -1,5 +1,7 @@
 """Shows a guardrail all that passes, in each direction. It is imported only if one is configured."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from plugbridge import jsontext
@@ -18,29 +20,31 @@ from plugbridge.calls import (
 from plugbridge.config.guardrails import GuardrailConfig
 from plugbridge.errors import CallError
 from plugbridge.guardrails.inspector import Inspector, Judge
+from plugbridge.layers.validate import check
+from plugbridge.schemas import Validator
+from plugbridge.workers import Workers
 
 
-def guard_arguments(inner: Handler, rule: GuardrailConfig, judge: Judge) -> Handler:
+def guard_arguments(inner: Handler, rule: GuardrailConfig, judge: Judge, workers: Workers) -> Handler:
     async def handle(call: Call) -> Outcome:
         if call.judging:
             return await inner(call)
-        inspector = Inspector(rule, "arguments", call, judge)
+        inspector = Inspector(rule, "arguments", call, judge, workers)
         sent = [call.arguments, call.resume and call.resume.responses]
         if (passed := await inspector.value(sent)) is not sent:
             call.arguments = passed[0]
             call.resume = call.resume and Resume(passed[1], call.resume.state)
-            if (validator := call.target.input_validator) and validator.problems(call.arguments):
-                raise inspector.refusal("once redacted, they do not fit the schema")
+            await _validate_again(call, call.target.input_validator, call.arguments, inspector, workers)
         return await inner(call)
 
     return handle
 
 
-def guard_results(inner: Handler, rule: GuardrailConfig, judge: Judge) -> Handler:
+def guard_results(inner: Handler, rule: GuardrailConfig, judge: Judge, workers: Workers) -> Handler:
     async def handle(call: Call) -> Outcome:
         if call.judging:
             return await inner(call)
-        inspector, emit = Inspector(rule, "results", call, judge), call.emit
+        inspector, emit = Inspector(rule, "results", call, judge, workers), call.emit
 
         async def inspect(event: Event) -> None:
             if isinstance(event, TextChunk):
@@ -63,12 +67,12 @@ def guard_results(inner: Handler, rule: GuardrailConfig, judge: Judge) -> Handle
             raise
         if rest := await inspector.feed("", last=True):
             await emit(TextChunk(rest))
-        return await _inspected(outcome, inspector, call)
+        return await _inspected(outcome, inspector, call, workers)
 
     return handle
 
 
-async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outcome:
+async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, workers: Workers) -> Outcome:
     questions = outcome.asking.questions if outcome.asking else {}
     has_value = outcome.value is not ABSENT
     blocks = [[_text(block), block.uri, block.name] for block in outcome.content]
@@ -79,8 +83,7 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outc
     as_text = jsontext.dumps(parts[0])
     if has_value:
         outcome.value = value
-        if (validator := call.target.output_validator) and validator.problems(value):
-            raise inspector.refusal("once redacted, they do not fit the schema")
+        await _validate_again(call, call.target.output_validator, value, inspector, workers)
     for position, (block, old, (text, uri, name)) in enumerate(
         zip(outcome.content, blocks, new_blocks, strict=True)
     ):
@@ -91,6 +94,15 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call) -> Outc
     for key, each in zip(list(questions), params, strict=True):
         questions[key] = Question(questions[key].method, each)
     return outcome
+
+
+async def _validate_again(
+    call: Call, validator: Validator | None, value: Any, inspector: Inspector, workers: Workers
+) -> None:
+    if validator:
+        problems, _ = await check(call, validator, value, workers)
+        if problems:
+            raise inspector.refusal("once redacted, they do not fit the schema")
 
 
 def _text(block: Content) -> str | None:

@@ -2,19 +2,22 @@
 
 from typing import Any
 
+import msgspec
+
 from plugbridge import jsontext, schemas
 from plugbridge.calls import ABSENT, Call, Content, Handler, Outcome, Target
 from plugbridge.config import Limits
 from plugbridge.errors import CallError, invalid_response, too_large
+from plugbridge.workers import Workers
 
 # What the keys and punctuation around one block of content take in an MCP result, at most.
 BLOCK_OVERHEAD = 80
 LONGEST_ESCAPE = len("\\u0000")
 
 
-def validate_arguments(inner: Handler, limits: Limits) -> Handler:
+def validate_arguments(inner: Handler, limits: Limits, workers: Workers | None = None) -> Handler:
     async def handle(call: Call) -> Outcome:
-        _validate_arguments(call, limits)
+        await _validate_arguments(call, limits, workers)
         if call.resume:
             _encoded(call.resume.responses, limits)
         return await inner(call)
@@ -22,27 +25,51 @@ def validate_arguments(inner: Handler, limits: Limits) -> Handler:
     return handle
 
 
-def validate_result(inner: Handler, limits: Limits) -> Handler:
+def validate_result(inner: Handler, limits: Limits, workers: Workers | None = None) -> Handler:
     async def handle(call: Call) -> Outcome:
         outcome = await inner(call)
         if outcome.asking and call.target.kind != "completion":
             return outcome
         _check_result(call.target, outcome)
-        _present(call.target, outcome)
-        if (size := _encoded_size(call.target, outcome, limits.result_size)) > limits.result_size:
+        await _validate_value(call, outcome, workers)
+        structured_size = _present(call.target, outcome)
+        size = structured_size + _content_size(outcome, limits.result_size - structured_size)
+        if size > limits.result_size:
             raise too_large("The result", size, limits.result_size, "limits.result_size", may_have_run=True)
         return outcome
 
     return handle
 
 
-def _validate_arguments(call: Call, limits: Limits) -> None:
+async def check(
+    call: Call, validator: schemas.Validator, value: Any, workers: Workers | None, *, may_repair: bool = False
+) -> schemas.Verdict:
+    """Validates on the event loop if that is certain to be quick, and otherwise in a worker.
+
+    `plugbridge check` has no other calls to hold up, so it gives no `workers`.
+    """
+    if workers is None:
+        return schemas.check_fully(validator.text, value, may_repair)
+    verdict = schemas.check_briefly(validator, value, may_repair)
+    if verdict is not None:
+        return verdict
+    if call.encoded[0] is value and value is not None:
+        value = msgspec.Raw(call.encoded[1])
+    try:
+        return await workers.run(call, schemas.check_fully, validator.text, value, may_repair)
+    except ValueError as error:
+        return [f"(root): cannot be checked: {error}"], None
+
+
+async def _validate_arguments(call: Call, limits: Limits, workers: Workers | None) -> None:
     target, validator = call.target, call.target.input_validator
     call.encoded = call.arguments, _encoded(call.arguments, limits)
-    if validator is None or not (problems := validator.problems(call.arguments)):
+    if validator is None:
         return
-    if (repaired := schemas.repair(validator, call.arguments)) is not None:
+    problems, repaired = await check(call, validator, call.arguments, workers, may_repair=True)
+    if repaired is not None:
         call.arguments, call.encoded = repaired, (repaired, _encoded(repaired, limits))
+    if not problems:
         return
     raise CallError(
         "invalid_argument",
@@ -75,28 +102,40 @@ def _check_result(target: Target, outcome: Outcome) -> None:
             outcome.value = []
         if not isinstance(outcome.value, list) or not all(isinstance(each, str) for each in outcome.value):
             raise invalid_response(target.plugin, "answered a completion with no array of strings.")
+
+
+async def _validate_value(call: Call, outcome: Outcome, workers: Workers | None) -> None:
+    target = call.target
     if target.output_validator is None:
         return
     if outcome.value is ABSENT:
         raise invalid_response(target.plugin, f"returned no value, but {target.name} has an output schema.")
-    if problems := target.output_validator.problems(outcome.value):
+    problems, _ = await check(call, target.output_validator, outcome.value, workers)
+    if problems:
         raise invalid_response(
             target.plugin, f"broke the output schema of {target.name}: {'; '.join(problems)}"
         )
 
 
-def _present(target: Target, outcome: Outcome) -> None:
-    """Gives the outcome the shape that the catalog promised, and content that a model can read."""
+def _present(target: Target, outcome: Outcome) -> int:
+    """Gives the outcome the shape that the catalog promised, and content that a model can read.
+
+    Returns the size of its structured content, so that the value is encoded only once.
+    """
     if target.wraps_result:
         outcome.value = {"result": outcome.value}
+    if target.kind == "tool" and isinstance(outcome.value, dict):
+        encoded = jsontext.encode(outcome.value)
+        outcome.content = outcome.content or [Content(encoded.decode())]
+        return len(encoded)
     if not outcome.content and outcome.value is not ABSENT:
         outcome.content = [Content(jsontext.show(outcome.value))]
+    return 0
 
 
-def _encoded_size(target: Target, outcome: Outcome, limit: int) -> int:
+def _content_size(outcome: Outcome, limit: int) -> int:
     """Exact if it is over the limit. Text that would fit however it is escaped is not encoded to find out."""
-    structured = target.kind == "tool" and isinstance(outcome.value, dict)
-    size, texts = len(jsontext.encode(outcome.value)) if structured else 0, []
+    size, texts = 0, []
     for block in outcome.content:
         size += len(block.mime_type) + len(block.uri) + len(block.name) + BLOCK_OVERHEAD
         if isinstance(block.body, bytes):

@@ -1,9 +1,19 @@
 """JSON Schema: validating arguments and results, and the forms in which schemas are published."""
 
+from .checks import Verdict, check_briefly, check_fully
 from .errors import SchemaError
 from .output import publish_output
 from .portable_form import portable
 from .stringified import repair
 from .validator import Validator
 
-__all__ = ["SchemaError", "Validator", "portable", "publish_output", "repair"]
+__all__ = [
+    "SchemaError",
+    "Validator",
+    "Verdict",
+    "check_briefly",
+    "check_fully",
+    "portable",
+    "publish_output",
+    "repair",
+]

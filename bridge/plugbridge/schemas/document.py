@@ -21,6 +21,10 @@ UNNAMED = frozenset(
     | {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
     | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
 )
+# Keywords that apply their subschemas to the same value, and not to a part of it.
+IN_PLACE = frozenset(
+    {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
+)
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 # A base for a root with no `$id`, in a scheme that urljoin resolves against. Nothing is ever opened.

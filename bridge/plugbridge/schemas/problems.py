@@ -9,14 +9,14 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
-from time import monotonic
+from time import thread_time
 from typing import Any, NamedTuple
 
 from .document import Document, Node, Path
 from .engine import Engine
 from .errors import SchemaError, shorten
 
-# The search blocks the event loop. When this many seconds have passed, it reports what it has found.
+# After this many seconds of processor time, the search reports what it has found.
 SEARCH_TIME = 0.5
 # Leaves most of a line for the reason, however long the path and its names are.
 MAX_PATH_LENGTH = 120
@@ -46,11 +46,13 @@ class Problem(NamedTuple):
         return f"{where}: {shorten(self.reason)}"
 
 
-def find_problems(document: Document, engine: Engine, value: object, limit: int) -> list[Problem]:
+def find_problems(
+    document: Document, engine: Engine, value: object, limit: int, seconds: float
+) -> list[Problem]:
     """Up to `limit` problems, each at a path of its own, and always at least one."""
     found: dict[Path, Problem] = {}
     try:
-        for problem in _Search(document, engine).explain(document.root, value, ()) if limit else ():
+        for problem in _Search(document, engine, seconds).explain(document.root, value, ()) if limit else ():
             found.setdefault(problem.path, problem)
             if len(found) == limit:
                 break
@@ -63,10 +65,10 @@ def find_problems(document: Document, engine: Engine, value: object, limit: int)
 
 
 class _Search:
-    def __init__(self, document: Document, engine: Engine) -> None:
+    def __init__(self, document: Document, engine: Engine, seconds: float) -> None:
         self._document = document
         self._engine = engine
-        self._deadline = monotonic() + SEARCH_TIME
+        self._deadline = thread_time() + seconds
 
     def explain(self, node: Node, value: Any, path: Path) -> Iterator[Problem]:
         """Yield at least one problem for a `value` that `node` rejects."""
@@ -95,7 +97,7 @@ class _Search:
                 Problem(path, error.message.removeprefix("the value ")) for error in islice(errors, 1)
             )
         for part, item, where in self._parts(node, keywords, value, path):
-            if monotonic() > self._deadline:
+            if thread_time() > self._deadline:
                 return
             if not self._accepts(part, item):
                 yield from self.explain(part, item, where)
@@ -145,7 +147,7 @@ class _Search:
         branches = [self._document.child(node, keyword, index) for index in range(len(node.schema[keyword]))]
         matches = []
         for branch in branches:
-            if monotonic() > self._deadline:
+            if thread_time() > self._deadline:
                 return
             matches += [branch] if self._accepts(branch, value) else []
         if len(matches) > 1 and keyword == "oneOf":

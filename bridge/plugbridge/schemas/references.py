@@ -6,7 +6,7 @@ Validation is native code that nothing can interrupt, and it recurses on the pro
 import copy
 from urllib.parse import quote
 
-from .document import REFERENCES, Document, Node, Path, Schema, pointer
+from .document import IN_PLACE, REFERENCES, Document, Node, Path, Schema, pointer
 from .errors import SchemaError, shorten
 
 # Each level of a value may use a chain this long, and together they must fit on the native stack.
@@ -15,10 +15,6 @@ MAX_CHAIN = 32
 MAX_APPLIED = 100_000
 
 _URI_PUNCTUATION = "%#/?:@!$&'()*+,;="
-# Keywords that apply their subschemas to the same value, and not to a part of it.
-_IN_PLACE = frozenset(
-    {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
-)
 
 
 def with_escaped_references(document: Document) -> Schema:
@@ -48,7 +44,7 @@ def check_references(document: Document) -> None:
             raise _error(node, f"is behind more than {MAX_CHAIN} references and combinations in a row")
         if node.path not in measured:
             active = document.active(node)
-            parts = [child for key, child in document.children(node) if key in _IN_PLACE and key in active]
+            parts = [child for key, child in document.children(node) if key in IN_PLACE and key in active]
             parts += [
                 target for key in REFERENCES if key in active and (target := document.target(node, key))
             ]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import combinations, islice
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
-from .validator import Validator
+from .problems import Problem
 
 # More arguments than any tool takes.
 MAX_BAD_PATHS = 1000
@@ -15,7 +15,11 @@ MAX_BAD_PATHS = 1000
 MAX_ATTEMPTS = 16
 
 
-def repair(validator: Validator, arguments: dict[str, Any]) -> dict[str, Any] | None:
+class _Locator(Protocol):
+    def locate(self, value: object, limit: int) -> list[Problem]: ...
+
+
+def repair(validator: _Locator, arguments: dict[str, Any]) -> dict[str, Any] | None:
     """Return valid arguments made by parsing top-level strings that fail as strings, or None.
 
     Only an object, an array, a number or a boolean is parsed. `arguments` is not changed.

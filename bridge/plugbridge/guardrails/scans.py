@@ -1,0 +1,83 @@
+"""The part of a guardrail's work that grows with what it is shown. It runs on the event loop or in a worker.
+
+Arguments and results are JSON values. Each scan takes the `seconds` after which it raises TimeoutError.
+"""
+
+import math
+import time
+from collections.abc import Iterable
+from typing import Any, TypedDict
+
+from plugbridge.guardrails import values
+from plugbridge.guardrails.detectors import detector
+from plugbridge.guardrails.spans import Span, redact, within
+
+INEXACT = "the judge flagged it without exact matches to redact"
+
+
+class Search(TypedDict):
+    kind: str
+    patterns: list[str]
+    """For the kind "plugin", the exact texts that the judge quoted."""
+    redacts: bool
+
+
+def as_lines(value: Any, seconds: float | None) -> str:
+    """What a judge is shown."""
+    return "\n".join(values.texts_of(value))
+
+
+def scan_value(search: Search, value: Any, seconds: float | None) -> tuple[list[str], Any]:
+    """The kinds of thing that were found, and the redacted value if any of them is to be redacted."""
+    texts = values.texts_of(value)
+    found = _find(search, texts, seconds)
+    kinds = _kinds(span for spans in found for span in spans)
+    if not kinds or not search["redacts"]:
+        return kinds, None
+    changes = {text: redact(text, spans) for text, spans in zip(texts, found, strict=True) if spans}
+    return kinds, values.replaced(value, changes)
+
+
+def scan_held(
+    search: Search, before: str, held: str, cut: int, seconds: float | None
+) -> tuple[list[str], int, str]:
+    """The kinds of thing found in a stream, how much of it may pass (up to `cut`), and that part redacted.
+
+    The ends of what is held are not the ends of words. So it is read after the character that came `before`,
+    and a match that reaches its end waits for the next character, if it can.
+    """
+    (found,) = _find(search, [before + held], seconds)
+    shift = len(before)
+    spans = [Span(max(start - shift, 0), end - shift, what) for start, end, what in found if end > shift]
+    if search["kind"] != "plugin":
+        spans = [span for span in spans if span.end < len(held) or span.start < cut]
+    if search["redacts"]:
+        for span in sorted(spans, reverse=True, key=lambda span: span.end):
+            if span.start < cut < span.end:
+                cut = span.start
+    return _kinds(spans), cut, redact(held[:cut], [span for span in spans if span.end <= cut])
+
+
+def _find(search: Search, texts: list[str], seconds: float | None) -> list[list[Span]]:
+    deadline = math.inf if seconds is None else time.thread_time() + seconds
+    if search["kind"] != "plugin":
+        find = detector(search["kind"], tuple(search["patterns"]))
+        return [find(text, deadline) for text in within(deadline, texts)]
+    found: list[list[Span]] = [[] for _ in texts]
+    for quote in within(deadline, search["patterns"]):
+        if not any(quote in text for text in texts):
+            raise ValueError(INEXACT)
+        for text, spans in zip(texts, found, strict=True):
+            spans += within(deadline, _places(quote, text))
+    return found
+
+
+def _places(quote: str, text: str) -> Iterable[Span]:
+    start = text.find(quote)
+    while start >= 0:
+        yield Span(start, start + len(quote), "a quote")
+        start = text.find(quote, start + len(quote))
+
+
+def _kinds(spans: Iterable[Span]) -> list[str]:
+    return list(dict.fromkeys(span.what for span in spans))

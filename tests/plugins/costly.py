@@ -1,0 +1,52 @@
+"""A plugin whose schemas are slow to check for some values. Each tool takes one argument, `value`."""
+
+import json
+
+from plugbridge_kit import Plugin
+
+TREE = {"$ref": "#/$defs/tree"}
+# Both alternatives descend, so without a memo the work doubles with each level of nesting.
+DOUBLING = {"oneOf": [{"type": "array", "allOf": [{"items": TREE}, {"minItems": n}]} for n in (0, 2)]}
+SCHEMAS = {
+    "anything": {},
+    "unique": {"type": "array", "uniqueItems": True},
+    "multiples": {"type": "array", "items": {"multipleOf": 0.01}},
+    "choices": {"type": "array", "items": {"not": {"enum": list(range(100))}}},
+    "union": {"items": {"anyOf": [{"required": [f"k{n}"]} for n in range(200)] + [{"type": "object"}]}},
+    "pattern": {"not": {"pattern": r"[ab]*a\w{1,1000}[^ab]"}},
+    "lookahead": {"not": {"pattern": "^(a|b|ab)*(?=c)"}},
+    "closed": {"allOf": [{"patternProperties": {"^k": True}}], "unevaluatedProperties": False},
+    "tree": TREE,
+}
+
+plugin = Plugin("costly")
+
+
+def holding(schema):
+    return {"type": "object", "properties": {"value": schema}, "$defs": {"tree": DOUBLING}}
+
+
+async def accept(arguments):
+    return "accepted"
+
+
+async def echo(arguments):
+    return arguments
+
+
+async def parse(arguments):
+    return {"value": json.loads(arguments["value"])}
+
+
+for name, schema in SCHEMAS.items():
+    plugin.add_tool(name, accept, input_schema=holding(schema))
+plugin.add_tool("echo", echo, input_schema=holding({}), output_schema=holding({}))
+plugin.add_tool("choices_result", parse, input_schema=holding({}), output_schema=holding(SCHEMAS["choices"]))
+
+
+@plugin.resource("notes/{name}")
+async def note(name: str) -> str:
+    return "a note"
+
+
+plugin.run()
