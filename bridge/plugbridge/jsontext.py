@@ -60,6 +60,6 @@ def _walk(value: Any, max_depth: int, size: float = math.inf) -> bool:
             raise ValueError("NaN and the infinities are not JSON numbers")
         if dict not in kinds and list not in kinds:
             return True
-        # The items of every list and the values of every dict, several times quicker than a loop finds them.
+        # The items of every list and the values of every dict. It is quicker than a loop.
         level = gc.get_referents(*level)
     raise TooDeep(max_depth)
