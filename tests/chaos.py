@@ -1,8 +1,13 @@
-"""Calls a bridge on loopback while killing, freezing and reloading its plugins, and checks what came back."""
+"""Calls a bridge on loopback while killing, freezing and reloading its plugins, and checks what came back.
+
+Then it has another bridge refuse a storm of large calls, which must leave nothing behind.
+"""
 
 import argparse
 import asyncio
+import itertools
 import json
+import operator
 import random
 import shutil
 import signal
@@ -16,8 +21,8 @@ from pathlib import Path
 
 import psutil
 
-from harness import ERAS, LEGACY, MODERN, PLUGINS, WAIT
-from harness.bridge import Bridge
+from harness import ERAS, LEGACY, MODERN, PLUGINS, WAIT, refusals
+from harness.bridge import Bridge, bearer
 from harness.driver import HttpDriver
 from harness.rpc import ERROR
 
@@ -41,6 +46,7 @@ TOOLS = ("record", "record_safe", "record_streaming", "record_streaming_safe")
 EXPECTED_ERRORS = {"unavailable", "deadline_exceeded", "circuit_open"}
 # The allocator keeps some of what a busier moment took.
 MEMORY_SLACK = 1.1
+REFUSED_BYTES = 1_000_000
 
 
 class Chaos:
@@ -211,10 +217,54 @@ async def run(bridge, options):
     return bool(chaos.problems)
 
 
+async def refusal_storm(bridge, calls):
+    """Each kind of refusal in turn, `calls` times in each era."""
+    process = psutil.Process(bridge.process.pid)
+
+    async def holdings(like=None):
+        """The least of several looks, since probes and the restarts of the dead plugin come and go."""
+        deadline, least = time.monotonic() + WAIT, None
+        looks = 0
+        while True:
+            looks += 1
+            status = json.loads((await asyncio.to_thread(bridge.get, "/status", **bearer("storm")))[1])
+            now = status["debug"]["tasks"], process.num_fds()
+            least = tuple(map(min, now, least or now))
+            settled = all(map(operator.le, least, like)) if like else looks >= 10
+            if settled or time.monotonic() > deadline:
+                return least
+            await asyncio.sleep(0.2)
+
+    def mebibytes():
+        return round(process.memory_info().rss / 2**20, 1)
+
+    async with refusals.Storm(bridge) as storm:
+        for kind, era in itertools.product(refusals.KINDS, ERAS):
+            await storm.refuse(kind, era, 2, REFUSED_BYTES)
+        before, memory_before, peaks = await holdings(), mebibytes(), {}
+        for kind, era in itertools.product(refusals.KINDS, ERAS):
+            await storm.refuse(kind, era, calls, REFUSED_BYTES)
+            peaks[kind] = max(peaks.get(kind, 0), mebibytes())
+        after, memory_after = await holdings(before), mebibytes()
+
+    problems = [
+        f"refusals of the kind {kind} took the bridge to {peak} MiB"
+        for kind, peak in peaks.items()
+        if peak > memory_before * MEMORY_SLACK
+    ]
+    if any(map(operator.gt, after, before)):
+        problems.append("tasks or descriptors did not return to their baseline")
+    print(f"{2 * calls * len(peaks):,} refusals of {len(peaks)} kinds: at most {max(peaks.values())} MiB")
+    print(f"tasks, descriptors and MiB before: {(*before, memory_before)}; after: {(*after, memory_after)}")
+    print(*problems, f"{len(problems)} problems", sep="\n")
+    return bool(problems)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
     parser.add_argument("--calls", type=int, default=20_000)
     parser.add_argument("--sessions", type=int, default=500, help="HTTP sessions to abandon")
+    parser.add_argument("--refusals", type=int, default=50, help="of each kind, in each era")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--restart-within", type=float, default=2, metavar="SECONDS")
     options = parser.parse_args()
@@ -223,7 +273,10 @@ def main():
             shutil.copy(PLUGINS / script, folder)
         with Bridge(Path(folder), CONFIG) as bridge:
             bridge.line_with("is ready", count=3)
-            return asyncio.run(run(bridge, options))
+            failed = asyncio.run(run(bridge, options))
+        with Bridge(Path(folder), refusals.CONFIG) as bridge:
+            bridge.line_with("is ready", count=refusals.PLUGINS_READY)
+            return asyncio.run(refusal_storm(bridge, options.refusals)) or failed
 
 
 if __name__ == "__main__":

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from plugbridge import uris
-from plugbridge.calls import Call, Caller, Outcome
+from plugbridge import jsontext, pauses
+from plugbridge.calls import Call, Caller, Client, Request
 from plugbridge.config import Config
-from plugbridge.errors import CallError
+from plugbridge.dispatch import Dispatcher
 from plugbridge.fleet import Fleet
 from plugbridge.layers import Layers
 from plugbridge.log import log
+from plugbridge.metrics import Metrics
 from plugbridge.notices import ResourceUpdated
 from plugbridge.plugin_edge.plugin import Plugin
+from plugbridge.records import Recorder
 from plugbridge.shared import open_store
 from plugbridge.shared.budget import Budget
 from plugbridge.shared.peers import Cancel, Described, Message, Peers, Updated
-from plugbridge.tally import Tally
+from plugbridge.tasks import keep_running
 
 if TYPE_CHECKING:
     from plugbridge.access.signing import Signer
@@ -38,9 +40,7 @@ class Bridge:
         """Requests wait `patience` seconds from now for starting plugins. `only` narrows which start."""
         self.config = config
         self.signer: Signer | None = None
-        self.draining = False
         self._only = only
-        self._calls = Tally()
         self._store = open_store(config.state.url)
         self._peers: Peers | None = None
         self._llm: tuple[Gateway, LlmService] | None = None
@@ -54,18 +54,21 @@ class Bridge:
             on_replaced=self._layers.breakers.forget,
             on_described=self._described,
         )
-        self.catalog, self.notices, self.metrics = (
-            self.fleet.catalog,
-            self.fleet.notices,
-            self._layers.metrics,
+        self.catalog, self.notices = self.fleet.catalog, self.fleet.notices
+        self.recorder = Recorder()
+        self.recorder.readers.append(Metrics().read)
+        self.dispatcher = Dispatcher(
+            self.fleet, self.recorder, lambda uri, tenant: self.tell_all(Updated(uri, tenant))
         )
 
     async def __aenter__(self) -> Self:
+        self._closing.callback(keep_running(pauses.watch, "watching for pauses").cancel)
         if self._store:
             self._peers = Peers(self._store, self._receive)
             self._closing.push_async_callback(self._store.close)
             self._closing.push_async_callback(self._peers.close)
         self._closing.push_async_callback(self._budget.close)
+        self._closing.push_async_callback(self._layers.close)
         await self._configure(self.config)
         await self.fleet.start(self._only)
         return self
@@ -76,22 +79,7 @@ class Bridge:
 
     @property
     def ready(self) -> bool:
-        return self.fleet.ready and not self.draining
-
-    async def handle(self, call: Call) -> Outcome:
-        """Call this with no await after finding the target, so that both come from one version."""
-        if self.draining and not call.judging:
-            call.deliver = _refuse
-            return await self._stack(call)
-        plugin = self.fleet.plugins[call.target.plugin]
-        call.deliver = plugin.invoke
-        try:
-            with self._calls, plugin.calls:
-                return await self._stack(call)
-        finally:
-            for uri in {uris.publish(plugin.id, own) for own in call.updated_uris}:
-                if (found := self.catalog.find("resource", uri)) and found[0].plugin == plugin.id:
-                    self.tell_all(Updated(uri, call.caller.tenant))
+        return self.fleet.ready and not self.dispatcher.draining
 
     def tell_all(self, message: Message) -> None:
         """Acts on it here, and has every bridge that shares the store do the same."""
@@ -105,21 +93,23 @@ class Bridge:
             for id, plugin in self.fleet.plugins.items()
         ]
 
-    async def reload(self, config: Config, touched: Collection[str]) -> set[str]:
-        """Returns the plugins whose old version stays, because the new one did not start."""
+    async def reload(self, config: Config, touched: Collection[str]) -> list[str]:
+        """Applies the settings at once. Returns the plugins that it has begun to replace."""
         await self._configure(config)
-        return await self.fleet.reload(config, touched)
+        return self.fleet.reload(config, touched)
 
     async def drain(self) -> None:
         """Refuses new calls, and gives the running ones the grace period."""
-        self.draining = True
-        if self._calls.count:
-            log.info("waiting up to %g s for %d calls", self.config.shutdown_grace, self._calls.count)
-        await self._calls.drained(self.config.shutdown_grace)
+        self.dispatcher.draining = True
+        if self.dispatcher.calls.count:
+            log.info(
+                "waiting up to %g s for %d calls", self.config.shutdown_grace, self.dispatcher.calls.count
+            )
+        await self.dispatcher.calls.drained(self.config.shutdown_grace)
 
     async def stop(self) -> None:
         """Calls that are still running end as `unavailable`."""
-        self.draining = True
+        self.dispatcher.draining = True
         await self.fleet.stop()
 
     async def _configure(self, config: Config) -> None:
@@ -135,14 +125,14 @@ class Bridge:
         self.config, self.signer = config, _make_signer(config)
         self._budget.configure(config)
         llm = self._llm[0].layer(config, self._llm[1].locate) if config.llm and self._llm else None
-        self._stack = self._layers.build_stack(config, llm)
+        self.dispatcher.configure(self._layers.build_stack(config, llm), config.limits)
 
     async def _judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
         """The operator chose the judge, so the caller needs no scope for it."""
-        if (found := await self.fleet.find("tool", tool, judged.deadline)) is None:
-            raise CallError("not_found", f"No tool is published as {tool}.")
         caller = replace(judged.caller, unrestricted=True, capabilities={})
-        return (await self.handle(Call(found[0], arguments, caller, judged.trace, judging=True))).value
+        request = Request("tool", tool, arguments, caller, judged.trace, judging=True)
+        _, outcome = await self.dispatcher.dispatch(request, Client())
+        return jsontext.parsed(outcome.value)
 
     def _described(self, plugin: Plugin) -> None:
         if self._peers and plugin.config.address and plugin.settled.is_set():
@@ -167,7 +157,3 @@ def _make_signer(config: Config) -> "Signer | None":
     from plugbridge.access.signing import Signer
 
     return Signer(config.identity)
-
-
-async def _refuse(call: Call) -> Outcome:
-    raise CallError("unavailable", "The bridge is shutting down.", retryable=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Final, Literal, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 from opentelemetry.context import Context
 
 from plugbridge.config import BreakerConfig
@@ -74,6 +74,8 @@ class Target(Struct, frozen=True, kw_only=True):
     completes: bool = False
     """Whether its plugin suggests values for arguments."""
     cache_ttl: float = 0
+    hidden: bool = False
+    """Whether only guardrails may call it."""
     scopes: frozenset[str] = frozenset()
     quotas: tuple[Quota, ...] = ()
     price: int = 0
@@ -145,11 +147,43 @@ class Resume(Struct, frozen=True):
     """Empty unless the plugin gave it, to this caller and for this request."""
 
 
+class Request(Struct, frozen=True):
+    """What a caller asked for."""
+
+    kind: Kind
+    name: str
+    arguments: dict[str, Any] | Raw
+    caller: Caller
+    trace: Context = field(default_factory=Context)
+    timeout: float = math.inf
+    """The seconds that the client allows for each round."""
+    completing: bool = False
+    """Whether it asks for suggestions for an argument of this prompt or resource."""
+    judging: bool = False
+    """Whether a guardrail made it."""
+    resume: Resume | None = None
+    round: int = 1
+
+
+class Client:
+    """Where a call's events and questions go. This one takes no interest in either."""
+
+    async def emit(self, event: Event) -> None:
+        """Returns when the client can take more."""
+
+    def check(self, plugin: str, asking: Asking) -> None:
+        """Raises CallError if the questions cannot be put to this client."""
+
+    async def ask(self, asking: Asking) -> Resume | None:
+        """The answers; or None if the client brings them in a later request."""
+        return None
+
+
 class Call(Struct, eq=False):
     """One request on its way to a plugin. Layers update it as it passes."""
 
     target: Target
-    arguments: dict[str, Any]
+    arguments: dict[str, Any] | Raw
     """A tool's or a prompt's arguments, a template's variables, or the fields of a CompletionQuery."""
     caller: Caller
     trace: Context = field(default_factory=Context)
@@ -157,8 +191,6 @@ class Call(Struct, eq=False):
     """Takes the events of a stream. It returns when the client can take more."""
     deliver: "Handler | None" = None
     """The end of the stack: the version of the plugin that published the target."""
-    encoded: tuple[object, bytes] = (None, b"")
-    """Arguments with their JSON, kept from measuring them so as not to encode them again."""
     client_deadline: float = math.inf
     """When the client said it would stop waiting. Both deadlines are on the monotonic clock."""
     own_deadline: float = math.inf
@@ -166,7 +198,7 @@ class Call(Struct, eq=False):
     sent: bool = False
     """Whether it was handed to a ready channel, so that the plugin may have run it."""
     queued: bool = False
-    """Whether it spent some of its time waiting for a replica."""
+    """Whether it spent some of its time waiting for a replica or a costly check, which excuses a timeout."""
     streamed: bool = False
     resume: Resume | None = None
     llm: LlmAccess | None = None

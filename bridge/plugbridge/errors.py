@@ -4,6 +4,11 @@ import datetime
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+# How much of an unknown name an error repeats.
+MAX_QUOTED_NAME = 200
+# An error is sent twice. Cut to this many characters a part, it cannot reach any client's limit.
+MAX_ERROR_PART = 128 * 1024
+
 
 @dataclass(eq=False)
 class CallError(Exception):
@@ -23,6 +28,13 @@ class CallError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
+
+
+class UnknownName(CallError):
+    """Nothing is published under the name."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__("not_found", f"Unknown {kind}: {name[:MAX_QUOTED_NAME]}")
 
 
 def too_large(what: str, size: int, limit: int, setting: str, *, may_have_run: bool = False) -> CallError:

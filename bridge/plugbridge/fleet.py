@@ -3,17 +3,17 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 
 from plugbridge.calls import Kind, Target
 from plugbridge.catalog import Catalog, owner_of
 from plugbridge.config import Config
 from plugbridge.errors import CallError
 from plugbridge.log import log
-from plugbridge.notices import Notices
+from plugbridge.notices import ListChanged, Notices
 from plugbridge.plugin_edge.connection import Sign
 from plugbridge.plugin_edge.plugin import Plugin
+from plugbridge.tasks import spawn
 
 # The changes of one reload are announced together, unless a plugin takes longer than this to start.
 ANNOUNCEMENT_WAIT = 5.0
@@ -41,8 +41,12 @@ class Fleet:
         self._first: list[Plugin] = []
         self._alive: set[Plugin] = set()
         self._retiring: set[asyncio.Task[None]] = set()
-        self._announced = self.catalog.listings()
-        self._reloading = False
+        self._replacing: dict[str, tuple[Plugin, asyncio.Task[None]]] = {}
+        """By id: a new version that is starting, and the task that will switch to it."""
+        self._outdated: set[str] = set()
+        """The plugins whose old version goes on serving, because the new one did not start."""
+        self._announced = self.catalog.lists()
+        self._announcement_timer: asyncio.TimerHandle | None = None
 
     async def start(self, only: Collection[str]) -> None:
         """Launches them all, or `only` those, and does not wait for them."""
@@ -81,19 +85,46 @@ class Fleet:
         await self._wait_for_owner(name, deadline)
         return self.catalog.find(kind, name)
 
-    async def reload(self, config: Config, touched: Collection[str]) -> set[str]:
-        """Restarts the plugins that need it, and those `touched`. Returns those whose old version stays."""
+    async def find_judge(self, name: str, deadline: float) -> Target | None:
+        """A tool for a guardrail, which may use hidden ones too."""
+        if name not in self.catalog.hidden_tools:
+            await self.find("tool", name, deadline)
+        return self.catalog.hidden_tools.get(name) or self.catalog.tools.get(name)
+
+    def reload(self, config: Config, touched: Collection[str]) -> list[str]:
+        """Applies the settings at once, and begins to replace the plugins that need it and those `touched`.
+
+        Returns the ids of those. It overrides an earlier reload that still waits for a plugin to start.
+        """
+        self.catalog.reconfigure(config)
         self._config = config
-        with self._one_announcement():
-            self.catalog.reconfigure(config)
-            for id in self.plugins.keys() - config.plugins.keys():
-                self._retire(self.plugins.pop(id))
-            stale = [id for id in config.plugins if id in touched or not self._is_current(id)]
-            switched = await asyncio.gather(*map(self._replace, stale))
-        return {id for id, done in zip(stale, switched, strict=True) if not done}
+        for id in self.plugins.keys() - config.plugins.keys():
+            self._cancel_replacement(id)
+            self._outdated.discard(id)
+            self._retire(self.plugins.pop(id))
+            self._on_replaced(id)
+        stale = [id for id in config.plugins if id in touched or not self._is_current(id)]
+        for id in stale:
+            self._cancel_replacement(id)
+            self._outdated.discard(id)
+            new = self._launch(id)
+            self.plugins.setdefault(id, new)
+            self._replacing[id] = new, spawn(self._switch_to(new), f"replacing plugin {id}")
+        if stale and self._announcement_timer is None:
+            loop = asyncio.get_running_loop()
+            self._announcement_timer = loop.call_later(ANNOUNCEMENT_WAIT, self._end_announcement_wait)
+        self._announce()
+        return stale
+
+    async def replaced(self, ids: Collection[str]) -> None:
+        """Waits until none of these plugins has a new version starting."""
+        while pending := [task for id, (_, task) in self._replacing.items() if id in ids]:
+            await asyncio.wait(pending)
 
     async def stop(self) -> None:
         """Calls that are still running end as `unavailable`."""
+        for id in list(self._replacing):
+            self._cancel_replacement(id)
         for task in self._retiring:
             task.cancel()
         await asyncio.gather(*(plugin.stop() for plugin in self._alive))
@@ -115,28 +146,33 @@ class Fleet:
         return plugin
 
     def _is_current(self, id: str) -> bool:
-        plugin = self.plugins.get(id)
-        if plugin is None or (plugin.settled.is_set() and not plugin.viable):
+        plugin = self._replacing[id][0] if id in self._replacing else self.plugins.get(id)
+        if plugin is None or id in self._outdated or (plugin.settled.is_set() and not plugin.viable):
             return False
         return plugin.config.runs_like(self._config.plugins[id]) and plugin.limits == self._config.limits
 
-    async def _replace(self, id: str) -> bool:
-        new, old = self._launch(id), self.plugins.get(id)
-        if old is None:
-            self.plugins[id] = new
+    async def _switch_to(self, new: Plugin) -> None:
         await new.settled.wait()
-        if old and new.problem and old.viable:
-            log.error(
-                "plugin %s was not reloaded, and its old version goes on serving: it %s", id, new.problem
-            )
+        del self._replacing[new.id]
+        old = self.plugins[new.id]
+        if old is not new and new.problem and old.viable:
+            message = "plugin %s was not reloaded, and its old version goes on serving: it %s"
+            log.error(message, new.id, new.diagnosis)
+            self._outdated.add(new.id)
             self._retire(new)
-            return False
-        self.plugins[id] = new
-        self._on_replaced(id)
-        self._publish(new)
-        if old:
+        elif old is not new:
+            self.plugins[new.id] = new
             self._retire(old)
-        return True
+            self._on_replaced(new.id)
+            self._publish(new)
+        self._announce()
+
+    def _cancel_replacement(self, id: str) -> None:
+        if id in self._replacing:
+            new, task = self._replacing.pop(id)
+            task.cancel()
+            if new is not self.plugins[id]:
+                self._retire(new)
 
     def _retire(self, plugin: Plugin) -> None:
         async def retire() -> None:
@@ -144,7 +180,7 @@ class Fleet:
             await plugin.stop()
             self._alive.discard(plugin)
 
-        task = asyncio.create_task(retire())
+        task = spawn(retire(), f"stopping the old version of plugin {plugin.id}")
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
 
@@ -154,25 +190,31 @@ class Fleet:
             self._announce()
             self._on_described(plugin)
 
-    @contextmanager
-    def _one_announcement(self) -> Iterator[None]:
-        def release() -> None:
-            self._reloading = False
-            self._announce()
-
-        self._reloading = True
-        timer = asyncio.get_running_loop().call_later(ANNOUNCEMENT_WAIT, release)
-        try:
-            yield
-        finally:
-            timer.cancel()
-            release()
+    def _end_announcement_wait(self) -> None:
+        self._announcement_timer = None
+        self._announce()
 
     def _announce(self) -> None:
-        if self._reloading:
+        if self._announcement_timer:
+            if self._replacing:
+                return
+            self._announcement_timer.cancel()
+            self._announcement_timer = None
+        before, self._announced = self._announced, self.catalog.lists()
+        if self.starting:  # No client has a list yet that could be out of date.
             return
-        before, self._announced = self._announced, self.catalog.listings()
-        if not self.starting:  # Until then, no client has a list that could be out of date.
-            for notice, listing in self._announced.items():
-                if listing != before[notice]:
-                    self.notices.publish(notice)
+        for kind, targets in self._announced.items():
+            if audiences := _audiences_of_change(before[kind], targets):
+                self.notices.publish(ListChanged(kind, audiences))
+
+
+def _audiences_of_change(before: dict[str, Target], after: dict[str, Target]) -> frozenset[frozenset[str]]:
+    """The scopes of each entry that came, went or changed."""
+    changed = [target for name, target in before.items() if name not in after]
+    for name, new in after.items():
+        old = before.get(name)
+        if old is None:
+            changed.append(new)
+        elif old is not new and (old.listing, old.scopes) != (new.listing, new.scopes):
+            changed += (old, new)
+    return frozenset(target.scopes for target in changed)

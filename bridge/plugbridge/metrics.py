@@ -1,28 +1,25 @@
-"""Where each call's duration and outcome are recorded."""
-
-from collections import defaultdict
-from collections.abc import Callable
+"""The duration of calls, as an OpenTelemetry histogram."""
 
 from opentelemetry import metrics
 
-from plugbridge_kit._labels import DURATION_BUCKETS, Outcomes
+from plugbridge.records import CallRecord
+from plugbridge_kit._labels import DURATION_BUCKETS
 
 LABELS = ("plugin", "kind", "name", "outcome")
 
 
+def labels_of(record: CallRecord) -> tuple[str, str, str, str]:
+    return record.plugin, record.kind, record.name, record.outcome_label
+
+
 class Metrics:
     def __init__(self) -> None:
-        duration = metrics.get_meter("plugbridge").create_histogram(
+        self._duration = metrics.get_meter("plugbridge").create_histogram(
             "plugbridge.call.duration",
             "s",
             "How long calls took.",
             explicit_bucket_boundaries_advisory=DURATION_BUCKETS,
         )
-        self.sinks: list[Callable[[float, dict[str, str]], None]] = [duration.record]
-        self._outcomes = defaultdict[str, Outcomes](Outcomes)
 
-    def record(self, seconds: float, labels: dict[str, str], *, plugins_own_code: bool) -> None:
-        if plugins_own_code:
-            labels = {**labels, "outcome": self._outcomes[labels["plugin"]].label(labels["outcome"])}
-        for sink in self.sinks:
-            sink(seconds, labels)
+    def read(self, record: CallRecord) -> None:
+        self._duration.record(record.seconds, dict(zip(LABELS, labels_of(record), strict=True)))

@@ -5,9 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
+ListKind = Literal["tools", "prompts", "resources"]
+
 
 class ListChanged(Struct, frozen=True):
-    kind: Literal["tools", "prompts", "resources"]
+    kind: ListKind
+    audiences: frozenset[frozenset[str]]
+    """The scopes of each entry that changed. A caller who has none of these sets saw no change."""
 
 
 class ResourceUpdated(Struct, frozen=True):

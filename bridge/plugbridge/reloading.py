@@ -12,6 +12,8 @@ from plugbridge.bridge import Bridge
 from plugbridge.config import Config, ConfigError, PluginConfig
 from plugbridge.config.access import AuthConfig
 from plugbridge.log import log
+from plugbridge.shared.budget import check_ledger
+from plugbridge.tasks import spawn
 
 # A few files are polled, which works for editors that rename, mounted volumes and ConfigMaps alike.
 # A change must also hold still for this long, so that a file is not read half written.
@@ -46,32 +48,43 @@ class Reloader:
         self._requested.set()
 
     async def run(self, bridge: Bridge) -> None:
-        await bridge.fleet.started()
+        """No reload waits for an earlier one's plugins to start, so a change of access counts at once."""
         while True:
             changed = await self._until_wanted()
             self._requested.clear()
             self._seen = _stamps(self._seen)
             try:
-                config = self._load()
+                await self._reload(bridge)
+                self._refusal = ""
             except ConfigError as error:
                 if changed or str(error) != self._refusal:
                     log.error("not reloaded, and the old configuration goes on serving: %s", error)
                 self._refusal = str(error)
-                continue
-            self._refusal = ""
-            if config.auth is None and bridge.config.auth is not None:
-                # Revoking the last token must not let everyone on this machine in.
-                log.warning("[auth] is gone, so nobody is let in over HTTP; restart to serve without it")
-                config = replace(config, auth=AuthConfig())
-            for key, read in _FIXED_AT_START.items():
-                if read(config) != read(self._first):
-                    log.warning("the change to %s takes full effect only after a restart", key)
-            stamps = _plugin_stamps(config)
-            settings = _stamps(_settings_files(config))
-            self._seen = {file: self._seen.get(file, now) for file, now in settings.items()} | _merged(stamps)
-            kept = await bridge.reload(config, {id for id in stamps if stamps[id] != self._running.get(id)})
-            self._running = {id: self._running[id] if id in kept else stamps[id] for id in stamps}
-            log.info("reloaded")
+            except Exception:
+                log.exception("not reloaded, because of a fault in the bridge")
+
+    async def _reload(self, bridge: Bridge) -> None:
+        config = self._load()
+        await asyncio.to_thread(check_ledger, config)
+        if config.auth is None and bridge.config.auth is not None:
+            # Revoking the last token must not let everyone on this machine in.
+            log.warning("[auth] is gone, so nobody is let in over HTTP; restart to serve without it")
+            config = replace(config, auth=AuthConfig())
+        for key, read in _FIXED_AT_START.items():
+            if read(config) != read(self._first):
+                log.warning("the change to %s takes full effect only after a restart", key)
+        stamps = _plugin_stamps(config)
+        settings = _stamps(_settings_files(config))
+        self._seen = {file: self._seen.get(file, now) for file, now in settings.items()} | _merged(stamps)
+        replacing = await bridge.reload(config, {id for id in stamps if stamps[id] != self._running.get(id)})
+        self._running = stamps
+
+        async def report() -> None:
+            await bridge.fleet.replaced(replacing)
+            if not bridge.dispatcher.draining:
+                log.info("reloaded")
+
+        spawn(report(), "the reload")
 
     async def _until_wanted(self) -> bool:
         """False if nothing has changed, but a file that a refused configuration names may have come."""

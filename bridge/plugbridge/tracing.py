@@ -62,7 +62,8 @@ def outcome_of(error: BaseException | None) -> str:
     if error is None:
         return "ok"
     if isinstance(error, CallError):
-        return error.code
+        # A plugin may choose any code, but cannot have a failure counted as a success.
+        return "other" if error.code in ("ok", "input_required") else error.code
     return "internal" if isinstance(error, Exception) else "cancelled"
 
 

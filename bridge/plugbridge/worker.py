@@ -5,6 +5,7 @@ The answer is a line too: the text of a ValueError or null, and what the functio
 """
 
 import ctypes
+import gc
 import importlib
 import os
 import signal
@@ -28,9 +29,12 @@ def main(bridge_pid: int) -> None:
         return
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     os.nice(NICENESS)
+    # Parsing makes many objects and no cycles, so the collector runs only between requests.
+    gc.disable()
     for request in sys.stdin.buffer:
         sys.stdout.buffer.write(_answer(request) + b"\n")
         sys.stdout.buffer.flush()
+        gc.collect(0)
 
 
 def _answer(request: bytes) -> bytes:

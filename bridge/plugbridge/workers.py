@@ -11,7 +11,10 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec import Raw
 
 from plugbridge import jsontext
 from plugbridge.calls import Call
@@ -92,6 +95,7 @@ class Workers:
     async def run(self, call: Call, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a module-level function in a worker. Its arguments and its result travel as JSON.
 
+        If it returns a tuple, the bulky members come back Raw.
         A ValueError is raised again here. Cancelling this kills the worker.
         """
         # The caller has just spent time on a large value, and encoding it takes more. Others go first.
@@ -121,11 +125,11 @@ class Workers:
             if call.expired or time.monotonic() - started > call.target.timeout * NOTABLE_SHARE:
                 # The breaker does not blame the plugin for the timeout of a call that had to wait.
                 call.queued = True
-        result: T
-        error, result = jsontext.decode(answer)
+        error, result = msgspec.json.decode(answer, type=tuple[str | None, Raw])
         if error is not None:
             raise ValueError(error)
-        return result
+        is_tuple = memoryview(result)[0] == ord("[")
+        return cast(T, tuple(jsontext.items(result)) if is_tuple else jsontext.decode(result))
 
     async def close(self) -> None:
         for worker in list(self._living):

@@ -49,6 +49,10 @@ def cases():
         "`unevaluatedProperties`, short keys": ("closed", keys),
         "A recursive `oneOf`, 100 deep": ("tree", nests),
         "The same, sent as a string": ("tree", json.dumps(nests)),
+        "As many values as `_meta` may hold": (
+            "in _meta",
+            "[" + ",".join(["[" * 100 + "]" * 100] * 199) + ",0" * (SIZE // 2 - 20_000) + "]",
+        ),
         "Echoed: empty arrays": ("echo", filled(lambda n: "[]")),
         "Echoed: arrays 100 deep": ("echo", nests),
         "Echoed: short keys": ("echo", keys),
@@ -66,7 +70,11 @@ def cases():
 
 async def longest_wait(running, other, tool, text):
     """The longest of the small calls that are made, one after another, while the costly one lasts."""
-    costly = asyncio.create_task(other.call(f"costly__{tool}", {"value": msgspec.Raw(text)}))
+    arguments = {"value": msgspec.Raw(text)}
+    meta = None
+    if tool == "in _meta":
+        tool, arguments, meta = "anything", {}, arguments
+    costly = asyncio.create_task(other.call(f"costly__{tool}", arguments, meta))
     longest = 0
     while not costly.done():
         started = time.perf_counter()

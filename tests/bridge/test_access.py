@@ -190,14 +190,15 @@ def test_tenants_share_neither_updates_nor_breakers(team):
     team.client(MODERN, bearer(ADA)).call("good__touch", uris=["notes/ours"]).value()
     assert bob.hear("notifications/resources/updated")["params"]["uri"] == uris[1]
 
-    assert [eve.call("good__bug").error()["code"] for _ in range(6)][-2:] == ["internal", "circuit_open"]
-    assert bob.call("good__bug").error()["code"] == "internal"
-    for who, shown in ((EVE, "ZeroDivisionError"), (BOB, "(another)")):
+    def read_broken(client):
+        return client.read("plugbridge://plugins/good/notes/link").response()["error"]["data"]["code"]
+
+    assert [read_broken(eve) for _ in range(6)][-2:] == ["invalid_response", "circuit_open"]
+    assert read_broken(bob) == "invalid_response"
+    for who, shown in ((EVE, "invalid_response"), (BOB, "(another)")):
         assert shown in plugbridge("status", team.url, env={"PLUGBRIDGE_TOKEN": who}).stdout
-    assert (
-        'plugbridge_open_breakers{kind="tool",name="good__bug",plugin="good"} 1'
-        in team.get("/metrics", **bearer(BOB))[1]
-    )
+    labels = 'kind="resource",name="plugbridge://plugins/good/notes/{name}",plugin="good"'
+    assert f"plugbridge_open_breakers{{{labels}}} 1" in team.get("/metrics", **bearer(BOB))[1]
 
 
 def test_callers_cannot_inflate_the_metrics(team):

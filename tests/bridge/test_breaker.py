@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
 from harness.bridge import plugbridge, plugin
 from harness.programs import eventually
@@ -22,7 +23,7 @@ def test_faults_open_it_for_one_tool_and_it_closes_by_itself(serve):
 
     error = client.call("unruly__raw", text="1").error()
     assert (error["code"], error["retryable"], error["may_have_run"]) == ("circuit_open", True, False)
-    assert "invalid_response: Plugin unruly sent a result that is not valid JSON" in error["error"]
+    assert "invalid_response: the plugin's answer broke the contract" in error["error"]
     assert 0 < error["retry_after_ms"] <= 2000
     assert client.call("unruly__raw_safe", text="1").value() == "1"
     assert "unruly__raw   default" in plugbridge("status", bridge.url).stdout
@@ -43,7 +44,7 @@ class Rig:
         self.breakers = Breakers()
         self.guarded = self.breakers.guard(lambda call: call.deliver(call))
 
-    async def call(self, ending=None, tenant="a", **fields):
+    async def call(self, ending=None, tenant="a", user="u", arguments=None, **fields):
         """How the call ends. `ending` is what the plugin raises, or an event that it awaits."""
 
         async def deliver(call):
@@ -54,9 +55,8 @@ class Rig:
             return Outcome()
 
         try:
-            await self.guarded(
-                Call(self.target, {}, Caller(correlation_id="c", tenant=tenant), deliver=deliver, **fields)
-            )
+            caller = Caller(correlation_id="c", tenant=tenant, user=user)
+            await self.guarded(Call(self.target, arguments or {}, caller, deliver=deliver, **fields))
         except (CallError, TimeoutError) as error:
             return getattr(error, "code", "timeout")
         return "ok"
@@ -89,6 +89,7 @@ async def test_what_counts_and_for_whom(ending, fields, counts):
     await rig.call(ending, **fields)
     assert await rig.call(tenant="b") == "ok"
     assert await rig.call() == ("circuit_open" if counts else "ok")
+    assert await rig.call(user="colleague") == ("circuit_open" if counts and ending is not BUG else "ok")
 
 
 @pytest.mark.anyio
@@ -98,12 +99,43 @@ async def test_only_faults_in_a_row_count():
 
 
 @pytest.mark.anyio
-async def test_one_trial_decides(monkeypatch):
+async def test_five_different_mistakes_leave_the_corrected_call_free():
+    rig = Rig(failures=5)
+    for number in range(5):
+        assert await rig.call(BUG, arguments={"path": number}) == "internal"
+    assert [await rig.call(arguments={"path": each}) for each in (0, 4, "right")] == [
+        *["circuit_open"] * 2,
+        "ok",
+    ]
+
+
+@pytest.mark.anyio
+async def test_what_is_remembered_for_a_user_is_bounded_and_pushes_out_nobody_elses():
+    rig = Rig()
+    first = rig.target
+    await rig.call(BUG, user="colleague")
+    for number in range(100):
+        await rig.call(BUG, arguments={"n": number})
+    assert [await rig.call(BUG, arguments={"n": number}) for number in (99, 0)] == [
+        "circuit_open",
+        "internal",
+    ]
+    for number in range(100):
+        rig.target = replace(first, name=f"t{number}")
+        await rig.call(BUG)
+    rig.target = first
+    assert await rig.call(arguments={"n": 0}) == "ok"
+    assert await rig.call(user="colleague") == "circuit_open"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("fault", [BUG, CallError("invalid_response", "")])
+async def test_one_trial_decides(monkeypatch, fault):
     rig, now = Rig(), [0]
     monkeypatch.setattr("plugbridge.layers.breaker.time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    await rig.call(BUG)
+    await rig.call(fault)
     now[0] += 61
-    assert [await rig.call(BUG), await rig.call()] == ["internal", "circuit_open"]
+    assert [await rig.call(fault), await rig.call()] == [fault.code, "circuit_open"]
     now[0] += 61
     trial = asyncio.create_task(rig.call(asyncio.Event()))
     await asyncio.sleep(0)

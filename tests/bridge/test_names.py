@@ -5,6 +5,10 @@ import json
 import pytest
 
 from harness.bridge import plugbridge, plugin
+from plugbridge.catalog import Catalog, targets
+from plugbridge.config import Config, PluginConfig, ToolConfig
+from plugbridge.plugin_edge.wire import read_offer
+from plugbridge_proto.v1 import plugin_pb2 as pb
 
 
 def extras(*tools):
@@ -83,3 +87,23 @@ def test_settings_under_a_name_that_the_plugin_lacks_point_to_the_right_one(tmp_
         ("tool settings", "[plugins.good.tools.echo]?"),
         ("tool settings", "[plugins.good.tools.whoami]?"),
     ]
+
+
+def test_one_new_tool_compiles_one_schema_and_a_new_setting_only_that_tools(monkeypatch):
+    compiled, compile_schema = [], targets.compile_schema
+    monkeypatch.setattr(
+        targets, "compile_schema", lambda *given: compiled.append(1) or compile_schema(*given)
+    )
+
+    def offer(count):
+        return read_offer(pb.DescribeResponse(tools=[pb.Tool(name=f"t{number}") for number in range(count)]))
+
+    config = Config(plugins={"p": PluginConfig(command=("p",))})
+    catalog = Catalog(config)
+    catalog.publish("p", offer(50))
+    catalog.publish("p", offer(51))
+    assert (len(catalog.tools), len(compiled)) == (51, 51)
+    catalog.reconfigure(
+        Config(plugins={"p": PluginConfig(command=("p",), tools={"t3": ToolConfig(timeout=1)})})
+    )
+    assert (catalog.tools["p__t3"].timeout, len(compiled)) == (1, 52)

@@ -99,7 +99,24 @@ def test_a_name_is_followed_as_its_addresses_change(serve, run_at, tmp_path):
 @pytest.mark.anyio
 @pytest.mark.parametrize("limits", [Limits(queue_calls=4), Limits(queue_size=40)])
 async def test_a_tenant_that_floods_the_queue_neither_shuts_another_out_nor_goes_first(limits):
-    queue = FairQueue("p", limits)
-    tickets = [queue.join(tenant, 10) for tenant in "aaaaab"]
-    assert [n for n, ticket in enumerate(tickets) if ticket.turn.done() and ticket.turn.exception()] == [3, 4]
+    queue = FairQueue(limits)
+    tickets = [queue.join(tenant, "user", 10) for tenant in "aaaaab"]
+    assert [n for n, ticket in enumerate(tickets) if ticket.turn.done()] == [3, 4]
     assert [ticket.tenant for ticket in iter(queue.next, None)] == list("abaa")
+
+
+def test_work_that_goes_on_after_its_deadline_keeps_its_place(serve, tmp_path):
+    bridge = serve(plugin("ledger", settings="max_concurrency = 1"))
+    client, gate = bridge.client(), tmp_path / "gate"
+    client.call("ledger__lookup").value()
+    first = client.call("ledger__grind", gate=str(gate))
+    bridge.line_with("grinding")
+    first.cancel()
+    for _ in range(4):
+        error = client.call("ledger__grind", {"plugbridge/timeoutMs": 150}, gate=str(gate)).error()
+        assert (error["code"], error["may_have_run"]) == ("deadline_exceeded", False)
+    waiting = client.call("ledger__grind", gate=str(gate))
+    gate.touch()
+    assert waiting.value() == "ground"
+    bridge.line_with("grinding", count=2)
+    assert bridge.lines_with("grinding") == ["[ledger] grinding with 1 at once"] * 2

@@ -3,9 +3,11 @@
 import os
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from harness import MODERN, PLUGINS
 from harness.bridge import is_gone, plugbridge, plugin
@@ -119,3 +121,85 @@ def test_socket_folders_that_nothing_holds_are_swept_away(serve):
             os.utime(folder, (0, 0))
         assert plugbridge("list", PLUGINS / "unruly.py", env={"TMPDIR": parent}).returncode == 0
         assert (held.exists(), stale.exists(), foreign.exists()) == (True, False, True)
+
+
+def test_a_plugin_restarts_after_its_temporary_folder_is_removed(serve):
+    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
+        client = serve(plugin("unruly"), "stdio", {"TMPDIR": parent}).client()
+        first = pid(client)
+    client.call("unruly__crash").error()
+    assert pid(client) != first
+
+
+def test_time_in_which_the_bridge_did_not_run_is_no_fault(serve):
+    settings = QUICK_PROBES + 'breaker.failures = 1\ntimeout = "1s"'
+    bridge = serve(plugin("unruly", settings=settings))
+    client = bridge.client()
+    first = pid(client)
+    call = client.call("unruly__hang", tag="asleep")
+    bridge.line_with("hanging asleep")
+    everyone = [psutil.Process(bridge.process.pid), *bridge.descendants()]
+    for process in everyone:
+        process.suspend()
+    time.sleep(1.3)  # The pause itself.
+    for process in everyone:
+        process.resume()
+    assert call.error()["code"] == "deadline_exceeded"
+    assert bridge.status("unruly")["open_breakers"] == []
+    assert pid(client) == first
+
+
+# Makes a function of the bridge fail once, each time that the file `fault` appears.
+FAULT = """
+import importlib, pathlib
+owner, name = importlib.import_module({module!r}), {name!r}
+for step in name.split(".")[:-1]:
+    owner = getattr(owner, step)
+real, flag = getattr(owner, name.split(".")[-1]), pathlib.Path(__file__).with_name("fault")
+def failing(*args, **kwargs):
+    if flag.exists():
+        flag.unlink()
+        raise RuntimeError("injected")
+    return real(*args, **kwargs)
+setattr(owner, name.split(".")[-1], failing)
+"""
+
+
+def serve_with_fault(serve, folder, module, name, settings=""):
+    (folder / "sitecustomize.py").write_text(FAULT.format(module=f"plugbridge.{module}", name=name))
+    return serve(plugin("unruly", settings=settings), env={"PYTHONPATH": str(folder)})
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("plugin_edge.replica", "Replica.until_probe"), ("plugin_edge.plugin", "Plugin.probed")],
+)
+def test_a_fault_in_supervision_is_logged_and_the_plugin_is_supervised_again(serve, tmp_path, module, name):
+    bridge = serve_with_fault(serve, tmp_path, module, name, QUICK_PROBES)
+    client = bridge.client()
+    first = psutil.Process(pid(client))
+    (tmp_path / "fault").touch()
+    bridge.line_with("ERROR the supervision of plugin unruly failed")
+    bridge.line_with("plugin unruly is ready", count=2)
+    eventually(lambda: is_gone(first))
+    os.kill(second := pid(client), signal.SIGKILL)
+    bridge.line_with("plugin unruly is ready", count=3)
+    assert pid(client) != second
+
+
+def test_a_fault_in_the_first_start_is_logged_and_tried_again(serve, tmp_path):
+    (tmp_path / "fault").touch()
+    bridge = serve_with_fault(serve, tmp_path, "catalog", "Catalog.publish")
+    bridge.line_with("ERROR the supervision of plugin unruly failed")
+    bridge.line_with("plugin unruly is ready")
+    assert pid(bridge.client())
+
+
+def test_a_fault_in_a_reload_does_not_end_the_bridge(serve, tmp_path):
+    bridge = serve_with_fault(serve, tmp_path, "catalog", "Catalog.reconfigure")
+    client = bridge.client()
+    first = pid(client)
+    (tmp_path / "fault").touch()
+    assert "not reloaded, because of a fault in the bridge" in bridge.reload()
+    assert pid(client) == first
+    assert bridge.reload().endswith("INFO reloaded")

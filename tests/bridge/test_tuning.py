@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from harness import LEGACY
 from harness.bridge import plugin
-from plugbridge import jsontext
 from plugbridge.plugin_edge import polling
 from plugbridge_kit import _logfmt
 
@@ -53,20 +52,6 @@ def test_a_quiet_answer_of_the_handshake_era_is_kept_alive(serve, tmp_path):
 def test_the_quick_way_to_a_log_line_gives_the_same_line(values):
     careful = " ".join(f"{_logfmt._key(key)}={_logfmt._value(value)}" for key, value in values.items())
     assert _logfmt.fields(**values) == careful
-
-
-@pytest.mark.parametrize("padding", [0, 1000, 1_000_000])
-def test_depth_and_nan_are_refused_whether_walked_or_searched(padding):
-    def nested(depth, leaf):
-        return [nested(depth - 1, leaf)] if depth else leaf
-
-    assert jsontext.checked(["x" * padding, nested(9, 1)], 10)
-    with pytest.raises(ValueError, match="NaN"):
-        jsontext.checked(["x" * padding, nested(9, float("nan"))], 10)
-    with pytest.raises(jsontext.TooDeep):
-        jsontext.checked(["x" * padding, nested(10, 1)], 10)
-    with pytest.raises(jsontext.TooDeep):
-        jsontext.loads(json.dumps(["x" * padding, nested(10, 1)]), 10)
 
 
 @pytest.mark.anyio

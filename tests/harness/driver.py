@@ -97,12 +97,22 @@ class HttpDriver(Driver):
                 pieces.append((await reader.readexactly(size + 2))[:-2])
             await reader.readline()
             body = b"".join(pieces)
-        assert status.split()[1] in ("200", "202"), (status, body)
+        # The stateless era sends a JSON-RPC error with the status 400.
+        assert status.split()[1] in ("200", "202") or b'"jsonrpc"' in body, (status, body)
         if "mcp-session-id" in headers:
             self.headers["Mcp-Session-Id"] = headers["mcp-session-id"]
         if "event-stream" in headers.get("content-type", ""):
             return [decode(line[6:]) for line in body.split(b"\n") if line.startswith(b"data: {")]
         return [decode(body)] if body else []
+
+    async def end(self):
+        """Ends its session, if it has one, and closes its connections."""
+        if "Mcp-Session-Id" in self.headers:
+            reader, writer = await self.connect()
+            writer.write(self.head("DELETE", {}))
+            await reader.readuntil(b"\r\n\r\n")
+            writer.close()
+        self.close()
 
     def close(self):
         while self._idle:

@@ -85,6 +85,7 @@ class Program:
 def environment(extra=None):
     """This process's environment, less what would steer plugbridge or send loopback traffic to a proxy."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("OTEL_", "PLUGBRIDGE_"))}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of bridges would compile its source.
     return {**kept, "no_proxy": "127.0.0.1,localhost", "NO_PROXY": "127.0.0.1,localhost", **(extra or {})}
 
 

@@ -62,6 +62,11 @@ async def wait(tag: str, seconds: float = 60):
 
 
 @plugin.tool
+async def idle(pad: str):
+    await asyncio.Event().wait()
+
+
+@plugin.tool
 def wait_streaming(tag: str, ctx: Context):
     print(f"{tag} started")
     try:
@@ -137,7 +142,7 @@ async def nag(ctx: Context):
 
 
 @plugin.tool
-async def ask_raw(method: str, params: dict[str, Any], ctx: Context):
+async def ask_raw(method: str, params: dict[str, Any], ctx: Context, pad: str = ""):
     return await ctx.ask({"raw": (method, params)})
 
 

@@ -43,13 +43,18 @@ async def inspect(context):
 
 
 @tool()
-async def status(context, code):
+async def status(context, code, pad=""):
     await context.abort(grpc.StatusCode[code], "as asked")
 
 
 @tool()
-async def raw(context, text):
+async def raw(context, text, pad=""):
     return pb.InvokeResponse(result=pb.CallResult(value_json=text))
+
+
+@tool()
+async def verbatim(context):
+    """Answers with the text of its arguments; see Invoke."""
 
 
 @tool()
@@ -136,6 +141,8 @@ async def record_streaming(context, tag, seconds=0):
 
 class Service:
     async def Describe(self, request, context):
+        if MODE == "refuse-describe":
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "postgres://admin:hunter2@db is down")
         return pb.DescribeResponse(
             name="unruly",
             tools=[*(described for _, described in TOOLS.values()), *(pb.Tool(**extra) for extra in EXTRAS)],
@@ -145,6 +152,8 @@ class Service:
     async def Invoke(self, request, context):
         if request.HasField("llm"):
             print(f"llm {request.llm.address} {request.llm.token}")
+        if request.tool.name == "verbatim":
+            return answer(request.tool.arguments_json)
         function, _ = TOOLS.get(request.tool.name, TOOLS["inspect"])
         return await function(context, **json.loads(request.tool.arguments_json))
 

@@ -1,15 +1,15 @@
-"""One plugin's part of the catalog, worked out once for each thing that it describes."""
+"""One plugin's part of the catalog. When the plugin changes a few tools, only those are worked out again."""
 
-import difflib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec.structs import replace
 
 from plugbridge import uris
 from plugbridge.calls import Target
 from plugbridge.catalog.targets import Unpublishable, prompt_target, resource_target, tool_target
+from plugbridge.catalog.unmatched import find_unmatched
 from plugbridge.config import Config
 from plugbridge.guardrails.descriptions import screened
 from plugbridge.offers import Offer
@@ -29,51 +29,71 @@ class Section:
     templates: dict[str, uris.Template] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     instructions: str = ""
+    scopes: frozenset[str] = frozenset()
+    """What all of it needs, the instructions included."""
+    misconfigured: bool = False
+    """Whether a restriction names something that the plugin does not have."""
+    settings: object = None
+    """The configuration that all its targets depend on."""
+    built: dict[tuple[str, str], tuple[object, Target | LeftOut]] = field(default_factory=dict)
+    """By kind and own name: what each target was made from, and what came of it."""
 
 
-def build_section(plugin: str, whole: Config, offer: Offer) -> Section:
-    section, config, limits = Section(), whole.plugins[plugin], whole.limits
+def build_section(plugin: str, whole: Config, offer: Offer, previous: Section | None = None) -> Section:
+    config, limits = whole.plugins[plugin], whole.limits
+    section = Section(settings=(replace(config, tools={}, prompts={}), limits, whole.guardrails))
+    reusable = previous.built if previous and previous.settings == section.settings else {}
 
-    def publish(target: Target) -> None:
-        listing = screened(target.listing, whole.guardrails, target.name)
-        section.targets.append(target if listing is target.listing else replace(target, listing=listing))
-
-    @contextmanager
-    def judging(kind: str, name: str) -> Iterator[Callable[[Target], None]]:
-        try:
-            yield publish
-        except (Unpublishable, ValueError) as reason:
-            section.left_out.append(LeftOut(plugin, kind, name, str(reason)))
+    def add(kind: str, name: str, source: object, make: Callable[[], Target]) -> None:
+        built = reusable.get((kind, name))
+        if built is None or built[0] != source:
+            try:
+                target = make()
+                built = (
+                    source,
+                    replace(target, listing=screened(target.listing, whole.guardrails, target.name)),
+                )
+                if "uriTemplate" in target.listing:
+                    uris.Template(target.name)
+            except (Unpublishable, ValueError) as reason:
+                built = source, LeftOut(plugin, kind, name, str(reason))
+        section.built[kind, name] = built
+        if isinstance(built[1], LeftOut):
+            section.left_out.append(built[1])
+        else:
+            section.targets.append(built[1])
 
     for tool in offer.tools[: limits.tools_per_plugin]:
-        with judging("tool", tool.name) as add:
-            add(tool_target(plugin, config, limits, tool))
+        source: object = tool, config.tools.get(tool.name)
+        add("tool", tool.name, source, partial(tool_target, plugin, config, limits, tool))
     if excess := offer.tools[limits.tools_per_plugin :]:
         reason = f"it and {len(excess) - 1:,} more are past the first {limits.tools_per_plugin:,}"
         section.left_out.append(
             LeftOut(plugin, "tool", excess[0].name, f"{reason} (limits.tools_per_plugin)")
         )
     for prompt in offer.prompts:
-        with judging("prompt", prompt.name) as add:
-            add(prompt_target(plugin, config, prompt, offer.completions))
-    for kind, configured, offered in (
-        ("tool", config.tools, offer.tools),
-        ("prompt", config.prompts, offer.prompts),
-    ):
-        own_names = {each.name for each in offered}
-        renamed = {each.rename: name for name, each in configured.items()}
-        for name in sorted(configured.keys() - own_names):
-            reason = f"they have no effect, since the plugin itself calls no {kind} that"
-            if meant := renamed.get(name) or next(iter(difflib.get_close_matches(name, own_names, 1)), None):
-                reason += f"; did you mean [plugins.{plugin}.{kind}s.{meant}]?"
-            section.left_out.append(LeftOut(plugin, f"{kind} settings", name, reason))
-
+        source = prompt, config.prompts.get(prompt.name), offer.completions
+        add("prompt", prompt.name, source, partial(prompt_target, plugin, config, prompt, offer.completions))
     for resource in offer.resources:
-        with judging("resource", resource.uri) as add:
-            target = resource_target(plugin, config, limits, resource, offer.completions)
-            if "uriTemplate" in target.listing:
-                section.templates[target.name] = uris.Template(target.name)
-            add(target)
-    with judging("instructions", offer.name):
-        section.instructions = screened(offer.instructions.strip(), whole.guardrails, plugin)
+        make = partial(resource_target, plugin, config, limits, resource, offer.completions)
+        add("resource", resource.uri, (resource, offer.completions), make)
+    section.templates = {
+        target.name: uris.Template(target.name)
+        for target in section.targets
+        if "uriTemplate" in target.listing
+    }
+
+    section.scopes = frozenset(config.scopes)
+    for entry in find_unmatched(plugin, config, offer):
+        section.left_out.append(LeftOut(plugin, f"{entry.kind} settings", entry.name, entry.reason))
+        if entry.restricts:
+            section.misconfigured = True
+            section.scopes = section.scopes.union(entry.settings.scopes)
+            section.targets = [target for target in map(entry.restrict, section.targets) if target]
+
+    if not config.hidden:
+        try:
+            section.instructions = screened(offer.instructions.strip(), whole.guardrails, plugin)
+        except ValueError as reason:
+            section.left_out.append(LeftOut(plugin, "instructions", offer.name, str(reason)))
     return section

@@ -69,7 +69,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         published, wraps_result = schemas.publish_output(output_schema, portable)
         listing["outputSchema"] = _listable(published)
 
-    quotas = _quotas(settings.rate_limit or declared_limit(tool), tool.name) + _quotas(config.rate_limit)
+    quotas = quotas_of(settings.rate_limit or declared_limit(tool), tool.name) + quotas_of(config.rate_limit)
     harmless = tool.hints.get("read_only", False) or tool.hints.get("idempotent", False)
     return Target(
         kind="tool",
@@ -82,6 +82,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         repeatable=harmless if settings.retry is None else settings.retry,
         breaker=config.breaker,
         scopes=frozenset(config.scopes + settings.scopes),
+        hidden=config.hidden or settings.hidden,
         price=settings.cost,
         reserve=Amount(settings.reserve.tokens, settings.reserve.cost),
         # Users' first: where two calls race for the last place, a user's window is the one to lose it.
@@ -116,8 +117,9 @@ def prompt_target(plugin: str, config: PluginConfig, prompt: PromptOffer, comple
             {"required": sorted({a.name for a in prompt.arguments if a.required})}
         ),
         completes=completes,
+        hidden=config.hidden,
         scopes=frozenset(config.scopes),
-        quotas=_quotas(config.rate_limit),
+        quotas=quotas_of(config.rate_limit),
         breaker=config.breaker,
     )
 
@@ -147,8 +149,9 @@ def resource_target(
         timeout=config.timeout,
         listing={"uriTemplate" if "{" in uri else "uri": uri, **listing},
         completes=completes,
+        hidden=config.hidden,
         scopes=frozenset(config.scopes),
-        quotas=_quotas(config.rate_limit),
+        quotas=quotas_of(config.rate_limit),
         cache_ttl=resource.cache_ttl,
         repeatable=True,
         breaker=config.breaker,
@@ -163,7 +166,7 @@ def declared_limit(tool: ToolOffer) -> RateLimit:
     return RateLimit(per_tenant=per_tenant, per_user=per_user)
 
 
-def _quotas(limit: RateLimit | None, tool: str = "") -> tuple[Quota, ...]:
+def quotas_of(limit: RateLimit | None, tool: str = "") -> tuple[Quota, ...]:
     rates = ((limit.per_user, True), (limit.per_tenant, False)) if limit else ()
     return tuple(Quota(rate, per_user, tool) for rate, per_user in rates if rate)
 

@@ -9,6 +9,7 @@ from plugbridge.check.findings import KEEP_CASE, Verdict, report, status_of
 from plugbridge.check.samples import Sample
 from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
 from plugbridge.errors import CallError
+from plugbridge.layers.bulky import check_bulky_answers
 from plugbridge.layers.chunks import join_chunks
 from plugbridge.layers.validate import validate_arguments, validate_result
 from plugbridge.plugin_edge import wire
@@ -110,7 +111,10 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
         raise CallError("no outcome", f"the RPC ended with {status_of(exchange.failure)}")
 
     call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
-    return await validate_arguments(validate_result(join_chunks(replay, LIMITS), LIMITS), LIMITS)(call)
+    answered = join_chunks(check_bulky_answers(replay, LIMITS, None), LIMITS)
+    outcome = await validate_arguments(validate_result(answered, LIMITS), LIMITS)(call)
+    outcome.value = jsontext.parsed(outcome.value)
+    return outcome
 
 
 def _same(expected: object, value: object) -> bool:

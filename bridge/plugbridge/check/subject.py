@@ -62,7 +62,7 @@ class Subject:
             output = replica.last_output()
             await replica.close()
             if isinstance(error, StartFailed):
-                raise StartFailed(f"{error}{output}") from None
+                raise StartFailed(f"{error}{error.quoted}{output}") from None
             raise
 
     async def close(self) -> None:

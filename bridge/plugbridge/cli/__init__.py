@@ -77,7 +77,7 @@ def serve(sources: tuple[str, ...], http: str | None, watch: bool) -> None:
 def list_(sources: tuple[str, ...], as_json: bool) -> None:
     """Show what is published, and what is left out and why.
 
-    Exits 1 if a plugin does not start.
+    Exits 1 if a plugin does not start, or a restriction names something that does not exist.
     """
     from plugbridge.cli import listing
 

@@ -2,7 +2,6 @@
 
 import base64
 import difflib
-import itertools
 import json
 import os
 import sys
@@ -13,19 +12,32 @@ import click
 
 from plugbridge import jsontext
 from plugbridge.bridge import Bridge
-from plugbridge.calls import Call, Caller, Event, JsonChunk, Kind, Log, Outcome, Progress, Target
+from plugbridge.calls import (
+    Asking,
+    Caller,
+    Client,
+    Event,
+    JsonChunk,
+    Kind,
+    Log,
+    Outcome,
+    Progress,
+    Request,
+    Resume,
+    Target,
+)
 from plugbridge.catalog import owner_of
-from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load, run
+from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load_for_calls, run
 from plugbridge.cli.terminal import CAPABILITIES, Terminal
 from plugbridge.config import Config
-from plugbridge.errors import CallError
-from plugbridge.mcp_edge import questions, results
+from plugbridge.errors import CallError, UnknownName
+from plugbridge.mcp_edge import results
 from plugbridge.mcp_edge.results import Json
 from plugbridge_kit._logfmt import one_line
 
 
 def call_tool(sources: Sequence[str], name: str, text: str, as_json: bool) -> None:
-    config = load(sources)
+    config = load_for_calls(sources)
     try:
         arguments = jsontext.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
     except (ValueError, RecursionError) as error:
@@ -38,7 +50,7 @@ def call_tool(sources: Sequence[str], name: str, text: str, as_json: bool) -> No
 
 
 def read_resource(sources: Sequence[str], uri: str, as_json: bool) -> None:
-    run(_read_resource(load(sources), uri, as_json))
+    run(_read_resource(load_for_calls(sources), uri, as_json))
 
 
 def _bridge_for(config: Config, name: str) -> Bridge:
@@ -52,25 +64,15 @@ def _bridge_for(config: Config, name: str) -> Bridge:
 async def _converse(
     bridge: Bridge, kind: Kind, name: str, arguments: dict[str, Any], caller: Caller
 ) -> tuple[Target, Outcome]:
-    ticker, terminal, resume = _Ticker(), Terminal(), None
-    for round in itertools.count(1):
-        if (found := await bridge.fleet.find(kind, name)) is None:
-            catalog = bridge.catalog
-            raise _unknown(
-                kind, name, catalog.tools if kind == "tool" else catalog.resources | catalog.templates
-            )
-        target, variables = found
-        try:
-            outcome = await bridge.handle(
-                Call(target, arguments or variables, caller, emit=ticker.emit, resume=resume)
-            )
-        finally:
-            ticker.end_line()
-        if outcome.asking is None:
-            break
-        questions.check(outcome.asking, caller.capabilities, round, bridge.config.limits.input_rounds)
-        resume = await terminal.ask(outcome.asking)
-    return target, outcome
+    ticker = _Ticker()
+    try:
+        return await bridge.dispatcher.dispatch(Request(kind, name, arguments, caller), ticker)
+    except UnknownName:
+        catalog = bridge.catalog
+        known = catalog.tools if kind == "tool" else catalog.resources | catalog.templates
+        raise _unknown(kind, name, known) from None
+    finally:
+        ticker.end_line()
 
 
 def _caller() -> Caller:
@@ -116,11 +118,16 @@ async def _read_resource(config: Config, uri: str, as_json: bool) -> int:
     return 0
 
 
-class _Ticker:
-    """Shows a stream on stderr as it comes."""
+class _Ticker(Client):
+    """Shows a stream on stderr as it comes, and puts questions to the person at the terminal."""
 
     def __init__(self) -> None:
         self._mid_line = False
+        self._terminal = Terminal()
+
+    async def ask(self, asking: Asking) -> Resume:
+        self.end_line()
+        return await self._terminal.ask(asking)
 
     async def emit(self, event: Event) -> None:
         if isinstance(event, Progress):
@@ -170,7 +177,7 @@ def _file(mime_type: str, encoded: str) -> str:
 
 
 def _print_json(result: Json) -> None:
-    print(json.dumps(result, indent=2, ensure_ascii=False))
+    print(json.dumps(jsontext.decode(jsontext.encode(result)), indent=2, ensure_ascii=False))
 
 
 def _print_error(error: Json) -> None:

@@ -30,7 +30,7 @@ async def _show(config: Config, as_json: bool) -> int:
                     "id": plugin.id,
                     "name": plugin.offer.name if plugin.offer else None,
                     "version": plugin.offer.version if plugin.offer else None,
-                    "problem": plugin.problem or None,
+                    "problem": plugin.diagnosis or None,
                     "schema_bytes": sum(
                         sizes[t.name] for t in catalog.tools.values() if t.plugin == plugin.id
                     ),
@@ -48,7 +48,7 @@ async def _show(config: Config, as_json: bool) -> int:
         print(json.dumps(report, indent=2, ensure_ascii=False))
     else:
         _print_tables(report)
-    return int(any(plugin["problem"] for plugin in report["plugins"]))
+    return int(catalog.misconfigured or any(plugin["problem"] for plugin in report["plugins"]))
 
 
 def _print_tables(report: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import click
 import uvloop
 
 from plugbridge import config
+from plugbridge.shared.budget import check_ledger
 from plugbridge_kit import _otlp
 
 # A command that a person waits for gives each plugin its whole start_timeout, which ends the wait itself.
@@ -30,6 +31,16 @@ def load(sources: Sequence[str]) -> config.Config:
         raise BadUsage(
             f'{loaded.sources[-1]}: no plugin is enabled; add [plugins.notes] with python = "notes.py"'
         )
+    return loaded
+
+
+def load_for_calls(sources: Sequence[str]) -> config.Config:
+    """Also checks that spending can be recorded."""
+    loaded = load(sources)
+    try:
+        check_ledger(loaded)
+    except config.ConfigError as error:
+        raise BadUsage(str(error)) from None
     return loaded
 
 

@@ -7,12 +7,11 @@ import socket
 from collections.abc import Sequence
 
 from plugbridge.bridge import Bridge
-from plugbridge.cli.running import BadUsage, load, run
-from plugbridge.config import Config, ConfigError, is_loopback
+from plugbridge.cli.running import BadUsage, load_for_calls, run
+from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
 from plugbridge.mcp_edge.pipes import claim_stdio
 from plugbridge.reloading import Reloader
-from plugbridge.shared.budget import check_ledger
 from plugbridge_kit._tuning import settle_heap
 
 # Connections that may wait to be accepted while the bridge is busy or still loading.
@@ -22,11 +21,7 @@ Transport = socket.socket | tuple[int, int]
 
 
 def serve(sources: Sequence[str], http: str | None, watch: bool) -> None:
-    config = load(sources)
-    try:
-        check_ledger(config)
-    except ConfigError as error:
-        raise BadUsage(str(error)) from None
+    config = load_for_calls(sources)
     if http is not None:
         run(_serve(config, _listen(http, config), watch))
     with claim_stdio() as descriptors:

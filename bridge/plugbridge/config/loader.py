@@ -1,5 +1,6 @@
 """Merges the sources and applies the rules that depend on which file said what."""
 
+import difflib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,9 +31,18 @@ def load(sources: Sequence[str]) -> Config:
 
     # A disabled plugin is not read at all, so its variables and files need not exist.
     entries = _plugins(root)
-    for plugin_id, entry in list(entries.items()):
-        if "enabled" in entry.table and not read(bool, entry.table["enabled"]):
-            del entries[plugin_id]
+    disabled = {
+        plugin_id: entries.pop(plugin_id)
+        for plugin_id, entry in list(entries.items())
+        if "enabled" in entry.table and not read(bool, entry.table["enabled"])
+    }
+    for plugin_id, entry in disabled.items():
+        # No source says where it is, so it may be a misspelling that leaves the intended plugin running.
+        nearest = difflib.get_close_matches(plugin_id, entries, 1)
+        if nearest and not entry.table.keys() & LOCATION_KEYS:
+            raise entry.error(
+                f"disables a plugin that no source defines; did you mean {nearest[0]}? If not, remove it"
+            )
 
     config = read_table(Config, root, hidden=["sources"])
     plugins = {key: _completed(plugin, entries[key]) for key, plugin in config.plugins.items()}

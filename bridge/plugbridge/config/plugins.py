@@ -80,6 +80,7 @@ class PromptConfig(Struct, frozen=True, kw_only=True):
 class ToolConfig(PromptConfig, frozen=True, kw_only=True):
     """`[plugins.<id>.tools.<name>]`: the operator's word on one tool, which wins over the plugin's."""
 
+    hidden: bool = False
     timeout: Duration | None = None
     retry: bool | None = None
     cost: Money = 0
@@ -113,6 +114,7 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     env_file: File | None = None
     pass_env: tuple[VariableName, ...] = ()
     enabled: bool = True
+    hidden: bool = False
     start_timeout: Duration = DEFAULT_START_TIMEOUT
     timeout: Duration = DEFAULT_CALL_TIMEOUT
     max_concurrency: Count = DEFAULT_MAX_CONCURRENCY

@@ -144,12 +144,11 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def scopes(self) -> list[str]:
-        """All that anything here asks for."""
-        named = {scope for plugin in self.plugins.values() for scope in plugin.scopes}
-        named |= {
-            scope
-            for plugin in self.plugins.values()
-            for tool in plugin.tools.values()
-            for scope in tool.scopes
-        }
+        """All that a client may need. Those of what is hidden are not advertised."""
+        named: set[str] = set()
+        for plugin in self.plugins.values():
+            if not plugin.hidden:
+                named.update(
+                    plugin.scopes, *(tool.scopes for tool in plugin.tools.values() if not tool.hidden)
+                )
         return [BASE_SCOPE, *sorted(named - {BASE_SCOPE})]

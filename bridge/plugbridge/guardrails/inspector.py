@@ -106,7 +106,7 @@ class Inspector:
             log.error("guardrail %s", self._line(failed=reason))
             if self._rule.action == "log":
                 return
-            if isinstance(error, CallError) and error.code == "budget_exceeded":
+            if isinstance(error, CallError) and (error.source, error.code) == ("bridge", "budget_exceeded"):
                 error.may_have_run = self._side == "results"
                 raise
             raise self.refusal(f"its check could not be made ({reason})") from None

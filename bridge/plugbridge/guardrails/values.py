@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import Raw
+
 
 def texts_of(value: Any) -> list[str]:
     found: dict[str, None] = {}
@@ -31,6 +33,8 @@ def is_small(value: Any, max_values: int, max_characters: int) -> bool:
             pending += item
             if isinstance(item, dict):
                 pending += item.values()
+        elif isinstance(item, Raw):
+            return False
         elif isinstance(item, str):
             max_characters -= len(item)
         elif isinstance(item, int):

@@ -8,15 +8,14 @@ from plugbridge.config import Config
 from plugbridge.config.guardrails import Side
 from plugbridge.layers.authorise import authorise
 from plugbridge.layers.breaker import Breakers
+from plugbridge.layers.bulky import check_bulky_answers
 from plugbridge.layers.cancels import Cancels
 from plugbridge.layers.chunks import join_chunks, keep_partial
 from plugbridge.layers.deadline import deadline
-from plugbridge.layers.observe import observe
 from plugbridge.layers.rate_limit import RateLimits
 from plugbridge.layers.retry import retry
 from plugbridge.layers.spending import Spending
 from plugbridge.layers.validate import validate_arguments, validate_result
-from plugbridge.metrics import Metrics
 from plugbridge.shared.budget import Budget
 from plugbridge.workers import Workers
 
@@ -29,7 +28,6 @@ class Layers:
     """Holds what the layers remember, which outlasts a reload."""
 
     def __init__(self, store: "Store | None", budget: Budget, judge: "Judge") -> None:
-        self.metrics = Metrics()
         self.cancels = Cancels()
         self.breakers = Breakers()
         self._rate_limits = RateLimits(store)
@@ -47,6 +45,7 @@ class Layers:
         handler = retry(_deliver)
         # Next to the plugin, so that its token dies the moment that it has answered.
         handler = llm(handler) if llm else handler
+        handler = check_bulky_answers(handler, config.limits, self._workers)
         # Joined chunks are a result like any other, so they are joined before results are validated.
         handler = join_chunks(handler, config.limits)
         # Before a result is turned into text, and inside the budget, which lets a blocked call off its price.
@@ -71,8 +70,7 @@ class Layers:
             for plugin in config.plugins.values()
         ):
             handler = authorise(handler)
-        # Outermost, so that every refusal is counted.
-        return observe(handler, self.metrics)
+        return handler
 
     def _guardrails(self, handler: Handler, config: Config, side: Side) -> Handler:
         """On each side, the first in the configuration looks first."""

@@ -79,7 +79,7 @@ class _Joined:
         if isinstance(chunk, TextChunk):
             self._text.write(chunk.text)
         else:
-            self._values.write(f",{chunk.text}")
+            self._values.write(f",{jsontext.dumps(chunk.value)}")
 
     def fill(self, outcome: Outcome) -> None:
         if self._size > self._limit:
@@ -89,7 +89,7 @@ class _Joined:
         if text := self._text.getvalue():
             outcome.content.append(Content(text))
         if values := self._values.getvalue():
-            outcome.value = {"chunks": jsontext.decode(f"[{values[1:]}]")}
+            outcome.value = jsontext.unless_bulky(f'{{"chunks":[{values[1:]}]}}'.encode())
             outcome.content.append(Content(jsontext.dumps(outcome.value)))
 
 

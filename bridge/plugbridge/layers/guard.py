@@ -32,8 +32,8 @@ def guard_arguments(inner: Handler, rule: GuardrailConfig, judge: Judge, workers
         inspector = Inspector(rule, "arguments", call, judge, workers)
         sent = [call.arguments, call.resume and call.resume.responses]
         if (passed := await inspector.value(sent)) is not sent:
-            call.arguments = passed[0]
-            call.resume = call.resume and Resume(passed[1], call.resume.state)
+            call.arguments, responses = jsontext.items(passed)
+            call.resume = call.resume and Resume(jsontext.parsed(responses), call.resume.state)
             await _validate_again(call, call.target.input_validator, call.arguments, inspector, workers)
         return await inner(call)
 
@@ -63,7 +63,8 @@ def guard_results(inner: Handler, rule: GuardrailConfig, judge: Judge, workers: 
             # What was held back goes no further: it may be the first half of a match.
             if error.code != "blocked" or error.source == "plugin":
                 parts = [error.code, error.message, error.suggestion, error.details]
-                error.code, error.message, error.suggestion, error.details = await inspector.value(parts)
+                passed = jsontext.parsed(await inspector.value(parts))
+                error.code, error.message, error.suggestion, error.details = passed
             raise
         if rest := await inspector.feed("", last=True):
             await emit(TextChunk(rest))
@@ -79,7 +80,8 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, workers
     parts = [outcome.value if has_value else None, blocks, [each.params for each in questions.values()]]
     if (passed := await inspector.value(parts)) is parts:
         return outcome
-    value, new_blocks, params = passed
+    value, *others = jsontext.items(passed)
+    new_blocks, params = map(jsontext.parsed, others)
     as_text = jsontext.dumps(parts[0])
     if has_value:
         outcome.value = value

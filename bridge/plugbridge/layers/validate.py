@@ -2,12 +2,13 @@
 
 from typing import Any
 
-import msgspec
+from msgspec import Raw
 
 from plugbridge import jsontext, schemas
 from plugbridge.calls import ABSENT, Call, Content, Handler, Outcome, Target
 from plugbridge.config import Limits
 from plugbridge.errors import CallError, invalid_response, too_large
+from plugbridge.layers import bulky
 from plugbridge.workers import Workers
 
 # What the keys and punctuation around one block of content take in an MCP result, at most.
@@ -19,7 +20,7 @@ def validate_arguments(inner: Handler, limits: Limits, workers: Workers | None =
     async def handle(call: Call) -> Outcome:
         await _validate_arguments(call, limits, workers)
         if call.resume:
-            _encoded(call.resume.responses, limits)
+            await _within_limits(call, call.resume.responses, limits, workers)
         return await inner(call)
 
     return handle
@@ -49,12 +50,11 @@ async def check(
     `plugbridge check` has no other calls to hold up, so it gives no `workers`.
     """
     if workers is None:
-        return schemas.check_fully(validator.text, value, may_repair)
-    verdict = schemas.check_briefly(validator, value, may_repair)
-    if verdict is not None:
-        return verdict
-    if call.encoded[0] is value and value is not None:
-        value = msgspec.Raw(call.encoded[1])
+        return schemas.check_fully(validator.text, jsontext.parsed(value), may_repair)
+    if not isinstance(value, Raw):
+        verdict = schemas.check_briefly(validator, value, may_repair)
+        if verdict is not None:
+            return verdict
     try:
         return await workers.run(call, schemas.check_fully, validator.text, value, may_repair)
     except ValueError as error:
@@ -63,12 +63,12 @@ async def check(
 
 async def _validate_arguments(call: Call, limits: Limits, workers: Workers | None) -> None:
     target, validator = call.target, call.target.input_validator
-    call.encoded = call.arguments, _encoded(call.arguments, limits)
+    call.arguments = await _within_limits(call, call.arguments, limits, workers)
     if validator is None:
         return
     problems, repaired = await check(call, validator, call.arguments, workers, may_repair=True)
     if repaired is not None:
-        call.arguments, call.encoded = repaired, (repaired, _encoded(repaired, limits))
+        call.arguments = await _within_limits(call, repaired, limits, workers)
     if not problems:
         return
     raise CallError(
@@ -78,18 +78,19 @@ async def _validate_arguments(call: Call, limits: Limits, workers: Workers | Non
     )
 
 
-def _encoded(arguments: dict[str, Any], limits: Limits) -> bytes:
+async def _within_limits(call: Call, arguments: Any, limits: Limits, workers: Workers | None) -> Any:
     try:
-        encoded = jsontext.checked(arguments, limits.json_depth)
-    except jsontext.TooDeep as error:
-        raise CallError("too_large", f"The arguments are {error}.") from None
-    except RecursionError:
+        size = len(jsontext.encode(arguments))
+        if size > limits.request_size:
+            raise too_large("The request", size, limits.request_size, "limits.request_size")
+        if isinstance(arguments, Raw):
+            return await bulky.checked(call, arguments, limits, workers)
+        jsontext.check(arguments, limits.json_depth)
+    except (jsontext.TooDeep, RecursionError):
         raise CallError("too_large", f"The arguments are {jsontext.TooDeep(limits.json_depth)}.") from None
     except ValueError as error:
         raise CallError("invalid_argument", f"Invalid arguments: {error}.") from None
-    if len(encoded) > limits.request_size:
-        raise too_large("The request", len(encoded), limits.request_size, "limits.request_size")
-    return encoded
+    return arguments
 
 
 def _check_result(target: Target, outcome: Outcome) -> None:
@@ -98,6 +99,7 @@ def _check_result(target: Target, outcome: Outcome) -> None:
     if target.kind == "prompt" and not outcome.roles:
         raise invalid_response(target.plugin, f"answered the prompt {target.name} with no messages.")
     if target.kind == "completion":
+        outcome.value = jsontext.parsed(outcome.value)
         if outcome.value is ABSENT and not outcome.asking:
             outcome.value = []
         if not isinstance(outcome.value, list) or not all(isinstance(each, str) for each in outcome.value):
@@ -123,8 +125,9 @@ def _present(target: Target, outcome: Outcome) -> int:
     Returns the size of its structured content, so that the value is encoded only once.
     """
     if target.wraps_result:
-        outcome.value = {"result": outcome.value}
-    if target.kind == "tool" and isinstance(outcome.value, dict):
+        wrapped = {"result": outcome.value}
+        outcome.value = Raw(jsontext.encode(wrapped)) if isinstance(outcome.value, Raw) else wrapped
+    if target.kind == "tool" and jsontext.is_object(outcome.value):
         encoded = jsontext.encode(outcome.value)
         outcome.content = outcome.content or [Content(encoded.decode())]
         return len(encoded)

@@ -75,21 +75,26 @@ def read_resume(request: Request) -> tuple[Resume | None, int]:
     ), sealed.round
 
 
-def input_required(plugin: str, asking: Asking, round: int) -> Json:
-    """The result for a stateless client. Making it checks the questions, for either era."""
+def input_required(asking: Asking, round: int) -> Json:
+    """The result for a stateless client."""
     result: Json = {
         "resultType": "input_required",
         "requestState": jsontext.dumps(_Sealed(round, asking.state, list(asking.questions))),
     }
     if asking.questions:
         result["inputRequests"] = msgspec.to_builtins(asking.questions)
+    return result
+
+
+def check(plugin: str, asking: Asking) -> None:
+    """Raises CallError unless the questions are valid MCP, for either era."""
+    result = input_required(asking, 0)
     try:
         for question in result.get("inputRequests", {}).values():
             _REQUEST.validate_python(question, by_name=False)
         methods.serialize_server_result("tools/call", LATEST_MODERN_VERSION, result)
     except ValidationError:
         raise invalid_response(plugin, "asked a question whose params are not valid MCP.") from None
-    return result
 
 
 class Interviewer:

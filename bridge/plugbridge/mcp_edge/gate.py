@@ -15,15 +15,17 @@ from plugbridge.log import log
 from plugbridge.mcp_edge import discovery
 from plugbridge.mcp_edge.hosts import refuse_foreign
 from plugbridge.mcp_edge.requests import HEADERS, IDENTITY
+from plugbridge.mcp_edge.subscriptions import Subscriptions
 from plugbridge.tally import Tally
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, bridge: Bridge) -> None:
+    def __init__(self, app: ASGIApp, bridge: Bridge, subscriptions: Subscriptions) -> None:
         self.posts = Tally()
         """Requests whose answers have not left yet."""
         self._app = app
         self._bridge = bridge
+        self._subscriptions = subscriptions
         self._config = bridge.config
         self._authenticator = Authenticator(bridge.config)
 
@@ -70,6 +72,7 @@ class Gate:
             else:
                 await send(message)
 
+        self._subscriptions.renew(scope[HEADERS].get("mcp-session-id", ""), scope[IDENTITY])
         with anyio.CancelScope() as stream:
             await self._app(scope, receive, send_if_allowed)
 

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp
 from plugbridge.bridge import Bridge
 from plugbridge.log import log
 from plugbridge.mcp_edge import answer_stream
+from plugbridge.mcp_edge.bulk_http import BulkMiddleware
 from plugbridge.mcp_edge.corking import CorkedProtocol
 from plugbridge.mcp_edge.gate import Gate
 from plugbridge.mcp_edge.operations import Operations
@@ -49,13 +50,14 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
         max_request_body_size=message_limit(bridge),
     )
     operations = Operations(bridge, mcp)
+    endpoint = BulkMiddleware(StreamableHTTPASGIApp(sessions), mcp.input_schema, message_limit(bridge))
     guarded = [
-        Route("/mcp", endpoint := StreamableHTTPASGIApp(sessions)),
+        Route("/mcp", endpoint),
         Route("/status", operations.status),
         Route("/cancel", operations.cancel, methods=["POST"]),
         Route("/metrics", Exporter(bridge).respond),
     ]
-    gate = Gate(_shortcut(endpoint, Router(guarded)), bridge)
+    gate = Gate(_shortcut(endpoint, Router(guarded)), bridge, mcp.subscriptions)
     # Probes come with any Host and no credential, and learn nothing but yes or no.
     probes = [Route("/healthz", operations.healthz), Route("/readyz", operations.readyz)]
     server = _Uvicorn(
@@ -77,7 +79,10 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
     async with sessions.run():
         serving = asyncio.create_task(server.serve([listener]))
         log.info("listening on http://%s:%d/mcp", host, port)
-        await finish.wait()
+        finishing = asyncio.create_task(finish.wait())
+        # If the server fails, the bridge stops rather than run on with nobody able to reach it.
+        await asyncio.wait([serving, finishing], return_when=asyncio.FIRST_COMPLETED)
+        finishing.cancel()
         mcp.close()
         await gate.posts.drained(LAST_OUTPUT_WAIT)
         server.should_exit = True

@@ -33,7 +33,7 @@ class Operations:
         identity, plugins = request.scope[IDENTITY], self._bridge.status()
         for breaker in (each for plugin in plugins for each in plugin["open_breakers"]):
             if breaker["tenant"] not in (identity.tenant, *identity.tenants):
-                breaker.update(tenant=None, fault=None)  # A fault may quote what was sent.
+                breaker.update(tenant=None, fault=None)
         return JSONResponse(
             {
                 "version": self._server.version,

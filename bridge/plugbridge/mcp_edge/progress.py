@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from plugbridge.calls import CLOCK_SLACK, Chunk, JsonChunk, Progress, TextChunk
+from plugbridge.mcp_edge import bulk
 
 Event = Progress | Chunk
 
@@ -94,7 +95,9 @@ class ProgressRelay:
             self._total, self._message = event.total, event.message or None
             await self._advance(max(event.completed, 0), {"message": self._message})
         elif isinstance(event, JsonChunk):
-            await self._advance(0, {"message": event.text, "_meta": {CHUNK_KEY: event.value}})
+            await self._advance(
+                0, {"message": event.text, "_meta": {CHUNK_KEY: bulk.pack_value(event.value)}}
+            )
         else:
             for start in range(0, len(event.text), MAX_TEXT):
                 text = event.text[start : start + MAX_TEXT]

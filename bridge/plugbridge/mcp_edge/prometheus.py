@@ -17,7 +17,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from plugbridge.bridge import Bridge
-from plugbridge.metrics import LABELS
+from plugbridge.metrics import LABELS, labels_of
+from plugbridge.records import CallRecord
 from plugbridge_kit._labels import DURATION_BUCKETS
 
 
@@ -35,13 +36,13 @@ class Exporter(Collector):
             buckets=DURATION_BUCKETS,
         )
         self._series = functools.cache(self._duration.labels)
-        bridge.metrics.sinks.append(self._record)
+        bridge.recorder.readers.append(self._record)
 
     async def respond(self, request: Request) -> Response:
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
-    def _record(self, seconds: float, labels: dict[str, str]) -> None:
-        self._series(*labels.values()).observe(seconds)
+    def _record(self, record: CallRecord) -> None:
+        self._series(*labels_of(record)).observe(record.seconds)
 
     def collect(self) -> Iterator[Metric]:
         queued = GaugeMetricFamily(

@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,7 +57,8 @@ def _capabilities(request: Request) -> dict[str, Any]:
     return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
-def read_deadline(request: Request) -> float:
+def read_timeout(request: Request) -> float:
+    """The seconds that the client allows."""
     timeout = _meta(request).get(TIMEOUT_KEY)
     if timeout is None:
         return math.inf
@@ -66,15 +66,15 @@ def read_deadline(request: Request) -> float:
         raise CallError(
             "invalid_argument", f'_meta["{TIMEOUT_KEY}"] must be a positive number of milliseconds.'
         )
-    return time.monotonic() + float(min(timeout, sys.maxsize)) / 1000
+    return float(min(timeout, sys.maxsize)) / 1000
 
 
 def read_trace(request: Request) -> Context:
-    return tracing.extract(_meta(request), _headers(request))
+    return tracing.extract(_meta(request), read_headers(request))
 
 
 def _read_id(request: Request, key: str, header: str) -> str:
-    value = _meta(request).get(key) or _headers(request).get(header)
+    value = _meta(request).get(key) or read_headers(request).get(header)
     return (
         str(value)[:MAX_ID_LENGTH].encode(errors="replace").decode() if isinstance(value, str | int) else ""
     )
@@ -84,7 +84,7 @@ def _meta(request: Request) -> Mapping[str, Any]:
     return request.meta or {}
 
 
-def _headers(request: Request) -> Mapping[str, str]:
+def read_headers(request: Request) -> Mapping[str, str]:
     return request.request.scope[HEADERS] if request.request is not None else {}
 
 

@@ -6,13 +6,11 @@ from typing import Any
 
 from plugbridge import jsontext, uris
 from plugbridge.calls import ABSENT, Content, Outcome, Target
-from plugbridge.errors import CallError
+from plugbridge.errors import MAX_ERROR_PART, CallError
 
 Json = dict[str, Any]
 
 ERROR_KEY = "plugbridge/error"
-# An error is sent twice. Cut to this many characters a part, it cannot reach any client's limit.
-MAX_ERROR_PART = 128 * 1024
 # MCP's own limit.
 MAX_COMPLETIONS = 100
 _BINARY = "application/octet-stream"
@@ -20,7 +18,7 @@ _BINARY = "application/octet-stream"
 
 def tool_result(target: Target, outcome: Outcome) -> Json:
     result: Json = {"content": [content_block(target, block) for block in outcome.content], "isError": False}
-    if isinstance(outcome.value, dict):
+    if jsontext.is_object(outcome.value):
         result["structuredContent"] = outcome.value
     return result
 

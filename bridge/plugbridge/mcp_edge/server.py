@@ -33,9 +33,7 @@ GREETING_WAIT = 3.0
 class McpServer(Server[Any]):
     def __init__(self, bridge: Bridge) -> None:
         # Without the lookup, the SDK lists every tool on each stateless call to find one schema.
-        super().__init__(
-            "plugbridge", version=version("plugbridge"), get_tool_input_schema=self._input_schema
-        )
+        super().__init__("plugbridge", version=version("plugbridge"), get_tool_input_schema=self.input_schema)
         # The SDK's tracing loses baggage and shows a cancelled call as a success; a layer does it instead.
         self.middleware[:] = [cast(Any, each) for each in (self._greet, Sealer(bridge))]
         self._bridge = bridge
@@ -65,7 +63,7 @@ class McpServer(Server[Any]):
         self.subscriptions.close()
         self._calling.interviewer.close()
 
-    def _input_schema(self, name: str) -> Json | None:
+    def input_schema(self, name: str) -> Json | None:
         tool = self._bridge.catalog.tools.get(name)
         return tool.listing["inputSchema"] if tool else None
 

@@ -16,7 +16,7 @@ from plugbridge import jsontext
 from plugbridge.bridge import Bridge
 from plugbridge.errors import too_large
 from plugbridge.log import log
-from plugbridge.mcp_edge import pipes
+from plugbridge.mcp_edge import bulk, pipes
 from plugbridge.mcp_edge.server import LAST_OUTPUT_WAIT, McpServer, message_limit
 
 # After stdin ends, quick requests are still answered, as `echo ... | plugbridge serve` expects.
@@ -72,9 +72,8 @@ class _Outbox:
 
     async def send(self, item: SessionMessage, /) -> None:
         message = item.message
-        await self.writer.write(
-            message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
-        )
+        written = message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
+        await self.writer.write(bulk.unpack_values(written))
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
             self._settle(message.id)
 
@@ -123,6 +122,11 @@ async def _receive(
 
 async def _parse(line: bytes, outbox: _Outbox) -> types.JSONRPCMessage | None:
     line = line.removeprefix(b"\xef\xbb\xbf")  # PowerShell begins what it pipes with a byte order mark.
+    try:
+        line = bulk.pack_arguments(line, lambda name: None)  # There are no headers here.
+    except bulk.TooManyContainers as error:
+        await outbox.refuse(line, types.INVALID_REQUEST, str(error))
+        return None
     # Most lines are requests, and the SDK's union would also try the other three kinds of message.
     with suppress(ValidationError):
         return types.JSONRPCRequest.model_validate_json(line, by_name=False)

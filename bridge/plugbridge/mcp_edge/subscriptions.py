@@ -8,12 +8,15 @@ from mcp.server import subscriptions as sdk
 from mcp.server.connection import Connection
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import event_to_notification
+from msgspec.structs import replace
 
 from plugbridge import uris
+from plugbridge.access.identity import Identity
 from plugbridge.calls import Caller
-from plugbridge.mcp_edge.requests import Request, read_caller, session_of
+from plugbridge.mcp_edge.requests import Request, read_caller, read_headers, session_of
 from plugbridge.mcp_edge.results import Json
 from plugbridge.notices import ListChanged, Notice, Notices
+from plugbridge.tasks import spawn
 
 # As many as the SDK allows sessions.
 MAX_STREAMS = 10_000
@@ -31,7 +34,12 @@ class Subscriptions:
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
         self._streams: set[sdk.ListenHandler] = set()
-        self.sessions = 0
+        self._sessions: dict[str, _Interest] = {}
+        """By session id, which is empty on stdio."""
+
+    @property
+    def sessions(self) -> int:
+        return len(self._sessions)
 
     async def listen(
         self, request: Request, params: types.SubscriptionsListenRequestParams
@@ -58,6 +66,12 @@ class Subscriptions:
         self._interest_of(request).unwatch(params.uri)
         return {}
 
+    def renew(self, session_id: str, identity: Identity) -> None:
+        """A session hears what the token that opened its stream allows, not what an earlier token did."""
+        interest = self._sessions.get(session_id)
+        if interest and (interest.caller.tenant, interest.caller.user) == (identity.tenant, identity.user):
+            interest.caller = replace(interest.caller, scopes=identity.scopes)
+
     def close(self) -> None:
         for stream in self._streams:
             stream.close()
@@ -68,13 +82,14 @@ class Subscriptions:
         if interest is None:
             interest = connection.state["interest"] = _Interest(self._notices, read_caller(request))
             sender = _Sender(connection)
-            self.sessions += 1
-            connection.exit_stack.callback(self._leave, sender, interest.subscribe(sender.put))
+            session_id = read_headers(request).get("mcp-session-id", "")
+            self._sessions[session_id] = interest
+            connection.exit_stack.callback(self._leave, session_id, sender, interest.subscribe(sender.put))
         interest.caller = read_caller(request)  # Its token may have been renewed, with other scopes.
         return interest
 
-    def _leave(self, sender: "_Sender", unsubscribe: Callable[[], None]) -> None:
-        self.sessions -= 1
+    def _leave(self, session_id: str, sender: "_Sender", unsubscribe: Callable[[], None]) -> None:
+        self._sessions.pop(session_id, None)
         unsubscribe()
         sender.close()
 
@@ -103,7 +118,8 @@ class _Interest:
     def subscribe(self, listener: Callable[[sdk.ServerEvent], None]) -> Callable[[], None]:
         def hear(notice: Notice) -> None:
             if isinstance(notice, ListChanged):
-                listener(_LIST_EVENTS[notice.kind])
+                if any(map(self.caller.has, notice.audiences)):
+                    listener(_LIST_EVENTS[notice.kind])
             elif (
                 notice.tenant == self.caller.tenant
                 and notice.uri in self._watched
@@ -127,7 +143,7 @@ class _Sender:
 
     def put(self, event: sdk.ServerEvent) -> None:
         self._unsent[event] = None
-        self._sending = self._sending or asyncio.create_task(self._send())
+        self._sending = self._sending or spawn(self._send(), "sending notifications")
 
     def close(self) -> None:
         if self._sending:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from msgspec import Raw
+
 from plugbridge import jsontext, uris
 from plugbridge.calls import (
     Amount,
@@ -18,7 +20,7 @@ from plugbridge.calls import (
     TextChunk,
 )
 from plugbridge.config import Limits
-from plugbridge.errors import CallError, invalid_response, too_large
+from plugbridge.errors import MAX_ERROR_PART, CallError, invalid_response, too_large
 from plugbridge_kit._logfmt import LOG_LEVELS
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -66,7 +68,7 @@ class Reader:
                 return TextChunk(message.chunk.text)
             case "chunk" if message.chunk.HasField("value_json"):
                 text = message.chunk.value_json
-                return JsonChunk(self._json(text, "a chunk"), text)
+                return JsonChunk(self._value(text, "a chunk"), text)
             case "log":
                 level = message.log.level if message.log.level in LOG_LEVELS else "info"
                 return Log(self._plugin, level, message.log.message[:MAX_LOG_CHARACTERS])
@@ -96,7 +98,7 @@ class Reader:
                 "assistant" if each.role == pb.ROLE_ASSISTANT else "user" for each in result.messages
             ]
         if text := result.value_json:
-            outcome.value = self._json(text, "a result")
+            outcome.value = self._value(text, "a result")
         return outcome
 
     def _content(self, block: pb.Content) -> Content:
@@ -122,10 +124,18 @@ class Reader:
 
     def _details(self, text: str) -> Any:
         """Details that cannot be read travel as text, so that the error keeps its code."""
+        if len(text) > MAX_ERROR_PART and jsontext.is_bulky(text):
+            return text  # They would be cut, as text, in any case.
         try:
             return self._json(text, "error details") if text else None
         except CallError:
             return text
+
+    def _value(self, text: str, what: str) -> Any:
+        """A bulky one stays text, which a layer has a worker check."""
+        if len(text) <= self._limits.result_size and jsontext.is_bulky(text):
+            return Raw(text.encode())
+        return self._json(text, what)
 
     def _json(self, text: str, what: str) -> Any:
         limits = self._limits

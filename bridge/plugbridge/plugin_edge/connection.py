@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import grpc
@@ -13,12 +12,13 @@ from opentelemetry import trace
 from plugbridge import tracing
 from plugbridge.calls import Call, Caller, Outcome, discard
 from plugbridge.config import Limits
-from plugbridge.errors import invalid_response
+from plugbridge.errors import CallError, invalid_response
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge import statuses, wire
 from plugbridge.plugin_edge.answers import Reader, charge
 from plugbridge.plugin_edge.batching import Batcher
 from plugbridge.plugin_edge.polling import Poller
+from plugbridge.tasks import spawn
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
@@ -36,23 +36,18 @@ _SPANS = [
 ]
 # How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
 CANCEL_WAIT = 0.1
-# One piece of stuck work is enough to have a replica replaced, so the oldest few are all that matter.
-MAX_ABANDONED = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Abandoned:
-    """Work that was told to stop, and is not known to have."""
-
-    cancel: pb.CancelRequest
-    limit: float
-    """The call's deadline as it was before its client shortened it."""
+# Work that goes on after a cancel keeps its place, so the plugin is asked again until it has stopped.
+# The wait doubles from the first figure to the second.
+FIRST_RECHECK = 0.05
+MAX_RECHECK = 1.0
 
 
 class DescribeFailed(Exception):
-    def __init__(self, status: grpc.StatusCode, detail: str) -> None:
-        super().__init__(f"Describe failed with {status.name}: {detail}")
+    def __init__(self, status: grpc.StatusCode, detail: str = "", *, plugin_said: str = "") -> None:
+        super().__init__(f"Describe failed with {status.name}" + (f": {detail}" if detail else ""))
         self.status = status
+        self.quoted = f"; it said: {plugin_said}" if plugin_said else ""
+        """The plugin's own words, to follow this error's. They are for the operator alone."""
 
 
 class Connection:
@@ -73,7 +68,14 @@ class Connection:
         self._closed = False
         self._batcher = Batcher()
         self._poller = Poller()
-        self.abandoned: dict[str, Abandoned] = {}
+        self._rechecks: set[asyncio.Task[None]] = set()
+        self.abandoned: dict[str, float] = {}
+        """By call id, the work that was told to stop and is not known to have.
+
+        Each has its call's deadline, as it was before its client shortened it.
+        """
+        self.on_stopped: Callable[[], None] = lambda: None
+        """Called when abandoned work has stopped."""
         self.answers = 0
         """How many calls the plugin has finished."""
         self.catalog_changed = False
@@ -87,7 +89,7 @@ class Connection:
         number = next(self._describes)
         response = await self._apart(self._describe(request, timeout))
         if not known or not (response == known[0] or response.revision == known[0].revision != ""):
-            known = response, wire.read_offer(response)
+            known = response, wire.read_offer(response, known)
         if number > self._newest_describe:  # An answer that was overtaken would undo a change.
             self._newest_describe, self._described = number, known
         return (self._described or known)[1]
@@ -96,7 +98,10 @@ class Connection:
         try:
             response = await self._stub.Describe(request, timeout=timeout, metadata=self._credentials(None))
         except grpc.aio.AioRpcError as error:
-            raise DescribeFailed(error.code(), error.details() or "no message") from None
+            # With no connection, the details are gRPC's own account of why.
+            if self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+                raise DescribeFailed(error.code(), error.details() or "") from None
+            raise DescribeFailed(error.code(), plugin_said=error.details() or "") from None
         except grpc.aio.UsageError:
             raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed") from None
         if response is None:
@@ -109,24 +114,6 @@ class Connection:
         if rpc.cancelled():
             raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed")
         return rpc.result()
-
-    async def review_abandoned(self, timeout: float) -> None:
-        """Asks again about each piece of abandoned work, and forgets those that have stopped."""
-        await asyncio.gather(*(self._cancel(work.cancel, timeout) for work in self.abandoned.values()))
-
-    async def _cancel(self, request: pb.CancelRequest, timeout: float) -> None:
-        try:
-            response = await self._stub.Cancel(request, timeout=timeout, metadata=self._credentials(None))
-            still_running = bool(response and response.still_running)
-        except grpc.aio.AioRpcError as error:
-            # Cancel is optional. A plugin too busy to answer may well be busy with this.
-            work = self.abandoned.get(request.call_id)
-            silent = error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
-            still_running = (
-                silent and work is not None and (timeout == CANCEL_WAIT or work.limit > time.monotonic())
-            )
-        if not still_running:
-            self.abandoned.pop(request.call_id, None)
 
     async def invoke(self, call: Call, request: pb.InvokeRequest) -> Outcome:
         """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
@@ -148,7 +135,9 @@ class Connection:
     async def close(self) -> None:
         self._closed = True
         for rpc, request in self._running.items():
-            self._spawn(self._abandon(rpc, request, pb.CANCEL_REASON_SHUTDOWN, 0))
+            self._abandon(rpc, request, pb.CANCEL_REASON_SHUTDOWN, 0)
+        for task in self._rechecks:
+            task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2 * CANCEL_WAIT)
         await self._channel.close()
@@ -168,22 +157,55 @@ class Connection:
         if not task.cancelled():
             task.exception()  # How an abandoned RPC ended is of no interest.
 
-    async def _abandon(
-        self,
-        rpc: Rpc,
-        request: pb.InvokeRequest,
-        reason: pb.CancelReason.ValueType,
-        limit: float,
+    def _abandon(
+        self, rpc: Rpc, request: pb.InvokeRequest, reason: pb.CancelReason.ValueType, deadline: float
     ) -> None:
+        """The work counts as running from now until the plugin says that it has stopped."""
+        self.abandoned[request.call_id] = deadline
         cancel = pb.CancelRequest(
             call_id=request.call_id, reason=reason, correlation_id=request.caller.correlation_id
         )
-        if len(self.abandoned) < MAX_ABANDONED:
-            self.abandoned[request.call_id] = Abandoned(cancel, limit)
+        self._spawn(self._cancel(rpc, cancel))
+
+    async def _cancel(self, rpc: Rpc, cancel: pb.CancelRequest) -> None:
         try:
-            await self._cancel(cancel, CANCEL_WAIT)
+            still_running = await self._ask_to_stop(cancel, CANCEL_WAIT)
         finally:
             rpc.cancel()
+        if still_running is False or self._closed:
+            self._stopped(cancel.call_id)
+            return
+        task = spawn(self._recheck(cancel), f"following a cancelled call of plugin {self._plugin}")
+        self._rechecks.add(task)
+        task.add_done_callback(self._rechecks.discard)
+
+    async def _recheck(self, cancel: pb.CancelRequest) -> None:
+        delay = FIRST_RECHECK
+        try:
+            while True:
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, MAX_RECHECK)
+                still_running = await self._ask_to_stop(cancel, MAX_RECHECK)
+                if still_running is None:
+                    # A plugin too busy to answer may well be busy with this, until the call's deadline.
+                    still_running = time.monotonic() < self.abandoned[cancel.call_id]
+                if not still_running:
+                    return
+        finally:
+            self._stopped(cancel.call_id)
+
+    async def _ask_to_stop(self, cancel: pb.CancelRequest, timeout: float) -> bool | None:
+        """Whether the work goes on; None if the plugin did not answer in time."""
+        try:
+            response = await self._stub.Cancel(cancel, timeout=timeout, metadata=self._credentials(None))
+        except grpc.aio.AioRpcError as error:
+            # Cancel is optional, so any other failure says nothing against the plugin.
+            return None if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED else False
+        return bool(response and response.still_running)
+
+    def _stopped(self, call_id: str) -> None:
+        self.abandoned.pop(call_id, None)
+        self.on_stopped()
 
     async def _until_ready(self, call: Call) -> None:
         """A call that fails here was never sent, so it is safe to repeat."""
@@ -226,7 +248,12 @@ class Connection:
         except (asyncio.CancelledError, TimeoutError):
             call.emit = discard
             reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
-            self._spawn(self._abandon(rpc, request, reason, call.own_deadline))
+            self._abandon(rpc, request, reason, call.own_deadline)
+            raise
+        except CallError as error:
+            # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
+            if call.target.streaming and error.code != "unavailable":
+                self._abandon(rpc, request, pb.CANCEL_REASON_CLIENT, call.own_deadline)
             raise
         finally:
             del self._running[rpc]

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from grpc import StatusCode
 
+from plugbridge import pauses
 from plugbridge.log import log
 from plugbridge.plugin_edge.connection import DescribeFailed
 from plugbridge.plugin_edge.replica import Replica
@@ -57,6 +58,8 @@ async def _probe(
                 await asyncio.sleep(SECOND_CHANCE)
                 continue
             refused = False
+            if pauses.since(began):
+                continue
             if connection.answers != answers:
                 misses = 0  # It is finishing calls, so it is only too busy for the probe.
                 owner.probed(replica)
@@ -72,12 +75,13 @@ async def _probe(
         else:
             misses, refused = 0, False
             owner.probed(replica)
-            await connection.review_abandoned(interval)
             if _until_overdue(replica) == 0 and may_replace():
                 return None
 
 
 def _until_overdue(replica: Replica) -> float | None:
-    if not (limits := [work.limit for work in replica.connection.abandoned.values()]):
+    if not replica.connection.abandoned:
         return None
-    return max(min(limits) + STUCK_AFTER - time.monotonic(), 0)
+    # After a pause, the plugin has had no time yet to act on its cancels.
+    overdue_since = max(min(replica.connection.abandoned.values()), pauses.last_end())
+    return max(overdue_since + STUCK_AFTER - time.monotonic(), 0)

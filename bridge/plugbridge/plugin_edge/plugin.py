@@ -18,6 +18,7 @@ from plugbridge.plugin_edge.pool import Pool
 from plugbridge.plugin_edge.replica import Replica
 from plugbridge.plugin_edge.slot import Slot
 from plugbridge.tally import Tally
+from plugbridge.tasks import keep_running, spawn
 
 # How long calls wait for a launched plugin that is restarting. Most are back well within it.
 RESTART_WAIT = 5.0
@@ -48,8 +49,10 @@ class Plugin:
         self._problem = "is still starting"
         self._stopping = False
         self._replaced_at = -math.inf
-        self._task = asyncio.create_task(self._follow_addresses()) if config.address else None
-        if not config.address:
+        self._task: asyncio.Task[None] | None = None
+        if config.address:
+            self._task = keep_running(self._follow_addresses, f"looking up the addresses of plugin {id}")
+        else:
             self._slots = {number: Slot(self) for number in range(config.replicas)}
 
     @property
@@ -58,6 +61,12 @@ class Plugin:
         if self._stopping:
             return "is stopping"
         return "" if self.pool.replicas else next((s.problem for s in self._slots.values()), self._problem)
+
+    @property
+    def diagnosis(self) -> str:
+        """The problem, with what the plugin itself said about it. It is for the operator alone."""
+        quoted = next((slot.quoted for slot in self._slots.values()), "")
+        return self.problem and self.problem + quoted
 
     @property
     def viable(self) -> bool:
@@ -111,6 +120,7 @@ class Plugin:
     async def stop(self) -> None:
         """Cuts off whatever still runs."""
         self._stopping = True
+        self.settled.set()
         if self._task:
             self._task.cancel()
         await asyncio.gather(*(slot.stop() for slot in (*self._slots.values(), *self._leaving.values())))
@@ -125,8 +135,9 @@ class Plugin:
             self.pool.dispatch()
         # Replicas may differ during a roll-out. The latest to change wins, so the catalog does not flap.
         if replica.offer is not replica.published:
-            self.offer = replica.published = replica.offer
+            self.offer = replica.offer
             self._on_offer(self)
+            replica.published = replica.offer
 
     def attempted(self) -> None:
         if self.pool.replicas or all(slot.tried for slot in self._slots.values()):
@@ -170,6 +181,6 @@ class Plugin:
         if any(self._slots[address].replica for address in wanted):
             for gone in self._slots.keys() - wanted.keys():
                 slot = self._slots.pop(gone)
-                task = asyncio.create_task(slot.stop(drain=True))
+                task = spawn(slot.stop(drain=True), f"leaving a replica of plugin {self.id}")
                 self._leaving[task] = slot
                 task.add_done_callback(self._leaving.pop)

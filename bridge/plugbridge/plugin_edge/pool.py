@@ -5,7 +5,8 @@ import itertools
 
 from plugbridge.calls import Call
 from plugbridge.config import Limits
-from plugbridge.plugin_edge.queue import FairQueue
+from plugbridge.errors import CallError
+from plugbridge.plugin_edge.queue import Evicted, FairQueue
 from plugbridge.plugin_edge.replica import Replica
 
 
@@ -13,13 +14,15 @@ class Pool:
     def __init__(self, plugin: str, limits: Limits, patience: float) -> None:
         """When the last replica goes, calls wait `patience` seconds for another."""
         self.replicas: list[Replica] = []
-        self.queue = FairQueue[Replica | None](plugin, limits)
+        self.queue = FairQueue[Replica | None](limits)
+        self._plugin = plugin
         self._patience = patience
         self._waiting: asyncio.TimerHandle | None = None
         self._turns = itertools.count(1)
 
     def add(self, replica: Replica) -> None:
         self.replicas.append(replica)
+        replica.connection.on_stopped = self.dispatch
         self.give_up()
         self.dispatch()
 
@@ -43,16 +46,20 @@ class Pool:
         if replica := self._least_busy():
             return self._take(replica)
         call.queued = True
-        ticket = self.queue.join(call.caller.tenant, size)
+        ticket = self.queue.join(call.caller.tenant, call.caller.user, size)
         try:
-            return await ticket.turn
+            granted = await ticket.turn
         except BaseException:
             self.queue.leave(ticket)
             turn = ticket.turn
             # The call was cancelled just as its turn came.
-            if turn.done() and not turn.cancelled() and not turn.exception() and (granted := turn.result()):
-                self.release(granted)
+            if turn.done() and not turn.cancelled() and isinstance(unused := turn.result(), Replica):
+                self.release(unused)
             raise
+        if isinstance(granted, Evicted):
+            message = f"Plugin {self._plugin} has too many calls waiting (limits.{granted.limit})."
+            raise CallError("overloaded", message, retryable=True, suggestion="Try again shortly.")
+        return granted
 
     def release(self, replica: Replica) -> None:
         replica.in_flight.down()
@@ -68,5 +75,5 @@ class Pool:
         return replica
 
     def _least_busy(self) -> Replica | None:
-        free = (each for each in self.replicas if each.responsive and each.in_flight.count < each.capacity)
-        return min(free, key=lambda each: (each.in_flight.count, each.last_turn), default=None)
+        free = (each for each in self.replicas if each.responsive and each.load < each.capacity)
+        return min(free, key=lambda each: (each.load, each.last_turn), default=None)

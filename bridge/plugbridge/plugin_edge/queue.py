@@ -1,80 +1,120 @@
-"""The calls that wait for a plugin: bounded, and fair between tenants."""
+"""The calls that wait for a plugin: bounded, and fair between tenants and between the users of each."""
 
 import asyncio
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from plugbridge.config import Limits
-from plugbridge.errors import CallError
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Evicted:
+    """What a ticket gets in place of its turn when the queue is full.
+
+    It is no exception, because one that a future held would keep the refused request alive in a cycle.
+    """
+
+    limit: str
+    """The key in [limits] that was reached."""
 
 
 @dataclass(eq=False, slots=True)
 class Ticket(Generic[T]):
     tenant: str
+    user: str
     size: int
-    turn: asyncio.Future[T]
+    turn: asyncio.Future[T | Evicted]
+
+
+@dataclass(slots=True)
+class _Share:
+    """How much of the queue someone holds."""
+
+    count: int = 0
+    size: int = 0
+
+
+@dataclass(slots=True)
+class _User(_Share, Generic[T]):
+    # Dictionaries keep their order and remove from the middle in constant time.
+    tickets: dict[Ticket[T], None] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class _Tenant(_Share, Generic[T]):
+    users: dict[str, _User[T]] = field(default_factory=dict)
 
 
 class FairQueue(Generic[T]):
-    """Tenants take turns. When it is full, the tenant that holds the most gives up its newest call."""
+    """Tenants take turns, and so do the users of one tenant.
 
-    def __init__(self, plugin: str, limits: Limits) -> None:
-        self._plugin = plugin
+    When it is full, the heaviest user of the heaviest tenant gives up their newest call.
+    """
+
+    def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        # Dictionaries keep their order and remove from the middle in constant time.
-        self._lines: dict[str, dict[Ticket[T], None]] = {}
-        self._sizes: Counter[str] = Counter()
-        self._count = 0
-        self._size = 0
+        self._tenants: dict[str, _Tenant[T]] = {}
+        self._total = _Share()
 
     def __len__(self) -> int:
-        return self._count
+        return self._total.count
 
-    def join(self, tenant: str, size: int) -> Ticket[T]:
-        """A ticket that does not fit, now or later, gets `overloaded` in place of its turn."""
-        ticket = Ticket[T](tenant, size, asyncio.get_running_loop().create_future())
-        self._lines.setdefault(tenant, {})[ticket] = None
-        self._sizes[tenant] += size
-        self._count += 1
-        self._size += size
-        while self._count > self._limits.queue_calls:
-            self._evict(
-                max(self._lines, key=lambda each: (len(self._lines[each]), each == tenant)), "queue_calls"
-            )
-        while self._size > self._limits.queue_size:
-            self._evict(max(self._lines, key=lambda each: (self._sizes[each], each == tenant)), "queue_size")
+    def join(self, tenant: str, user: str, size: int) -> Ticket[T]:
+        """A ticket that does not fit, now or later, is Evicted."""
+        ticket = Ticket[T](tenant, user, size, asyncio.get_running_loop().create_future())
+        users = self._tenants.setdefault(tenant, _Tenant()).users
+        users.setdefault(user, _User()).tickets[ticket] = None
+        self._count(ticket, 1)
+        while self._total.count > self._limits.queue_calls:
+            self._evict(ticket, lambda share: share.count, "queue_calls")
+        while self._total.size > self._limits.queue_size:
+            self._evict(ticket, lambda share: share.size, "queue_size")
         return ticket
 
     def leave(self, ticket: Ticket[T]) -> None:
-        line = self._lines.get(ticket.tenant, {})
-        if ticket not in line:
+        tenant = self._tenants.get(ticket.tenant)
+        user = tenant.users.get(ticket.user) if tenant else None
+        if tenant is None or user is None or ticket not in user.tickets:
             return
-        del line[ticket]
-        self._sizes[ticket.tenant] -= ticket.size
-        self._count -= 1
-        self._size -= ticket.size
-        if not line:
-            del self._lines[ticket.tenant], self._sizes[ticket.tenant]
+        del user.tickets[ticket]
+        self._count(ticket, -1)
+        if not user.count:
+            del tenant.users[ticket.user]
+        if not tenant.count:
+            del self._tenants[ticket.tenant]
 
     def next(self) -> Ticket[T] | None:
-        """Takes out the oldest waiting ticket of the tenant whose turn it is."""
-        while self._lines:
-            tenant = next(iter(self._lines))
-            line = self._lines[tenant] = self._lines.pop(tenant)
-            ticket = next(iter(line))
+        """Takes out the oldest waiting ticket of the user whose turn it is."""
+        while self._tenants:
+            user = _rotate(_rotate(self._tenants).users)
+            ticket = next(iter(user.tickets))
             self.leave(ticket)
             if not ticket.turn.done():
                 return ticket
         return None
 
-    def _evict(self, tenant: str, limit: str) -> None:
-        ticket = next(reversed(self._lines[tenant]))
+    def _count(self, ticket: Ticket[T], sign: int) -> None:
+        tenant = self._tenants[ticket.tenant]
+        for share in (self._total, tenant, tenant.users[ticket.user]):
+            share.count += sign
+            share.size += sign * ticket.size
+
+    def _evict(self, newcomer: Ticket[T], weight: Callable[[_Share], int], limit: str) -> None:
+        """In a tie, the newcomer loses."""
+        tenants = self._tenants
+        users = tenants[max(tenants, key=lambda name: (weight(tenants[name]), name == newcomer.tenant))].users
+        user = users[max(users, key=lambda name: (weight(users[name]), name == newcomer.user))]
+        ticket = next(reversed(user.tickets))
         self.leave(ticket)
         if not ticket.turn.done():
-            message = f"Plugin {self._plugin} has too many calls waiting (limits.{limit})."
-            ticket.turn.set_exception(
-                CallError("overloaded", message, retryable=True, suggestion="Try again shortly.")
-            )
+            ticket.turn.set_result(Evicted(limit))
+
+
+def _rotate(members: dict[str, T]) -> T:
+    """Moves the first member to the back, and returns it."""
+    name = next(iter(members))
+    member = members[name] = members.pop(name)
+    return member

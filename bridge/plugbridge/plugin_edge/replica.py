@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from grpc import StatusCode
 
+from plugbridge import pauses
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.offers import Offer
 from plugbridge.plugin_edge.channel import open_channel
@@ -28,6 +29,11 @@ _HINTS = {
 
 class StartFailed(Exception):
     """The reason, to follow the plugin's name in a sentence."""
+
+    def __init__(self, reason: str, quoted: str = "") -> None:
+        super().__init__(reason)
+        self.quoted = quoted
+        """The plugin's own words, to follow the reason. They are for the operator alone."""
 
 
 class Replica:
@@ -75,10 +81,17 @@ class Replica:
         return min(self._config.max_concurrency, self.offer.max_concurrency or self._config.max_concurrency)
 
     @property
+    def load(self) -> int:
+        """Its calls, and the cancelled ones that it is still running."""
+        return self.in_flight.count + len(self.connection.abandoned)
+
+    @property
     def busy(self) -> bool:
         """Whether it has calls within their deadlines, counting those that their clients gave up on."""
         now = time.monotonic()
-        return bool(self.in_flight.count) or any(w.limit > now for w in self.connection.abandoned.values())
+        return bool(self.in_flight.count) or any(
+            deadline > now for deadline in self.connection.abandoned.values()
+        )
 
     async def start(self) -> Offer:
         """Waits for the first good Describe."""
@@ -87,7 +100,7 @@ class Replica:
         except DescribeFailed as error:
             hint = _HINTS.get(error.status)
             raise StartFailed(
-                f"is not serving at {self.address}: {error}" + (f"; {hint}" if hint else "")
+                f"is not serving at {self.address}: {error}" + (f"; {hint}" if hint else ""), error.quoted
             ) from None
         return self.offer
 
@@ -132,6 +145,16 @@ class Replica:
                 await self.process.stop()
 
     async def _start(self, process: Process) -> None:
+        """The plugin gets its time again if the bridge was paused meanwhile."""
+        while True:
+            began = time.monotonic()
+            try:
+                return await self._await_first_describe(process)
+            except StartFailed:
+                if process.exited.done() or not pauses.since(began):
+                    raise
+
+    async def _await_first_describe(self, process: Process) -> None:
         problem = "it never listened at $PLUGBRIDGE_ADDRESS"
         try:
             async with asyncio.timeout(self._config.start_timeout):

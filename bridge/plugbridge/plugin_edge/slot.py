@@ -10,6 +10,7 @@ from plugbridge.plugin_edge import health
 from plugbridge.plugin_edge.connection import Sign
 from plugbridge.plugin_edge.pool import Pool
 from plugbridge.plugin_edge.replica import Replica, StartFailed
+from plugbridge.tasks import keep_running, spawn
 
 # A replica that lived this long, or finished a call, is restarted at once. Any other has failed.
 STABLE_AFTER = 10.0
@@ -39,6 +40,8 @@ class Slot:
         """With no address, the replica is launched."""
         self.replica: Replica | None = None
         self.problem = "is still starting"
+        self.quoted = ""
+        """What the plugin itself said about the problem, which only the operator may see."""
         self.restarts = 0
         self.tried = False
         self._owner = owner
@@ -46,7 +49,7 @@ class Slot:
         self._authority = authority
         self._failures = 0
         self._retiring: dict[asyncio.Task[None], Replica] = {}
-        self._task = asyncio.create_task(self._run())
+        self._task = keep_running(self._run, f"the supervision of plugin {owner.id}")
 
     @property
     def state(self) -> str:
@@ -80,10 +83,15 @@ class Slot:
 
     async def _run(self) -> None:
         while True:
-            if replica := await self._start():
-                await self._serve(replica)
-            else:
-                self._failures += 1
+            try:
+                if replica := await self._start():
+                    await self._serve(replica)
+                else:
+                    self._failures += 1
+            except Exception:
+                self.problem, self.tried = "is restarting after a fault in the bridge", True
+                self._owner.attempted()
+                raise
             if self._address:
                 await asyncio.sleep(RECONNECT_INTERVAL)
                 continue
@@ -107,12 +115,12 @@ class Slot:
             )
             await replica.start()
         except StartFailed as failure:
-            self._report(replica, str(failure))
+            self._report(replica, str(failure), failure.quoted)
             self.tried = True
             owner.attempted()
-        except asyncio.CancelledError:
-            assert replica is not None
-            self._retire(replica)
+        except BaseException:
+            if replica:
+                self._retire(replica)
             raise
         else:
             return replica
@@ -122,13 +130,15 @@ class Slot:
 
     async def _serve(self, replica: Replica) -> None:
         since = time.monotonic()
-        self._admit(replica)
         try:
+            self._admit(replica)
             while isinstance(ending := await self._watch(replica), Replica):
                 self.restarts += 1
-                self._admit(ending)
-                self._retire(replica)
-                replica = ending
+                stuck, replica = replica, ending
+                try:
+                    self._admit(replica)
+                finally:
+                    self._retire(stuck)
             self._report(replica, ending)
         finally:
             retired = self._retire(replica)
@@ -183,13 +193,14 @@ class Slot:
 
     def _retire(self, replica: Replica) -> asyncio.Task[None]:
         self._withdraw(replica)
-        task = asyncio.create_task(replica.retire())
+        task = spawn(replica.retire(), f"stopping a replica of plugin {self._owner.id}")
         self._retiring[task] = replica
         task.add_done_callback(self._retiring.pop)
         return task
 
-    def _report(self, replica: Replica | None, problem: str) -> None:
+    def _report(self, replica: Replica | None, problem: str, quoted: str = "") -> None:
         # An address is tried twice a second, and would say the same each time.
         if not self._address or not self.problem or not self.tried:
-            log.error("plugin %s %s%s", self._owner.id, problem, replica.last_output() if replica else "")
-        self.problem = problem
+            output = replica.last_output() if replica else ""
+            log.error("plugin %s %s%s%s", self._owner.id, problem, quoted, output)
+        self.problem, self.quoted = problem, quoted

@@ -15,6 +15,7 @@ SOCKET_NAME = "plugin.sock"
 _PREFIX = "plugbridge-sock-"
 # A socket's path holds 104 bytes on macOS, and gRPC libraries read it as a URI, each in its own way.
 _USABLE_PARENT = re.compile(r"[A-Za-z0-9_./-]{1,64}")
+_FALLBACK_PARENT = "/tmp"
 # A folder younger than this may be one that another bridge has made and not yet locked.
 _STALE_AFTER = 60
 
@@ -22,7 +23,10 @@ _STALE_AFTER = 60
 @contextmanager
 def socket_folder() -> Iterator[str]:
     """It is locked while in use, which tells it from one whose bridge and watcher were both killed."""
-    folder = tempfile.mkdtemp(prefix=_PREFIX, dir=_swept_parent())
+    try:
+        folder = tempfile.mkdtemp(prefix=_PREFIX, dir=_swept_parent())
+    except OSError:  # TMPDIR may have been removed since the bridge started.
+        folder = tempfile.mkdtemp(prefix=_PREFIX, dir=_FALLBACK_PARENT)
     try:
         with _locked(Path(folder)):
             yield folder
@@ -33,7 +37,7 @@ def socket_folder() -> Iterator[str]:
 @functools.cache
 def _swept_parent() -> str:
     parent = tempfile.gettempdir()
-    parent = parent if _USABLE_PARENT.fullmatch(parent) else "/tmp"
+    parent = parent if _USABLE_PARENT.fullmatch(parent) else _FALLBACK_PARENT
     for folder in Path(parent).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             facts = folder.lstat()

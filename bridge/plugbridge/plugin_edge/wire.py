@@ -11,11 +11,17 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
 
 
-def read_offer(response: pb.DescribeResponse) -> Offer:
+def read_offer(
+    response: pb.DescribeResponse, previous: tuple[pb.DescribeResponse, Offer] | None = None
+) -> Offer:
+    """A tool that is as it was in the `previous` response is not read again."""
+    known: dict[bytes, ToolOffer] = {}
+    if previous:
+        known = dict(zip(map(pb.Tool.SerializeToString, previous[0].tools), previous[1].tools, strict=True))
     return Offer(
         name=response.name,
         version=response.version,
-        tools=tuple(_tool(tool) for tool in response.tools),
+        tools=tuple(known.get(tool.SerializeToString()) or _tool(tool) for tool in response.tools),
         resources=tuple(_resource(resource) for resource in response.resources),
         prompts=tuple(_prompt(prompt) for prompt in response.prompts),
         instructions=response.instructions,
@@ -78,16 +84,15 @@ def write_request(call: Call) -> pb.InvokeRequest:
     )
     if target.kind == "tool":
         request.tool.name = target.own_name
-        measured, encoded = call.encoded
-        request.tool.arguments_json = (
-            encoded.decode() if measured is call.arguments else jsontext.dumps(call.arguments)
-        )
+        request.tool.arguments_json = jsontext.dumps(call.arguments)
     elif target.kind == "resource":
-        request.resource.CopyFrom(pb.ResourceRead(uri=target.own_name, variables=call.arguments))
+        request.resource.CopyFrom(
+            pb.ResourceRead(uri=target.own_name, variables=jsontext.parsed(call.arguments))
+        )
     elif target.kind == "prompt":
-        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=call.arguments))
+        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=jsontext.parsed(call.arguments)))
     else:
-        request.completion.CopyFrom(pb.CompletionQuery(**call.arguments))
+        request.completion.CopyFrom(pb.CompletionQuery(**jsontext.parsed(call.arguments)))
     if resume := call.resume:
         responses = {key: jsontext.dumps(response) for key, response in resume.responses.items()}
         request.resume.CopyFrom(pb.Resume(responses_json=responses, state=resume.state))

@@ -1,0 +1,95 @@
+"""Settings under a name that the plugin does not have, because of a typo or because it renamed something.
+
+They fail closed. The bridge cannot know which tool was meant, so what they restrict applies to all that
+could have been.
+"""
+
+import difflib
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from plugbridge.calls import Amount, Target
+from plugbridge.catalog.targets import quotas_of
+from plugbridge.config import PluginConfig, PromptConfig, ToolConfig
+from plugbridge.offers import Offer
+
+# The keys that restrict a tool or a prompt.
+_RESTRICTIONS = ("enabled", "hidden", "rate_limit", "cost", "reserve", "retry")
+
+
+class Unmatched:
+    """One entry of `tools` or `prompts` that matches nothing."""
+
+    def __init__(
+        self, plugin: str, config: PluginConfig, kind: str, name: str, offered: Collection[str]
+    ) -> None:
+        entries: Mapping[str, PromptConfig] = config.tools if kind == "tool" else config.prompts
+        entry = entries[name]
+        self.kind = kind
+        self.name = name
+        self.settings = entry if isinstance(entry, ToolConfig) else ToolConfig(enabled=entry.enabled)
+        self._plugin = plugin
+        self._configured = entries.keys()
+        own_names = {each.rename: own_name for own_name, each in entries.items() if own_name in offered}
+        # However far off the nearest name is, it is the best lead after a rename.
+        nearest = difflib.get_close_matches(name, offered, 1, cutoff=0)
+        self._nearest = own_names.get(name) or next(iter(nearest), None)
+
+    @property
+    def restricts(self) -> bool:
+        return bool(self.settings.scopes or self._other_restrictions)
+
+    @property
+    def _other_restrictions(self) -> list[str]:
+        # `retry = true` and `rate_limit = {}` lift a restriction, so they must not spread.
+        settings = replace(
+            self.settings,
+            retry=False if self.settings.retry is False else None,
+            rate_limit=self.settings.rate_limit if quotas_of(self.settings.rate_limit) else None,
+        )
+        default = ToolConfig()
+        return [key for key in _RESTRICTIONS if getattr(settings, key) != getattr(default, key)]
+
+    @property
+    def reason(self) -> str:
+        effects = []
+        if self.settings.scopes:
+            effects.append("its scopes apply to the whole plugin")
+        if keys := self._other_restrictions:
+            effects.append(
+                f"its setting of {' and '.join(keys)} applies to every {self.kind} without an entry"
+            )
+        reason = f"the entry matches no {self.kind}, so {', and '.join(effects) or 'it has no effect'}"
+        if self._nearest is None:
+            return f"{reason}. Remove it"
+        return f"{reason}. Did you mean [plugins.{self._plugin}.{self.kind}s.{self._nearest}]?"
+
+    def restrict(self, target: Target) -> Target | None:
+        """The target under this entry's restrictions; None if they disable it."""
+        settings = self.settings
+        target = replace(target, scopes=target.scopes.union(settings.scopes))
+        if target.kind != self.kind or target.own_name in self._configured:
+            return target
+        if not settings.enabled:
+            return None
+        reserve = Amount(settings.reserve.tokens, settings.reserve.cost)
+        return replace(
+            target,
+            hidden=target.hidden or settings.hidden,
+            quotas=target.quotas + quotas_of(settings.rate_limit, self.name),
+            price=max(target.price, settings.cost),
+            reserve=Amount(*map(max, target.reserve, reserve)),
+            repeatable=target.repeatable and settings.retry is not False,
+        )
+
+
+def find_unmatched(plugin: str, config: PluginConfig, offer: Offer) -> list[Unmatched]:
+    found = []
+    for kind, entries, offered in (
+        ("tool", config.tools, offer.tools),
+        ("prompt", config.prompts, offer.prompts),
+    ):
+        names = {each.name for each in offered}
+        found += [Unmatched(plugin, config, kind, name, names) for name in sorted(entries.keys() - names)]
+    return found
