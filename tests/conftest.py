@@ -8,6 +8,8 @@ pytest.register_assert_rewrite("harness")
 
 from harness.bridge import Bridge  # noqa: E402
 from harness.otlp import receiving  # noqa: E402
+from harness.programs import missing  # noqa: E402
+from harness.released import NoHistory, Released  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +27,7 @@ def bridges(tmp_path_factory):
 
 
 serve = pytest.fixture(bridges, name="serve")
+serve_for_module = pytest.fixture(bridges, name="serve_for_module", scope="module")
 serve_for_session = pytest.fixture(bridges, name="serve_for_session", scope="session")
 
 
@@ -32,3 +35,11 @@ serve_for_session = pytest.fixture(bridges, name="serve_for_session", scope="ses
 def receiver():
     with receiving() as received:
         yield received
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    try:
+        return Released(tmp_path_factory.mktemp("released"))
+    except NoHistory as error:
+        missing(str(error))

@@ -1,4 +1,4 @@
-"""Puts the plugins, the layers and the services that they share together, and takes calls through them."""
+"""Puts the parts together: the plugins, the layers, the dispatcher, and the services that they share."""
 
 from collections.abc import Collection
 from contextlib import AsyncExitStack
@@ -6,59 +6,68 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from plugbridge import jsontext, pauses
-from plugbridge.calls import Call, Caller, Client, Request
 from plugbridge.config import Config
+from plugbridge.config.plugins import RemotePlugin
+from plugbridge.core import jsontext, pauses
+from plugbridge.core.call import Call, Caller, Client, Request
+from plugbridge.core.notices import ResourceUpdated
+from plugbridge.core.tasks import keep_running
 from plugbridge.dispatch import Dispatcher
-from plugbridge.fleet import Fleet
 from plugbridge.layers import Layers
-from plugbridge.log import log
-from plugbridge.metrics import Metrics
-from plugbridge.notices import ResourceUpdated
-from plugbridge.plugin_edge.plugin import Plugin
-from plugbridge.records import Recorder
-from plugbridge.shared import open_store
-from plugbridge.shared.budget import Budget
-from plugbridge.shared.peers import Cancel, Described, Message, Peers, Updated
-from plugbridge.tasks import keep_running
+from plugbridge.plugin_edge.registry import Registry
+from plugbridge.plugin_edge.supervision.plugin import Plugin
+from plugbridge.quotas.budget import Budget
+from plugbridge.store import open_store
+from plugbridge.store.peers import Cancel, Described, Message, Peers, Updated
+from plugbridge.telemetry.log import log
+from plugbridge.telemetry.records import Recorder
+from plugbridge.workers.checks import Checker
+from plugbridge.workers.pool import Workers
 
 if TYPE_CHECKING:
     from plugbridge.access.signing import Signer
     from plugbridge.llm.gateway import Gateway
-    from plugbridge.plugin_edge.llm_service import LlmService
+    from plugbridge.plugin_edge.wire.llm_service import LlmService
 
 # Many clients list only once, so the first list waits for plugins; but not so long that they give up.
-FIRST_LISTING_WAIT = 10.0
+STARTUP_WAIT = 10.0
 
 
 class Bridge:
     """Entering it launches the plugins without waiting for them; leaving it stops them."""
 
     def __init__(
-        self, config: Config, *, patience: float = FIRST_LISTING_WAIT, only: Collection[str] = ()
+        self, config: Config, *, startup_wait: float = STARTUP_WAIT, only: Collection[str] = ()
     ) -> None:
-        """Requests wait `patience` seconds from now for starting plugins. `only` narrows which start."""
+        """Requests wait for starting plugins until `startup_wait` seconds from now.
+
+        If `only` names some plugins, the others are not started.
+        """
         self.config = config
         self.signer: Signer | None = None
         self._only = only
+        self._closing = AsyncExitStack()
         self._store = open_store(config.state.url)
         self._peers: Peers | None = None
         self._llm: tuple[Gateway, LlmService] | None = None
         self._budget = Budget(self._store)
-        self._layers = Layers(self._store, self._budget, self._judge)
-        self._closing = AsyncExitStack()
-        self.fleet = Fleet(
+        self._workers = Workers()
+        self._layers = Layers(self._store, self._budget, Checker(self._workers), self._ask_judge)
+        self.registry = Registry(
             config,
-            patience,
-            self._token,
+            startup_wait,
+            self._sign,
             on_replaced=self._layers.breakers.forget,
-            on_described=self._described,
+            on_described=self._tell_peers_of_manifest,
         )
-        self.catalog, self.notices = self.fleet.catalog, self.fleet.notices
+        self.catalog = self.registry.catalog
+        self.notices = self.registry.notices
         self.recorder = Recorder()
-        self.recorder.readers.append(Metrics().read)
         self.dispatcher = Dispatcher(
-            self.fleet, self.recorder, lambda uri, tenant: self.tell_all(Updated(uri, tenant))
+            self.registry,
+            self._layers,
+            self.recorder,
+            lambda uri, tenant: self.tell_all(Updated(uri, tenant)),
         )
 
     async def __aenter__(self) -> Self:
@@ -68,9 +77,9 @@ class Bridge:
             self._closing.push_async_callback(self._store.close)
             self._closing.push_async_callback(self._peers.close)
         self._closing.push_async_callback(self._budget.close)
-        self._closing.push_async_callback(self._layers.close)
+        self._closing.push_async_callback(self._workers.close)
         await self._configure(self.config)
-        await self.fleet.start(self._only)
+        await self.registry.start(self._only)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -79,7 +88,7 @@ class Bridge:
 
     @property
     def ready(self) -> bool:
-        return self.fleet.ready and not self.dispatcher.draining
+        return self.registry.ready and not self.dispatcher.draining
 
     def tell_all(self, message: Message) -> None:
         """Acts on it here, and has every bridge that shares the store do the same."""
@@ -90,70 +99,72 @@ class Bridge:
     def status(self) -> list[dict[str, Any]]:
         return [
             plugin.status() | {"open_breakers": self._layers.breakers.open(id)}
-            for id, plugin in self.fleet.plugins.items()
+            for id, plugin in self.registry.plugins.items()
         ]
 
     async def reload(self, config: Config, touched: Collection[str]) -> list[str]:
         """Applies the settings at once. Returns the plugins that it has begun to replace."""
         await self._configure(config)
-        return self.fleet.reload(config, touched)
+        return self.registry.reload(config, touched)
 
     async def drain(self) -> None:
         """Refuses new calls, and gives the running ones the grace period."""
         self.dispatcher.draining = True
-        if self.dispatcher.calls.count:
-            log.info(
-                "waiting up to %g s for %d calls", self.config.shutdown_grace, self.dispatcher.calls.count
-            )
-        await self.dispatcher.calls.drained(self.config.shutdown_grace)
+        calls = self.dispatcher.calls
+        if calls.count:
+            log.info("waiting up to %g s for %d calls", self.config.shutdown_grace, calls.count)
+        await calls.drained(self.config.shutdown_grace)
 
     async def stop(self) -> None:
         """Calls that are still running end as `unavailable`."""
         self.dispatcher.draining = True
-        await self.fleet.stop()
+        await self.registry.stop()
 
     async def _configure(self, config: Config) -> None:
+        """The gateway and the signer are slow to import, so each is imported only if configured."""
         if config.llm and self._llm is None:
             from plugbridge.llm.gateway import Gateway
-            from plugbridge.plugin_edge.llm_service import LlmService
+            from plugbridge.plugin_edge.wire.llm_service import LlmService
 
             gateway = Gateway(self._budget)
             self._llm = gateway, LlmService(config, gateway.chat)
             self._closing.push_async_callback(gateway.close)
             self._closing.push_async_callback(self._llm[1].stop)
             await self._llm[1].start()
-        self.config, self.signer = config, _make_signer(config)
-        self._budget.configure(config)
-        llm = self._llm[0].layer(config, self._llm[1].locate) if config.llm and self._llm else None
-        self.dispatcher.configure(self._layers.build_stack(config, llm), config.limits)
+        if config.identity:
+            from plugbridge.access.signing import Signer
 
-    async def _judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
+            self.signer = Signer(config.identity)
+        else:
+            self.signer = None
+        self.config = config
+        self._budget.configure(config)
+        self._workers.limits = config.limits
+        if self._llm:
+            self._llm[0].configure(config, self._llm[1].locate)
+        self._layers.configure(config, self._llm[0] if self._llm else None)
+
+    async def _ask_judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
         """The operator chose the judge, so the caller needs no scope for it."""
         caller = replace(judged.caller, unrestricted=True, capabilities={})
         request = Request("tool", tool, arguments, caller, judged.trace, judging=True)
         _, outcome = await self.dispatcher.dispatch(request, Client())
         return jsontext.parsed(outcome.value)
 
-    def _described(self, plugin: Plugin) -> None:
-        if self._peers and plugin.config.address and plugin.settled.is_set():
+    def _tell_peers_of_manifest(self, plugin: Plugin) -> None:
+        """Other bridges reach the same remote plugin, and need not wait for their next probe."""
+        if self._peers and isinstance(plugin.config, RemotePlugin) and plugin.settled.is_set():
             self._peers.tell(Described(plugin.id))
 
     def _receive(self, message: Message) -> None:
         match message:
             case Cancel(tenant, user, correlation_id):
                 self._layers.cancels.cancel(tenant, user, correlation_id)
-            case Updated(uri, tenant) if found := self.catalog.find("resource", uri):
-                self.notices.publish(ResourceUpdated(uri, tenant, found[0].scopes))
-            case Described(id) if id in self.fleet.plugins:
-                self.fleet.plugins[id].probe()
+            case Updated(uri, tenant):
+                if found := self.catalog.find("resource", uri):
+                    self.notices.publish(ResourceUpdated(uri, tenant, found[0].scopes))
+            case Described(id) if id in self.registry.plugins:
+                self.registry.plugins[id].probe()
 
-    def _token(self, plugin: str, caller: Caller | None) -> str:
+    def _sign(self, plugin: str, caller: Caller | None) -> str:
         return self.signer.token(plugin, caller) if self.signer else ""
-
-
-def _make_signer(config: Config) -> "Signer | None":
-    if config.identity is None:
-        return None
-    from plugbridge.access.signing import Signer
-
-    return Signer(config.identity)

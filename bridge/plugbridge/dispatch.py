@@ -7,41 +7,42 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec import Raw
 from msgspec.structs import replace
 
-from plugbridge import jsontext, uris
-from plugbridge.calls import Asking, Call, Client, Handler, Outcome, Question, Request, Target, discard
-from plugbridge.config import Limits
-from plugbridge.errors import CallError, UnknownName
-from plugbridge.fleet import Fleet
-from plugbridge.log import log
-from plugbridge.records import Recorder
-from plugbridge.tally import Tally
+from plugbridge.core import jsontext, uris
+from plugbridge.core.call import Arguments, Call, Client, Request
+from plugbridge.core.errors import CallError, UnknownName
+from plugbridge.core.outcome import Outcome, Question, Questions
+from plugbridge.core.target import Target
+from plugbridge.core.tasks import InFlight
+from plugbridge.layers import Layers
+from plugbridge.plugin_edge.registry import Registry
+from plugbridge.telemetry.log import log
+from plugbridge.telemetry.records import Recorder
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet, recorder: Recorder, on_updated: Callable[[str, str], None]) -> None:
+    def __init__(
+        self, registry: Registry, layers: Layers, recorder: Recorder, on_updated: Callable[[str, str], None]
+    ) -> None:
         """`on_updated` is given the URI of each resource that a call changed, and the caller's tenant."""
         self.draining = False
         """Whether new calls are refused, because the bridge is shutting down."""
-        self.calls = Tally()
-        self._fleet = fleet
+        self.calls = InFlight()
+        self._registry = registry
+        self._catalog = registry.catalog
+        self._layers = layers
         self._recorder = recorder
         self._on_updated = on_updated
-
-    def configure(self, stack: Handler, limits: Limits) -> None:
-        self._stack = stack
-        self._limits = limits
 
     async def dispatch(self, request: Request, client: Client) -> tuple[Target, Outcome]:
         """Raises CallError on failure. The outcome holds questions only if the client answers later."""
         while True:
             target, outcome = await self._round(request, client)
-            if outcome.asking is None:
+            if outcome.questions is None:
                 return target, outcome
             try:
-                resume = await client.ask(outcome.asking)
+                resume = await client.ask(outcome.questions)
             except CallError as error:
                 self.record_failure(request, error, target)
                 raise
@@ -54,78 +55,84 @@ class Dispatcher:
         self._recorder.start(request, target).finish(error)
 
     async def _round(self, request: Request, client: Client) -> tuple[Target, Outcome]:
-        """Each round is a call of its own to the layers, and has its own record."""
-        deadline = time.monotonic() + request.timeout
+        """Each round of questions is a call of its own to the layers, and has its own record."""
+        client_deadline = time.monotonic() + request.timeout
         try:
-            target, arguments = await self._find(request, deadline)
+            target, arguments = await self._find(request, client_deadline)
         except BaseException as error:
             self.record_failure(request, error)
             raise
         recording = self._recorder.start(request, target)
-        call = Call(target, arguments, request.caller, recording.trace, client.emit, judging=request.judging)
-        call.client_deadline, call.resume = deadline, request.resume
+        call = Call(
+            target,
+            arguments,
+            request.caller,
+            trace=recording.trace,
+            emit=client.emit,
+            own_deadline=time.monotonic() + target.timeout,
+            client_deadline=client_deadline,
+            resume=request.resume,
+            judging=request.judging,
+        )
         try:
             outcome = await self._run(call)
-            if outcome.asking:
-                _check_questions(outcome.asking, request, self._limits.input_rounds)
-                client.check(target.plugin, outcome.asking)
+            if outcome.questions:
+                _check_questions(outcome.questions, request, self._registry.config.limits.input_rounds)
+                client.check(target.plugin, outcome.questions)
         except BaseException as error:
             recording.finish(error)
             if isinstance(error, CallError) or not isinstance(error, Exception):
                 raise
             log.exception("the bridge failed on a call of %s", target.name)
             message = "The bridge failed; its log has the details."
-            raise CallError("internal", message, may_have_run=call.sent) from error
+            raise CallError("internal", message, may_have_run=call.state.sent) from error
         recording.finish(outcome)
         return target, outcome
 
-    async def _find(self, request: Request, deadline: float) -> tuple[Target, dict[str, Any] | Raw]:
+    async def _find(self, request: Request, deadline: float) -> tuple[Target, Arguments]:
         """The target, and the arguments for it."""
         if request.kind == "resource" and len(request.name) > uris.MAX_TEMPLATED_LENGTH:
             raise CallError("too_large", f"The URI is longer than {uris.MAX_TEMPLATED_LENGTH:,} characters.")
         if request.completing:
             return await self._find_completion(request)
-        found: tuple[Target, dict[str, str]] | None
-        if request.judging:
-            judge = await self._fleet.find_judge(request.name, deadline)
-            found = (judge, {}) if judge else None
-        else:
-            found = await self._fleet.find(request.kind, request.name, deadline)
+        found = self._catalog.find(request.kind, request.name, hidden_too=request.judging)
+        if found is None:
+            await self._registry.wait_for_owner(request.name, deadline)
+            found = self._catalog.find(request.kind, request.name, hidden_too=request.judging)
         if found is None:
             raise UnknownName(request.kind, request.name)
         target, variables = found
         return target, request.arguments or variables
 
-    async def _find_completion(self, request: Request) -> tuple[Target, dict[str, Any] | Raw]:
-        catalog = self._fleet.catalog
-        await self._fleet.started(request.name)
+    async def _find_completion(self, request: Request) -> tuple[Target, Arguments]:
+        await self._registry.started(request.name)
         if request.kind == "prompt":
-            field, owner = "prompt_name", catalog.prompts.get(request.name)
+            field, owner = "prompt_name", self._catalog.prompts.get(request.name)
         else:
             uri = uris.normalise(request.name)
-            field, owner = "resource_uri", catalog.templates.get(uri) or catalog.resources.get(uri)
+            field, owner = (
+                "resource_uri",
+                self._catalog.templates.get(uri) or self._catalog.resources.get(uri),
+            )
         if owner is None:
             raise UnknownName(request.kind, request.name)
         target = replace(owner, kind="completion", input_validator=None, repeatable=True)
         return target, {field: owner.own_name, **jsontext.parsed(request.arguments)}
 
     async def _run(self, call: Call) -> Outcome:
-        """No await may come between finding the target and this, so that both belong to one version."""
+        """Nothing is awaited since the target was found, so this is the version that offered it."""
         target = call.target
         if target.kind == "completion" and not target.completes and call.caller.has(target.scopes):
             return Outcome(value=[])
         if self.draining and not call.judging:
-            call.deliver = _refuse
-            return await self._stack(call)
-        plugin = self._fleet.plugins[target.plugin]
-        call.deliver = plugin.invoke
+            return await self._layers.wrap(target, _refuse)(call)
+        plugin = self._registry.plugins[target.plugin]
         try:
             with self.calls, plugin.calls:
-                return await self._stack(call)
+                return await self._layers.wrap(target, plugin.invoke)(call)
         finally:
-            call.emit = discard  # A layer's wrapper may refer to the call, which would make a cycle.
-            for uri in {uris.publish(plugin.id, own) for own in call.updated_uris}:
-                found = self._fleet.catalog.find("resource", uri)
+            for uri in {uris.publish(plugin.id, own) for own in call.state.updated_uris}:
+                found = self._catalog.find("resource", uri)
                 if found and found[0].plugin == plugin.id:
                     self._on_updated(uri, call.caller.tenant)
 
@@ -134,13 +141,13 @@ async def _refuse(call: Call) -> Outcome:
     raise CallError("unavailable", "The bridge is shutting down.", retryable=True)
 
 
-def _check_questions(asking: Asking, request: Request, max_rounds: int) -> None:
+def _check_questions(questions: Questions, request: Request, max_rounds: int) -> None:
     """Raises CallError unless the questions may be put to the client."""
     if request.round > max_rounds:
         message = f"The plugin still had questions after {max_rounds} rounds (limits.input_rounds)."
         raise CallError("too_many_rounds", message, may_have_run=True)
     missing: dict[str, dict[str, Any]] = {}
-    for question in asking.questions.values():
+    for question in questions.by_key.values():
         name, features = _needs(question)
         if not _declares(request.caller.capabilities, name, features):
             missing.setdefault(name, {}).update({feature: {} for feature in features})

@@ -18,26 +18,26 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ._content import Audio, File, Image, Link, Message, Result
-    from ._context import Context
-    from ._errors import BudgetExceeded, ToolError
-    from ._gateway import LlmGateway
-    from ._plugin import Plugin
+    from plugbridge_kit._context.context import Context
+    from plugbridge_kit._context.gateway import LlmGateway
+    from plugbridge_kit._plugin import Plugin
+    from plugbridge_kit._values.content import Audio, File, Image, Link, Message, Result
+    from plugbridge_kit._values.errors import BudgetExceeded, ToolError
 else:
-    # Loaded on first use: the bridge imports this package for two small modules, and
-    # should not wait for pydantic and protobuf on their account.
+    # The names load on first use. The bridge and the schema workers import only `_common`,
+    # and should not wait for pydantic and protobuf.
     _HOMES = {
-        "Audio": "_content",
-        "BudgetExceeded": "_errors",
-        "Context": "_context",
-        "File": "_content",
-        "Image": "_content",
-        "Link": "_content",
-        "LlmGateway": "_gateway",
-        "Message": "_content",
+        "Audio": "_values.content",
+        "BudgetExceeded": "_values.errors",
+        "Context": "_context.context",
+        "File": "_values.content",
+        "Image": "_values.content",
+        "Link": "_values.content",
+        "LlmGateway": "_context.gateway",
+        "Message": "_values.content",
         "Plugin": "_plugin",
-        "Result": "_content",
-        "ToolError": "_errors",
+        "Result": "_values.content",
+        "ToolError": "_values.errors",
     }
 
     def __getattr__(name):

@@ -3,13 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar, Unpack, overload
 
+from plugbridge_kit._definitions.catalog import Catalog
+from plugbridge_kit._definitions.targets import Prompt, Resource, Sources, Tool, ToolOptions
 from plugbridge_proto.v1 import plugin_pb2 as pb
-
-from ._catalog import Catalog
-from ._completion import Sources
-from ._prompt import Prompt
-from ._resource import Resource
-from ._tool import Tool, ToolOptions
 
 # Well above the bridge's 16 MiB, so that the operator's limit is the one that governs.
 DEFAULT_MAX_REQUEST_BYTES = 64 * 1024 * 1024
@@ -181,6 +177,6 @@ class Plugin:
 
     def run(self) -> NoReturn:
         """Serve at $PLUGBRIDGE_ADDRESS until TERM or INT, then end the process."""
-        from ._process import run
+        from plugbridge_kit._serving.process import run
 
         run(self._catalog, self._lifespan)

@@ -1,4 +1,4 @@
-"""The exchanges and the snippet in docs/any-language.md are real."""
+"""The exchanges and the snippet in docs/authors/any-language.md are real."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from harness.bridge import is_gone, plugbridge, shell
 from harness.docs import blocks, commands
 from harness.programs import Program, eventually, free_port, needs
 
-PAGE = ROOT / "docs/any-language.md"
+PAGE = ROOT / "docs/authors/any-language.md"
 
 
 def documents(text):

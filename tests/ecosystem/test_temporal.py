@@ -12,11 +12,11 @@ from harness.bridge import plugbridge
 from harness.docs import blocks
 from harness.instances import instances
 from harness.programs import Program, free_port, needs
-from plugbridge.adapter.descriptors import Descriptors
-from plugbridge.adapter.messages import Codec
-from plugbridge.adapter.reflection import Reflection
-from plugbridge.adapter.schemas import request_schema
-from plugbridge.adapter.settings import Settings
+from plugbridge.adapters.grpc.descriptors import Descriptors
+from plugbridge.adapters.grpc.messages import Codec
+from plugbridge.adapters.grpc.reflection import Reflection
+from plugbridge.adapters.grpc.schemas import request_schema
+from plugbridge.adapters.grpc.settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def address(tmp_path_factory):
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 async def test_a_client_starts_describes_and_terminates_a_workflow(address, tmp_path, mode):
     config = tmp_path / "plugbridge.toml"
-    config.write_text(blocks(ROOT / "docs/grpc.md", "toml")[0].replace("127.0.0.1:7233", address))
+    config.write_text(blocks(ROOT / "docs/operators/grpc.md", "toml")[0].replace("127.0.0.1:7233", address))
     bridge = StdioServerParameters(command=sys.executable, args=["-m", "plugbridge", "serve", str(config)])
     async with Client(bridge, mode=mode) as client:
 

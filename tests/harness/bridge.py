@@ -17,8 +17,8 @@ from harness import LEGACY, PLUGINS, WAIT
 from harness.programs import Program, environment
 from harness.rpc import HttpClient, StdioClient
 from plugbridge.config import load
-from plugbridge.shared import open_store
-from plugbridge.shared.budget import open_ledger
+from plugbridge.quotas.budget import open_ledger
+from plugbridge.store import open_store
 
 COMMAND = [sys.executable, "-m", "plugbridge"]
 

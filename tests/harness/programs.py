@@ -105,17 +105,22 @@ def free_port():
 
 def needs(program):
     """The program's path. Without it the test is skipped by name, or in CI fails."""
-    return shutil.which(program, path=TOOLS) or shutil.which(program) or _missing(program)
+    return (
+        shutil.which(program, path=TOOLS) or shutil.which(program) or missing(f"{program} is not installed")
+    )
 
 
 def needs_node_22():
     node = needs("node")
     version = subprocess.run([node, "--version"], capture_output=True, text=True, check=True).stdout
-    return node if int(version[1:].split(".")[0]) >= 22 else _missing("Node 22")
+    return node if int(version[1:].split(".")[0]) >= 22 else missing("Node 22 is not installed")
 
 
-def _missing(what):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{what} is not installed")
+def missing(reason):
+    """Skips a test that lacks something it needs. In CI, which must run every test, it fails instead."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def node_project(path="tests/node"):

@@ -152,7 +152,7 @@ class Service:
     async def Invoke(self, request, context):
         if request.HasField("llm"):
             print(f"llm {request.llm.address} {request.llm.token}")
-        if request.tool.name == "verbatim":
+        if request.tool.name.startswith("verbatim"):
             return answer(request.tool.arguments_json)
         function, _ = TOOLS.get(request.tool.name, TOOLS["inspect"])
         return await function(context, **json.loads(request.tool.arguments_json))

@@ -1,14 +1,41 @@
 """Turns a request's address and credential into an identity, or refuses it."""
 
+import functools
 import hashlib
+import ipaddress
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from plugbridge.access.addresses import client_address, is_forwarded, is_within
-from plugbridge.access.identity import ANONYMOUS, Identity, Refusal, bad_token
 from plugbridge.config import Config
-from plugbridge.config.access import BASE_SCOPE
+from plugbridge.config.access import BASE_SCOPE, DEFAULT_TENANT, IpNetwork
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    tenant: str = DEFAULT_TENANT
+    user: str = "anonymous"
+    scopes: tuple[str, ...] = (BASE_SCOPE,)
+    tenants: tuple[str, ...] = ()
+    """The others that it may act for."""
+
+
+ANONYMOUS = Identity()
+
+
+@dataclass(eq=False)
+class Refusal(Exception):
+    status: int
+    error: str
+    """OAuth's name for it, where there is one."""
+    reason: str
+    """Fixed text, safe for a header and a log."""
+
+
+def bad_token(reason: str) -> Refusal:
+    return Refusal(401, "invalid_token", reason)
+
 
 if TYPE_CHECKING:
     from plugbridge.access.jwts import Issuer
@@ -64,7 +91,7 @@ class Authenticator:
         token = token.strip()
         if scheme.lower() != "bearer" or not token:
             raise bad_token("Authorization must hold one Bearer token")
-        # The lookup's timing can tell only of a hash, which leads to no token.
+        # The lookup's timing could reveal part of a hash, but that does not help to find a token.
         if known := self._tokens.get(hashlib.sha256(token.encode()).hexdigest()):
             identity, expires = known
             if expires is not None and time.time() >= expires:
@@ -73,3 +100,38 @@ class Authenticator:
         if self._issuer is None:
             raise bad_token("the token is not valid")
         return await self._issuer.identify(token)
+
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
+
+_FORWARDING = ("forwarded", "x-real-ip", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "via")
+
+
+def is_forwarded(headers: Mapping[str, str]) -> bool:
+    return any(name in headers for name in _FORWARDING)
+
+
+def is_within(address: IpAddress | None, networks: Iterable[IpNetwork]) -> bool:
+    return address is not None and any(address in network for network in networks)
+
+
+def client_address(peer: str, headers: Mapping[str, str], proxies: Sequence[IpNetwork]) -> IpAddress | None:
+    """None if it cannot be known. Each trusted proxy vouches only for the entry that it appended."""
+    address = _parse(peer)
+    if not is_forwarded(headers):
+        return address
+    if not is_within(address, proxies):
+        return None
+    for hop in reversed(headers.get("x-forwarded-for", "").split(",")):
+        if not is_within(address := _parse(hop.strip()), proxies):
+            break
+    return address
+
+
+@functools.lru_cache(1024)
+def _parse(text: str) -> IpAddress | None:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return None
+    return (address.ipv4_mapped if isinstance(address, ipaddress.IPv6Address) else None) or address

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from plugbridge.access.identity import Identity, Refusal, bad_token
+from plugbridge.access.authentication import Identity, Refusal, bad_token
 from plugbridge.config.access import DEFAULT_TENANT, JwtConfig
-from plugbridge_kit._jwt import BadToken, KeysUnavailable, Verifier
+from plugbridge_kit._common.jwt import BadToken, KeysUnavailable, Verifier
 
 
 class Issuer:

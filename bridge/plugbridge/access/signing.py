@@ -8,9 +8,9 @@ from typing import Any
 
 import jwt
 
-from plugbridge.calls import Caller
 from plugbridge.config.access import IdentityConfig
 from plugbridge.config.keys import load_signing_key
+from plugbridge.core.call import Caller
 
 # A token is reused for one period and lasts two, so it has at least one left when it is sent.
 PERIOD = 60

@@ -1,13 +1,18 @@
 """All the plugins' sections as one sorted index, in which no two targets share a name."""
 
-from plugbridge import uris
-from plugbridge.calls import Caller, Kind, Target
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
 from plugbridge.catalog.section import LeftOut, Section, build_section
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
 from plugbridge.config import Config
-from plugbridge.log import log
-from plugbridge.notices import ListKind
-from plugbridge.offers import Offer
+from plugbridge.core import uris
+from plugbridge.core.call import Caller
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.notices import ListKind
+from plugbridge.core.target import Kind, Target
+from plugbridge.telemetry.log import log
 
 _HIDDEN = "it is hidden from clients"
 
@@ -21,7 +26,9 @@ def owner_of(name: str) -> str:
 class Catalog:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._offers: dict[str, Offer] = {}
+        self._settings = dict(config.plugins)
+        """Those in force for each plugin, which during a reload may differ from the configuration's."""
+        self._manifests: dict[str, Manifest] = {}
         self._sections: dict[str, Section] = {}
         self.tools: dict[str, Target] = {}
         self.prompts: dict[str, Target] = {}
@@ -32,26 +39,33 @@ class Catalog:
         self.left_out: list[LeftOut] = []
         self._matchers: list[tuple[uris.Template, Target]] = []
 
-    def publish(self, plugin: str, offer: Offer) -> None:
-        if offer is not self._offers.get(plugin) and offer != self._offers.get(plugin):
-            self._build(plugin, offer)
+    def publish(self, plugin: str, manifest: Manifest, *, is_old_version: bool = False) -> None:
+        settings = self._settings[plugin] if is_old_version else self._config.plugins[plugin]
+        if (manifest, settings) != (self._manifests.get(plugin), self._settings[plugin]):
+            self._settings[plugin] = settings
+            self._build(plugin, manifest)
             self._merge()
 
-    def reconfigure(self, config: Config) -> None:
-        old, self._config = self._config, config
-        for plugin in list(self._offers):
-            if plugin not in config.plugins:
-                del self._offers[plugin], self._sections[plugin]
-            elif (config.plugins[plugin], config.limits, config.guardrails) != (
-                old.plugins[plugin],
-                old.limits,
-                old.guardrails,
-            ):
-                self._build(plugin, self._offers[plugin])
+    def reconfigure(self, config: Config, old_versions: Collection[str] = ()) -> None:
+        """`old_versions` names the plugins that still serve a version from before this configuration.
+
+        They keep the entries that it has dropped, since they may still have the tools that those restricted.
+        """
+        settings = dict(config.plugins)
+        for plugin in self._manifests.keys() & settings.keys() & set(old_versions):
+            old, new = self._settings[plugin], settings[plugin]
+            settings[plugin] = replace(new, tools=old.tools | new.tools, prompts=old.prompts | new.prompts)
+        rules_changed = (config.limits, config.guardrails) != (self._config.limits, self._config.guardrails)
+        before, self._settings, self._config = self._settings, settings, config
+        for plugin, manifest in list(self._manifests.items()):
+            if plugin not in settings:
+                del self._manifests[plugin], self._sections[plugin]
+            elif rules_changed or settings[plugin] != before[plugin]:
+                self._build(plugin, manifest)
         self._merge()
 
     def has_heard_from(self, plugin: str) -> bool:
-        return plugin in self._offers
+        return plugin in self._manifests
 
     @property
     def misconfigured(self) -> bool:
@@ -72,14 +86,20 @@ class Catalog:
                 parts.append(f"From the plugin {plugin}{names}:\n{section.instructions}")
         return "\n\n".join(parts)
 
-    def _build(self, plugin: str, offer: Offer) -> None:
-        self._sections[plugin] = build_section(plugin, self._config, offer, self._sections.get(plugin))
-        self._offers[plugin] = offer
+    def _build(self, plugin: str, manifest: Manifest) -> None:
+        self._sections[plugin] = build_section(
+            plugin, self._settings[plugin], self._config, manifest, self._sections.get(plugin)
+        )
+        self._manifests[plugin] = manifest
 
-    def find(self, kind: Kind, name: str) -> tuple[Target, dict[str, str]] | None:
+    def find(
+        self, kind: Kind, name: str, *, hidden_too: bool = False
+    ) -> tuple[Target, dict[str, str]] | None:
         """The target, with its variables if it is a template. A resource wins over any template."""
         if kind != "resource":
             found = (self.tools if kind == "tool" else self.prompts).get(name)
+            if hidden_too and kind == "tool":
+                found = found or self.hidden_tools.get(name)
             return (found, {}) if found else None
         uri = uris.normalise(name)
         if uri in self.resources:
@@ -130,7 +150,7 @@ class Catalog:
 
     def _missing_judges(self) -> list[str]:
         """None count as missing until every plugin has said what it offers."""
-        if self._offers.keys() < self._config.plugins.keys():
+        if self._manifests.keys() < self._config.plugins.keys():
             return []
         judges = [rule.tool for rule in self._config.guardrails if rule.tool]
         return [name for name in judges if name not in self.tools and name not in self.hidden_tools]

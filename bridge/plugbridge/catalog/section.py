@@ -6,13 +6,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from plugbridge import uris
-from plugbridge.calls import Target
-from plugbridge.catalog.targets import Unpublishable, prompt_target, resource_target, tool_target
+from plugbridge.catalog.targets import (
+    SchemaTexts,
+    ToolSchemas,
+    Unpublishable,
+    compile_tool_schemas,
+    prompt_target,
+    resource_target,
+    tool_target,
+)
 from plugbridge.catalog.unmatched import find_unmatched
-from plugbridge.config import Config
+from plugbridge.config import Config, PluginConfig
+from plugbridge.core import uris
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.target import Target
 from plugbridge.guardrails.descriptions import screened
-from plugbridge.offers import Offer
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +45,14 @@ class Section:
     """The configuration that all its targets depend on."""
     built: dict[tuple[str, str], tuple[object, Target | LeftOut]] = field(default_factory=dict)
     """By kind and own name: what each target was made from, and what came of it."""
+    schemas: dict[SchemaTexts, ToolSchemas] = field(default_factory=dict)
+    """Compiling is nearly all of a tool's cost, so these outlast a change of settings."""
 
 
-def build_section(plugin: str, whole: Config, offer: Offer, previous: Section | None = None) -> Section:
-    config, limits = whole.plugins[plugin], whole.limits
+def build_section(
+    plugin: str, config: PluginConfig, whole: Config, manifest: Manifest, previous: Section | None
+) -> Section:
+    limits = whole.limits
     section = Section(settings=(replace(config, tools={}, prompts={}), limits, whole.guardrails))
     reusable = previous.built if previous and previous.settings == section.settings else {}
 
@@ -63,20 +75,40 @@ def build_section(plugin: str, whole: Config, offer: Offer, previous: Section | 
         else:
             section.targets.append(built[1])
 
-    for tool in offer.tools[: limits.tools_per_plugin]:
+    def compiled(texts: SchemaTexts) -> ToolSchemas:
+        if texts not in section.schemas:
+            section.schemas[texts] = compile_tool_schemas(texts)
+        return section.schemas[texts]
+
+    for tool in manifest.tools[: limits.tools_per_plugin]:
+        texts = SchemaTexts(
+            tool.input_schema_json, tool.output_schema_json, config.schemas, limits.json_depth
+        )
+        if previous and texts in previous.schemas:
+            section.schemas[texts] = previous.schemas[texts]
         source: object = tool, config.tools.get(tool.name)
-        add("tool", tool.name, source, partial(tool_target, plugin, config, limits, tool))
-    if excess := offer.tools[limits.tools_per_plugin :]:
+        add(
+            "tool",
+            tool.name,
+            source,
+            partial(tool_target, plugin, config, limits, tool, partial(compiled, texts)),
+        )
+    if excess := manifest.tools[limits.tools_per_plugin :]:
         reason = f"it and {len(excess) - 1:,} more are past the first {limits.tools_per_plugin:,}"
         section.left_out.append(
             LeftOut(plugin, "tool", excess[0].name, f"{reason} (limits.tools_per_plugin)")
         )
-    for prompt in offer.prompts:
-        source = prompt, config.prompts.get(prompt.name), offer.completions
-        add("prompt", prompt.name, source, partial(prompt_target, plugin, config, prompt, offer.completions))
-    for resource in offer.resources:
-        make = partial(resource_target, plugin, config, limits, resource, offer.completions)
-        add("resource", resource.uri, (resource, offer.completions), make)
+    for prompt in manifest.prompts:
+        source = prompt, config.prompts.get(prompt.name), manifest.completions
+        add(
+            "prompt",
+            prompt.name,
+            source,
+            partial(prompt_target, plugin, config, prompt, manifest.completions),
+        )
+    for resource in manifest.resources:
+        make = partial(resource_target, plugin, config, limits, resource, manifest.completions)
+        add("resource", resource.uri, (resource, manifest.completions), make)
     section.templates = {
         target.name: uris.Template(target.name)
         for target in section.targets
@@ -84,7 +116,7 @@ def build_section(plugin: str, whole: Config, offer: Offer, previous: Section | 
     }
 
     section.scopes = frozenset(config.scopes)
-    for entry in find_unmatched(plugin, config, offer):
+    for entry in find_unmatched(plugin, config, manifest):
         section.left_out.append(LeftOut(plugin, f"{entry.kind} settings", entry.name, entry.reason))
         if entry.restricts:
             section.misconfigured = True
@@ -93,7 +125,7 @@ def build_section(plugin: str, whole: Config, offer: Offer, previous: Section | 
 
     if not config.hidden:
         try:
-            section.instructions = screened(offer.instructions.strip(), whole.guardrails, plugin)
+            section.instructions = screened(manifest.instructions.strip(), whole.guardrails, plugin)
         except ValueError as reason:
-            section.left_out.append(LeftOut(plugin, "instructions", offer.name, str(reason)))
+            section.left_out.append(LeftOut(plugin, "instructions", manifest.name, str(reason)))
     return section

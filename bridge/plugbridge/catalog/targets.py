@@ -1,15 +1,17 @@
 """Turns one thing that a plugin offers into a published target, or says why it cannot be one."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from plugbridge import jsontext, schemas, uris
-from plugbridge.calls import Amount, Quota, Target
+from plugbridge import schemas
 from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
 from plugbridge.config.access import RateLimit
 from plugbridge.config.units import parse_rate
-from plugbridge.offers import PromptOffer, ResourceOffer, ToolOffer
+from plugbridge.core import jsontext, uris
+from plugbridge.core.manifest import PromptManifest, ResourceManifest, ToolManifest
+from plugbridge.core.target import Amount, Quota, Target
 
 SEPARATOR = "__"
 
@@ -47,28 +49,53 @@ def _published_name(
     return name
 
 
-def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOffer) -> Target:
-    settings = config.tools.get(tool.name) or ToolConfig()
-    name = _published_name(plugin, config, "tool", tool.name, settings)
-    portable = config.schemas == "portable"
-    input_schema, input_validator = compile_schema(tool.input_schema_json or "{}", "input", limits.json_depth)
+class SchemaTexts(NamedTuple):
+    """All that a tool's compiled schemas depend on."""
+
+    input: str
+    output: str
+    form: str
+    max_depth: int
+
+
+class ToolSchemas(NamedTuple):
+    listed: dict[str, Any]
+    """`inputSchema`, and `outputSchema` if there is one, as clients get them."""
+    input_validator: schemas.Validator
+    output_validator: schemas.Validator | None
+    wraps_result: bool
+
+
+def compile_tool_schemas(texts: SchemaTexts) -> ToolSchemas:
+    portable = texts.form == "portable"
+    input_schema, input_validator = compile_schema(texts.input or "{}", "input", texts.max_depth)
     input_schema = _as_object(input_schema)
     if not admits_objects(input_schema):
         raise Unpublishable('its input schema must have "type": "object", as arguments are named')
+    listed = {"inputSchema": _listable(schemas.portable(input_schema) if portable else input_schema)}
+    if not texts.output:
+        return ToolSchemas(listed, input_validator, None, wraps_result=False)
+    output_schema, output_validator = compile_schema(texts.output, "output", texts.max_depth)
+    published, wraps_result = schemas.publish_output(output_schema, portable)
+    listed["outputSchema"] = _listable(published)
+    return ToolSchemas(listed, input_validator, output_validator, wraps_result)
+
+
+def tool_target(
+    plugin: str, config: PluginConfig, limits: Limits, tool: ToolManifest, compiled: Callable[[], ToolSchemas]
+) -> Target:
+    """`compiled` is called only for a tool that can be published under its name."""
+    settings = config.tools.get(tool.name) or ToolConfig()
+    name = _published_name(plugin, config, "tool", tool.name, settings)
+    listed, input_validator, output_validator, wraps_result = compiled()
     listing = _without_blanks(
         name=name,
         title=tool.title,
         description=tool.description if settings.description is None else settings.description,
-        inputSchema=_listable(schemas.portable(input_schema) if portable else input_schema),
+        **listed,
         annotations={_ANNOTATIONS[hint]: value for hint, value in tool.hints.items()},
         _meta=read_meta(tool.meta_json, limits),
     )
-    output_validator, wraps_result = None, False
-    if tool.output_schema_json:
-        output_schema, output_validator = compile_schema(tool.output_schema_json, "output", limits.json_depth)
-        published, wraps_result = schemas.publish_output(output_schema, portable)
-        listing["outputSchema"] = _listable(published)
-
     quotas = quotas_of(settings.rate_limit or declared_limit(tool), tool.name) + quotas_of(config.rate_limit)
     harmless = tool.hints.get("read_only", False) or tool.hints.get("idempotent", False)
     return Target(
@@ -85,7 +112,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
         hidden=config.hidden or settings.hidden,
         price=settings.cost,
         reserve=Amount(settings.reserve.tokens, settings.reserve.cost),
-        # Users' first: where two calls race for the last place, a user's window is the one to lose it.
+        # A user's limit is counted first. In a race for the last place, that spares the tenant's.
         quotas=tuple(sorted(quotas, key=lambda quota: not quota.per_user)),
         input_validator=input_validator,
         output_validator=output_validator,
@@ -93,7 +120,7 @@ def tool_target(plugin: str, config: PluginConfig, limits: Limits, tool: ToolOff
     )
 
 
-def prompt_target(plugin: str, config: PluginConfig, prompt: PromptOffer, completes: bool) -> Target:
+def prompt_target(plugin: str, config: PluginConfig, prompt: PromptManifest, completes: bool) -> Target:
     settings = config.prompts.get(prompt.name) or PromptConfig()
     name = _published_name(plugin, config, "prompt", prompt.name, settings)
     listing = _without_blanks(
@@ -125,7 +152,7 @@ def prompt_target(plugin: str, config: PluginConfig, prompt: PromptOffer, comple
 
 
 def resource_target(
-    plugin: str, config: PluginConfig, limits: Limits, resource: ResourceOffer, completes: bool
+    plugin: str, config: PluginConfig, limits: Limits, resource: ResourceManifest, completes: bool
 ) -> Target:
     if not resource.uri:
         raise Unpublishable("its URI is empty")
@@ -158,7 +185,7 @@ def resource_target(
     )
 
 
-def declared_limit(tool: ToolOffer) -> RateLimit:
+def declared_limit(tool: ToolManifest) -> RateLimit:
     try:
         per_tenant, per_user = (parse_rate(text) if text else None for text in tool.rate_limit)
     except ValueError as error:

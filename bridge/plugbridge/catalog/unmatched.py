@@ -5,17 +5,19 @@ could have been.
 """
 
 import difflib
+import heapq
 from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from plugbridge.calls import Amount, Target
 from plugbridge.catalog.targets import quotas_of
 from plugbridge.config import PluginConfig, PromptConfig, ToolConfig
-from plugbridge.offers import Offer
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.target import Amount, Target
 
 # The keys that restrict a tool or a prompt.
 _RESTRICTIONS = ("enabled", "hidden", "rate_limit", "cost", "reserve", "retry")
+MAX_COMPARED = 200
 
 
 class Unmatched:
@@ -32,9 +34,7 @@ class Unmatched:
         self._plugin = plugin
         self._configured = entries.keys()
         own_names = {each.rename: own_name for own_name, each in entries.items() if own_name in offered}
-        # However far off the nearest name is, it is the best lead after a rename.
-        nearest = difflib.get_close_matches(name, offered, 1, cutoff=0)
-        self._nearest = own_names.get(name) or next(iter(nearest), None)
+        self._nearest = own_names.get(name) or _nearest(name, offered)
 
     @property
     def restricts(self) -> bool:
@@ -84,11 +84,19 @@ class Unmatched:
         )
 
 
-def find_unmatched(plugin: str, config: PluginConfig, offer: Offer) -> list[Unmatched]:
+def _nearest(name: str, offered: Collection[str]) -> str | None:
+    """However far off it is, it is the best lead after a rename."""
+    letters = set(name)
+    # difflib would take a second over thousands of names, so it sees only those with similar letters.
+    alike = heapq.nsmallest(MAX_COMPARED, offered, key=lambda each: len(letters.symmetric_difference(each)))
+    return next(iter(difflib.get_close_matches(name, alike, 1, cutoff=0)), None)
+
+
+def find_unmatched(plugin: str, config: PluginConfig, manifest: Manifest) -> list[Unmatched]:
     found = []
     for kind, entries, offered in (
-        ("tool", config.tools, offer.tools),
-        ("prompt", config.prompts, offer.prompts),
+        ("tool", config.tools, manifest.tools),
+        ("prompt", config.prompts, manifest.prompts),
     ):
         names = {each.name for each in offered}
         found += [Unmatched(plugin, config, kind, name, names) for name in sorted(entries.keys() - names)]

@@ -9,7 +9,8 @@ from plugbridge.check.findings import Finding, judge
 from plugbridge.check.samples import Sample
 from plugbridge.check.subject import Subject
 from plugbridge.config import PluginConfig
-from plugbridge.plugin_edge.replica import StartFailed
+from plugbridge.config.plugins import LaunchedPlugin
+from plugbridge.plugin_edge.supervision.replica import StartFailed
 
 # Those that may leave work running come last, where they can spoil no other.
 _CASES = (
@@ -46,16 +47,16 @@ async def check(
 ) -> AsyncIterator[Finding]:
     """Tries each transport, one copy of the plugin at a time, and runs the cases on the last that works."""
     findings: dict[str, Finding] = {}
-    working: list[PluginConfig] = []
+    working: list[tuple[PluginConfig, str]] = []
     subject = secret = None
     try:
         for transport in transports:
             if subject:
                 await subject.close()
-            attempt = config if config.address else replace(config, transport=transport)
+            attempt = replace(config, transport=transport) if isinstance(config, LaunchedPlugin) else config
             subject, findings[transport] = await _start(attempt, transport, samples)
             if subject:
-                working.append(attempt)
+                working.append((attempt, transport))
                 secret = secret or await judge(protocol.secret, subject)
         for finding in findings.values():
             # One transport is enough.
@@ -64,7 +65,7 @@ async def check(
             return
         yield secret
         if subject is None:
-            subject, again = await _start(working[-1], working[-1].transport, samples)
+            subject, again = await _start(*working[-1], samples)
             if subject is None:
                 yield again
                 return

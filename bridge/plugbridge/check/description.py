@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from plugbridge import uris
 from plugbridge.catalog.targets import (
     NAME_RULE,
     SEPARATOR,
@@ -15,6 +14,7 @@ from plugbridge.catalog.targets import (
 )
 from plugbridge.check.findings import KEEP_CASE, Verdict, report
 from plugbridge.check.subject import LIMITS, Subject
+from plugbridge.core import uris
 
 # An unordered map of two entries would pass this many comparisons by luck once in a thousand times.
 DESCRIBES = 10
@@ -66,7 +66,7 @@ async def duplicates(subject: Subject) -> None:
 
 async def schemas(subject: Subject) -> None:
     def problems() -> Iterator[str]:
-        for tool in subject.offer.tools:
+        for tool in subject.manifest.tools:
             try:
                 schema, _ = compile_schema(tool.input_schema_json or "{}", "input", LIMITS.json_depth)
                 if isinstance(schema, dict) and not admits_objects(schema):
@@ -78,7 +78,7 @@ async def schemas(subject: Subject) -> None:
     report(
         "fail", problems(), "Give each schema as the text of a JSON Schema, with no $ref to other documents."
     )
-    tools = subject.offer.tools
+    tools = subject.manifest.tools
     if tools and not any(tool.input_schema_json for tool in tools):
         fix = f'If none takes arguments, say so with {{"type": "object"}}. {KEEP_CASE}'
         raise Verdict("warn", "No tool has an input schema", fix)
@@ -86,7 +86,7 @@ async def schemas(subject: Subject) -> None:
 
 async def resource_uris(subject: Subject) -> None:
     def problems() -> Iterator[str]:
-        for resource in subject.offer.resources:
+        for resource in subject.manifest.resources:
             if not resource.uri or resource.uri.lower().startswith("plugbridge:"):
                 yield f"{resource.uri!r} is empty, or has the bridge's own scheme"
             elif "{" in resource.uri:
@@ -98,7 +98,7 @@ async def resource_uris(subject: Subject) -> None:
     report("fail", problems(), 'Describe a relative URI, such as "stats", "notes/{id}" or "files/{+path}".')
     report(
         "warn",
-        (f"{each.uri!r} has a scheme" for each in subject.offer.resources if uris.has_scheme(each.uri)),
+        (f"{each.uri!r} has a scheme" for each in subject.manifest.resources if uris.has_scheme(each.uri)),
         "Use a relative URI, or have operators set absolute_uris = true.",
     )
 
@@ -114,7 +114,7 @@ async def annotations(subject: Subject) -> None:
             read_meta(text, LIMITS)
         except Unpublishable as reason:
             problems.append(f"{name}: {reason}")
-    for tool in subject.offer.tools:
+    for tool in subject.manifest.tools:
         try:
             declared_limit(tool)
         except Unpublishable as reason:
@@ -131,7 +131,7 @@ async def name_length(subject: Subject) -> None:
         "warn",
         (
             f"{t.name!r} has {len(t.name)} characters"
-            for t in subject.offer.tools
+            for t in subject.manifest.tools
             if len(t.name) > PORTABLE_NAME_LENGTH
         ),
         f"Stay within {PORTABLE_NAME_LENGTH}: the bridge and clients add prefixes, and models take 64.",
@@ -141,6 +141,10 @@ async def name_length(subject: Subject) -> None:
 async def descriptions(subject: Subject) -> None:
     report(
         "warn",
-        (f"{tool.name!r} has no description" for tool in subject.offer.tools if not tool.description.strip()),
+        (
+            f"{tool.name!r} has no description"
+            for tool in subject.manifest.tools
+            if not tool.description.strip()
+        ),
         "Say what the tool does and when to use it: the model knows nothing else.",
     )

@@ -38,7 +38,7 @@ async def secret(subject: Subject) -> None:
             "Cancel": stub.Cancel(pb.CancelRequest(call_id=UNKNOWN), timeout=RPC_TIMEOUT, metadata=metadata),
         }
         codes = {name: await rpc.code() for name, rpc in rpcs.items()}
-        if any(tool.streaming for tool in subject.offer.tools):
+        if any(tool.streaming for tool in subject.manifest.tools):
             failure = (await subject.exchange(_unknown_tool(), True, RPC_TIMEOUT, metadata)).failure
             codes["InvokeStream"] = failure.code() if failure else StatusCode.OK
         if codes["Cancel"] is StatusCode.UNIMPLEMENTED:
@@ -87,7 +87,7 @@ async def cancel_unknown(subject: Subject) -> None:
 
 async def message_size(subject: Subject) -> None:
     """Sends the bytes to Describe, since a server's limit covers all its RPCs and this one runs no tool."""
-    size = min(subject.offer.max_request_bytes, MAX_TRIED_BYTES)
+    size = min(subject.manifest.max_request_bytes, MAX_TRIED_BYTES)
     try:
         await subject.describe("x" * max(size - PADDING_OVERHEAD, 0))
     except AioRpcError as error:

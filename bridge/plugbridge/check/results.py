@@ -1,20 +1,24 @@
 """The cases about what sample calls return. Each sample runs once."""
 
+from functools import partial
+
 import msgspec
 from grpc import StatusCode
 
-from plugbridge import jsontext
-from plugbridge.calls import ABSENT, Call, Outcome
 from plugbridge.check.findings import KEEP_CASE, Verdict, report, status_of
 from plugbridge.check.samples import Sample
 from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
-from plugbridge.errors import CallError
-from plugbridge.layers.bulky import check_bulky_answers
+from plugbridge.core import jsontext
+from plugbridge.core.call import Call
+from plugbridge.core.errors import CallError
+from plugbridge.core.outcome import ABSENT, Outcome
+from plugbridge.layers.arguments import validate_arguments
 from plugbridge.layers.chunks import join_chunks
-from plugbridge.layers.validate import validate_arguments, validate_result
-from plugbridge.plugin_edge import wire
-from plugbridge.plugin_edge.answers import Reader
+from plugbridge.layers.results import check_bulky_answers, validate_result
+from plugbridge.plugin_edge.wire import codec
+from plugbridge.plugin_edge.wire.codec import Reader
 from plugbridge.schemas import Validator
+from plugbridge.workers.checks import Checker
 
 # The first integer that a double cannot hold.
 BIG = 2**53 + 1
@@ -34,7 +38,7 @@ async def results(subject: Subject) -> None:
     report(
         "fail",
         problems,
-        fix if any(t.input_schema_json for t in subject.offer.tools) else f"{fix} {KEEP_CASE}",
+        fix if any(t.input_schema_json for t in subject.manifest.tools) else f"{fix} {KEEP_CASE}",
     )
 
 
@@ -98,7 +102,7 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
 
     async def replay(call: Call) -> Outcome:
         if position not in subject.exchanges:
-            request = wire.write_request(call)
+            request = codec.write_request(call)
             subject.exchanges[position] = await subject.exchange(
                 request, call.target.streaming, sample.timeout
             )
@@ -111,8 +115,11 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
         raise CallError("no outcome", f"the RPC ended with {status_of(exchange.failure)}")
 
     call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
-    answered = join_chunks(check_bulky_answers(replay, LIMITS, None), LIMITS)
-    outcome = await validate_arguments(validate_result(answered, LIMITS), LIMITS)(call)
+    checker = Checker(None)
+    handler = partial(check_bulky_answers, LIMITS, checker, inner=replay)
+    handler = partial(join_chunks, LIMITS, inner=handler)
+    handler = partial(validate_result, LIMITS, checker, inner=handler)
+    outcome = await validate_arguments(LIMITS, checker, call, handler)
     outcome.value = jsontext.parsed(outcome.value)
     return outcome
 

@@ -11,13 +11,13 @@ from grpc.aio import AioRpcError
 from plugbridge.check.findings import Verdict, status_of
 from plugbridge.check.subject import Exchange, Subject
 from plugbridge.config import DEFAULT_MAX_CONCURRENCY
-from plugbridge.plugin_edge import wire
-from plugbridge.plugin_edge.process import STOP_GRACE
+from plugbridge.plugin_edge.supervision.process import STOP_GRACE
+from plugbridge.plugin_edge.wire import codec
 
 # Long enough for a call to have reached its handler.
 UNDER_WAY = 0.5
 # How long work may go on once it should have stopped, and how long Describe may take under load.
-PATIENCE = 2.0
+MAX_WAIT = 2.0
 # The deadline of a slow call that the checker means to end itself.
 FAR_OFF = 60.0
 POLL = 0.05
@@ -41,15 +41,15 @@ async def dropped_rpc(subject: Subject) -> None:
 
 async def _stops_with_its_rpc(subject: Subject, call_id: str, ended: Ended, event: str) -> None:
     if ended:
-        going_on = not (await asyncio.wait([ended], timeout=PATIENCE))[0]
+        going_on = not (await asyncio.wait([ended], timeout=MAX_WAIT))[0]
     else:
         # Cancel stops the work too, so it can be asked only once.
-        await asyncio.sleep(PATIENCE)
+        await asyncio.sleep(MAX_WAIT)
         going_on = await _still_running(subject, call_id)
     if going_on:
         raise Verdict(
             "fail",
-            f"The work went on {PATIENCE:g} s after {event}",
+            f"The work went on {MAX_WAIT:g} s after {event}",
             "Stop the work when its RPC ends, whether it was dropped or ran out of time.",
         )
 
@@ -58,16 +58,16 @@ async def cancel(subject: Subject) -> None:
     async with _slow_calls(subject, min(2, _capacity(subject))) as (calls, ended):
         (call_id, rpc), *others = calls.items()
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(MAX_WAIT):
                 while await _still_running(subject, call_id):
                     await asyncio.sleep(POLL)
         except TimeoutError:
             raise Verdict(
                 "fail",
-                f"The work was still running {PATIENCE:g} s after Cancel",
+                f"The work was still running {MAX_WAIT:g} s after Cancel",
                 "Keep running calls by call_id, signal the work on Cancel, and make its waits interruptible.",
             ) from None
-        if (await asyncio.wait([rpc, ended or rpc], timeout=PATIENCE))[1]:
+        if (await asyncio.wait([rpc, ended or rpc], timeout=MAX_WAIT))[1]:
             raise Verdict(
                 "fail",
                 "Cancel said that the work had stopped, but it or its RPC went on",
@@ -84,7 +84,7 @@ async def cancel(subject: Subject) -> None:
 async def describe_under_load(subject: Subject) -> None:
     async with _slow_calls(subject, _capacity(subject)) as (calls, _):
         try:
-            await subject.describe(timeout=PATIENCE)
+            await subject.describe(timeout=MAX_WAIT)
         except AioRpcError as error:
             raise Verdict(
                 "fail",
@@ -106,7 +106,7 @@ async def exit_on_term(subject: Subject) -> None:
 
 
 def _capacity(subject: Subject) -> int:
-    return min(subject.offer.max_concurrency or DEFAULT_MAX_CONCURRENCY, DEFAULT_MAX_CONCURRENCY)
+    return min(subject.manifest.max_concurrency or DEFAULT_MAX_CONCURRENCY, DEFAULT_MAX_CONCURRENCY)
 
 
 async def _still_running(subject: Subject, call_id: str) -> bool:
@@ -133,7 +133,7 @@ async def _slow_calls(
     call = subject.call_for(sample)
     calls = {
         request.call_id: asyncio.create_task(subject.exchange(request, call.target.streaming, timeout))
-        for request in (wire.write_request(call) for _ in range(count))
+        for request in (codec.write_request(call) for _ in range(count))
     }
     try:
         if over := (await asyncio.wait(calls.values(), timeout=UNDER_WAY, return_when="FIRST_COMPLETED"))[0]:

@@ -7,15 +7,16 @@ from typing import Any, Self
 
 from grpc.aio import AioRpcError
 
-from plugbridge import uris
-from plugbridge.calls import Call, Caller
 from plugbridge.catalog import Catalog
 from plugbridge.check.findings import Verdict
 from plugbridge.check.samples import Sample
 from plugbridge.config import Config, Limits, PluginConfig
-from plugbridge.offers import Offer
-from plugbridge.plugin_edge.channel import open_channel
-from plugbridge.plugin_edge.replica import Replica, StartFailed
+from plugbridge.config.plugins import RemotePlugin
+from plugbridge.core import uris
+from plugbridge.core.call import Call, Caller
+from plugbridge.core.manifest import Manifest
+from plugbridge.plugin_edge.supervision.replica import Replica, StartFailed
+from plugbridge.plugin_edge.wire.channel import open_channel
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
@@ -38,10 +39,10 @@ class Exchange:
 
 class Subject:
     def __init__(
-        self, config: PluginConfig, replica: Replica, offer: Offer, samples: Sequence[Sample]
+        self, config: PluginConfig, replica: Replica, manifest: Manifest, samples: Sequence[Sample]
     ) -> None:
         self.process = replica.process
-        self.offer = offer
+        self.manifest = manifest
         self.samples = samples
         self.exchanges: dict[int, Exchange] = {}
         """By the sample's position, so that several cases can judge one run of it."""
@@ -51,11 +52,13 @@ class Subject:
         self.secret = self.process.secret if self.process else ""
         self.metadata = (("plugbridge-secret", self.secret),) if self.secret else ()
         self._catalog = Catalog(Config(plugins={ID: config}))
-        self._catalog.publish(ID, offer)
+        self._catalog.publish(ID, manifest)
 
     @classmethod
     async def start(cls, config: PluginConfig, samples: Sequence[Sample]) -> Self:
-        replica = Replica(ID, config, LIMITS, next(iter(config.addresses), None))
+        replica = Replica(
+            ID, config, LIMITS, config.addresses[0] if isinstance(config, RemotePlugin) else None
+        )
         try:
             return cls(config, replica, await replica.start(), samples)
         except BaseException as error:

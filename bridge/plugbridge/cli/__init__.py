@@ -20,7 +20,7 @@ _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for pr
 
 def _log_level(default: str) -> Callable[[Any], Any]:
     def configure(context: click.Context, option: click.Parameter, level: str) -> None:
-        from plugbridge import log
+        from plugbridge.telemetry import log
 
         log.configure(level)
 
@@ -63,7 +63,7 @@ def serve(sources: tuple[str, ...], http: str | None, watch: bool) -> None:
 
     A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. SIGHUP reloads them.
     """
-    # Importing makes no garbage worth the time to find it. Serving turns the collector on again.
+    # Imports leave little garbage, so the collector is off for a quicker start. Serving turns it on again.
     gc.set_threshold(0)
     from plugbridge.cli import serving
 
@@ -121,9 +121,9 @@ def client_config(client: str, sources: tuple[str, ...]) -> None:
 
     Its paths are absolute, since such apps have their own working directory and PATH.
     """
-    from plugbridge.cli import clients
+    from plugbridge.cli import setup
 
-    clients.print_entry(client, sources)
+    setup.client_config(client, sources)
 
 
 @main.command()
@@ -133,9 +133,9 @@ def client_config(client: str, sources: tuple[str, ...]) -> None:
 )
 def new(folder: Path, language: str) -> None:
     """Write a working plugin, with its plugbridge.toml. No file is ever overwritten."""
-    from plugbridge.cli import creating
+    from plugbridge.cli import setup
 
-    creating.new(folder, language)
+    setup.new_plugin(folder, language)
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -193,9 +193,9 @@ def new_token(user: str, tenant: str, scopes: tuple[str, ...], expires: str | No
     Try:
       plugbridge token new --user ci --expires 90d >> plugbridge.toml
     """
-    from plugbridge.cli import tokens
+    from plugbridge.cli import setup
 
-    tokens.new(user, tenant, scopes, expires)
+    setup.new_token(user, tenant, scopes, expires)
 
 
 @main.command()

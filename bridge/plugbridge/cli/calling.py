@@ -10,30 +10,19 @@ from typing import Any
 
 import click
 
-from plugbridge import jsontext
 from plugbridge.bridge import Bridge
-from plugbridge.calls import (
-    Asking,
-    Caller,
-    Client,
-    Event,
-    JsonChunk,
-    Kind,
-    Log,
-    Outcome,
-    Progress,
-    Request,
-    Resume,
-    Target,
-)
 from plugbridge.catalog import owner_of
 from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load_for_calls, run
 from plugbridge.cli.terminal import CAPABILITIES, Terminal
 from plugbridge.config import Config
-from plugbridge.errors import CallError, UnknownName
-from plugbridge.mcp_edge import results
-from plugbridge.mcp_edge.results import Json
-from plugbridge_kit._logfmt import one_line
+from plugbridge.core import jsontext
+from plugbridge.core.call import Caller, Client, Request
+from plugbridge.core.errors import CallError, UnknownName
+from plugbridge.core.outcome import Event, JsonChunk, Log, Outcome, Progress, Questions, Resume
+from plugbridge.core.target import Kind, Target
+from plugbridge.mcp_edge.protocol import results
+from plugbridge.mcp_edge.protocol.results import Json
+from plugbridge_kit._common.logfmt import one_line
 
 
 def call_tool(sources: Sequence[str], name: str, text: str, as_json: bool) -> None:
@@ -57,22 +46,22 @@ def _bridge_for(config: Config, name: str) -> Bridge:
     """Starts only the plugin whose prefix the name has, if there is one and no guardrail needs another."""
     judged = any(rule.kind == "plugin" for rule in config.guardrails)
     return Bridge(
-        config, patience=UNTIL_STARTED, only=() if judged else {owner_of(name)} & config.plugins.keys()
+        config, startup_wait=UNTIL_STARTED, only=() if judged else {owner_of(name)} & config.plugins.keys()
     )
 
 
 async def _converse(
     bridge: Bridge, kind: Kind, name: str, arguments: dict[str, Any], caller: Caller
 ) -> tuple[Target, Outcome]:
-    ticker = _Ticker()
+    client = _TerminalClient()
     try:
-        return await bridge.dispatcher.dispatch(Request(kind, name, arguments, caller), ticker)
+        return await bridge.dispatcher.dispatch(Request(kind, name, arguments, caller), client)
     except UnknownName:
         catalog = bridge.catalog
         known = catalog.tools if kind == "tool" else catalog.resources | catalog.templates
         raise _unknown(kind, name, known) from None
     finally:
-        ticker.end_line()
+        client.end_line()
 
 
 def _caller() -> Caller:
@@ -118,16 +107,16 @@ async def _read_resource(config: Config, uri: str, as_json: bool) -> int:
     return 0
 
 
-class _Ticker(Client):
+class _TerminalClient(Client):
     """Shows a stream on stderr as it comes, and puts questions to the person at the terminal."""
 
     def __init__(self) -> None:
         self._mid_line = False
         self._terminal = Terminal()
 
-    async def ask(self, asking: Asking) -> Resume:
+    async def ask(self, questions: Questions) -> Resume:
         self.end_line()
-        return await self._terminal.ask(asking)
+        return await self._terminal.ask(questions)
 
     async def emit(self, event: Event) -> None:
         if isinstance(event, Progress):

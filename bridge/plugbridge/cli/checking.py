@@ -7,16 +7,19 @@ import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
-from plugbridge import config, log
+from plugbridge import config
 from plugbridge.check import check
 from plugbridge.check.findings import Finding
 from plugbridge.check.samples import read_samples
 from plugbridge.cli.running import BadUsage, run
-from plugbridge_kit._logfmt import one_line
+from plugbridge.config.plugins import CommandPlugin, RemotePlugin, ScriptPlugin
+from plugbridge.telemetry import log
+from plugbridge_kit._common.logfmt import one_line
 
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 
@@ -38,21 +41,22 @@ def check_plugin(
 
 
 def _plugin(command: Sequence[str], address: str | None) -> config.PluginConfig:
-    as_it_is = {"prefix": False, "absolute_uris": True}
+    # Names and URIs are checked as the plugin gives them.
+    unchanged: dict[str, Any] = {"prefix": False, "absolute_uris": True}
     if address is not None:
-        where = {"address": config.check_address(address, Path.cwd()), "insecure": True}
-    else:
-        # The author started this from their own shell, whose variables the plugin may need.
-        env = {name: value for name, value in os.environ.items() if not name.startswith("PLUGBRIDGE_")}
-        is_script = len(command) == 1 and command[0].endswith(".py")
-        if not (Path(command[0]).is_file() if is_script else shutil.which(command[0])):
-            raise ValueError(
-                f"{command[0]}: no such program, or it is not executable. "
-                "Build it first, or put its interpreter before it."
-            )
-        where = {"python": Path(command[0]).absolute()} if is_script else {"command": tuple(command)}
-        where["env"] = {**env, "PLUGBRIDGE_LOG_LEVEL": "info"}
-    return config.PluginConfig(**as_it_is, **where)  # type: ignore[arg-type]
+        return RemotePlugin(address=config.check_address(address, Path.cwd()), insecure=True, **unchanged)
+    is_script = len(command) == 1 and command[0].endswith(".py")
+    if not (Path(command[0]).is_file() if is_script else shutil.which(command[0])):
+        raise ValueError(
+            f"{command[0]}: no such program, or it is not executable. "
+            "Build it first, or put its interpreter before it."
+        )
+    # The author started this from their own shell, whose variables the plugin may need.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PLUGBRIDGE_")}
+    env["PLUGBRIDGE_LOG_LEVEL"] = "info"
+    if is_script:
+        return ScriptPlugin(python=Path(command[0]).absolute(), env=env, **unchanged)
+    return CommandPlugin(command=tuple(command), env=env, **unchanged)
 
 
 async def _report(findings: AsyncIterator[Finding], as_json: bool) -> int:

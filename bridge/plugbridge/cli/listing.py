@@ -6,12 +6,12 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from plugbridge import jsontext
 from plugbridge.bridge import Bridge
 from plugbridge.cli.running import UNTIL_STARTED, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
-from plugbridge.log import log
+from plugbridge.core import jsontext
+from plugbridge.telemetry.log import log
 
 
 def show(sources: Sequence[str], as_json: bool) -> None:
@@ -20,22 +20,22 @@ def show(sources: Sequence[str], as_json: bool) -> None:
 
 
 async def _show(config: Config, as_json: bool) -> int:
-    async with Bridge(config, patience=UNTIL_STARTED) as bridge:
-        await bridge.fleet.started()
+    async with Bridge(config, startup_wait=UNTIL_STARTED) as bridge:
+        await bridge.registry.started()
         catalog = bridge.catalog
         sizes = {name: _schema_bytes(target.listing) for name, target in catalog.tools.items()}
         report: dict[str, Any] = {
             "plugins": [
                 {
                     "id": plugin.id,
-                    "name": plugin.offer.name if plugin.offer else None,
-                    "version": plugin.offer.version if plugin.offer else None,
+                    "name": plugin.manifest.name if plugin.manifest else None,
+                    "version": plugin.manifest.version if plugin.manifest else None,
                     "problem": plugin.diagnosis or None,
                     "schema_bytes": sum(
                         sizes[t.name] for t in catalog.tools.values() if t.plugin == plugin.id
                     ),
                 }
-                for plugin in bridge.fleet.plugins.values()
+                for plugin in bridge.registry.plugins.values()
             ],
             "tools": [target.listing for target in catalog.tools.values()],
             "prompts": [target.listing for target in catalog.prompts.values()],

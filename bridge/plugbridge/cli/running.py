@@ -9,10 +9,10 @@ import click
 import uvloop
 
 from plugbridge import config
-from plugbridge.shared.budget import check_ledger
-from plugbridge_kit import _otlp
+from plugbridge.quotas.budget import check_ledger
+from plugbridge_kit._common import otlp
 
-# A command that a person waits for gives each plugin its whole start_timeout, which ends the wait itself.
+# In effect no limit: a command that a person runs waits until each plugin's own start_timeout.
 UNTIL_STARTED = 24 * 3600.0
 
 
@@ -46,11 +46,11 @@ def load_for_calls(sources: Sequence[str]) -> config.Config:
 
 def run(work: Coroutine[Any, Any, int]) -> NoReturn:
     """Exits with the code that `work` returns. INT and TERM cancel it, once, so that it can clean up."""
-    _otlp.configure("plugbridge")
+    otlp.configure("plugbridge")
     try:
         raise SystemExit(uvloop.run(_until_signal(work)))
     finally:
-        _otlp.shutdown()
+        otlp.shutdown()
 
 
 async def _until_signal(work: Coroutine[Any, Any, int]) -> int:

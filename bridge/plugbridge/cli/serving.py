@@ -10,9 +10,9 @@ from plugbridge.bridge import Bridge
 from plugbridge.cli.running import BadUsage, load_for_calls, run
 from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
-from plugbridge.mcp_edge.pipes import claim_stdio
-from plugbridge.reloading import Reloader
-from plugbridge_kit._tuning import settle_heap
+from plugbridge.mcp_edge.transports.pipes import claim_stdio
+from plugbridge.reload.reloader import Reloader
+from plugbridge_kit._common.tuning import settle_heap
 
 # Connections that may wait to be accepted while the bridge is busy or still loading.
 BACKLOG = 2048
@@ -60,11 +60,11 @@ async def _serve(config: Config, transport: Transport, watch: bool) -> int:
 async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event) -> None:
     # Importing the MCP SDK takes most of a second, which the plugins spend starting.
     if isinstance(transport, socket.socket):
-        from plugbridge.mcp_edge.http import serve_http
+        from plugbridge.mcp_edge.transports.http import serve_http
 
         serving = serve_http(bridge, transport, finish)
     else:
-        from plugbridge.mcp_edge.stdio import serve_stdio
+        from plugbridge.mcp_edge.transports.stdio import serve_stdio
 
         serving = serve_stdio(bridge, *transport, finish)
     settle_heap(collect_seldom=True)

@@ -11,9 +11,9 @@ from plugbridge.cli.running import BadUsage, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.spending import MICROS, BudgetConfig
-from plugbridge.errors import CallError
-from plugbridge.shared import open_store
-from plugbridge.shared.budget import allowances, open_ledger, period_at
+from plugbridge.core.errors import CallError
+from plugbridge.quotas.budget import allowances, open_ledger, period_at
+from plugbridge.store import open_store
 
 
 def show(sources: Sequence[str], everything: bool, as_json: bool) -> None:

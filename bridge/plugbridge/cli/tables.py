@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from plugbridge_kit._logfmt import one_line
+from plugbridge_kit._common.logfmt import one_line
 
 # Output to a pipe keeps each row on one line, for grep.
 PIPE_WIDTH = 10_000

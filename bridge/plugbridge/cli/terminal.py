@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from plugbridge import jsontext
-from plugbridge.calls import Asking, Resume
-from plugbridge.mcp_edge import pipes
-from plugbridge_kit._logfmt import one_line
+from plugbridge.core import jsontext
+from plugbridge.core.outcome import Questions, Resume
+from plugbridge.mcp_edge.transports import pipes
+from plugbridge_kit._common.logfmt import one_line
 
 CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}}
 MAX_ANSWER_BYTES = 1024 * 1024
@@ -22,15 +22,15 @@ class Terminal:
     def __init__(self) -> None:
         self._lines: AsyncIterator[bytes | pipes.Overlong] = pipes.read_lines(0, MAX_ANSWER_BYTES)
 
-    async def ask(self, asking: Asking) -> Resume:
+    async def ask(self, questions: Questions) -> Resume:
         responses = {}
-        for key, question in asking.questions.items():
+        for key, question in questions.by_key.items():
             try:
                 responses[key] = await self._elicit(question.params)
             except EOFError:
                 click.echo(err=True)
                 responses[key] = {"action": "cancel"}
-        return Resume(responses, asking.state)
+        return Resume(responses, questions.state)
 
     async def _elicit(self, params: dict[str, Any]) -> dict[str, Any]:
         for line in (*str(params.get("message", "")).splitlines(), params.get("url")):

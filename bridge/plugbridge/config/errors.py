@@ -1,5 +1,8 @@
 """What goes wrong in a configuration."""
 
+import difflib
+from collections.abc import Collection
+
 
 class ConfigError(Exception):
     """A configuration that cannot be used. Its text names the file, the key and the fix."""
@@ -11,3 +14,9 @@ class KeyRuleError(ValueError):
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(problem)
         self.key = key
+
+
+def unknown_key(key: str, known: Collection[str]) -> str:
+    if nearest := difflib.get_close_matches(key.lower(), known, n=1):
+        return f"unknown key; did you mean {nearest[0]}?"
+    return "unknown key; the keys here are " + ", ".join(known)

@@ -6,7 +6,7 @@ have come from a secret variable: the reader knows what is safe to show.
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -23,6 +23,12 @@ class Check(NamedTuple):
     """Pass the value, once read, and its file's folder to this function, which returns the value to keep."""
 
     function: Callable[[Any, Path], object]
+
+
+class Choose(NamedTuple):
+    """Read the table as the type that this function chooses from its keys."""
+
+    function: Callable[[Collection[str]], type]
 
 
 class Hint(NamedTuple):

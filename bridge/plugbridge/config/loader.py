@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from .entry import Entry
-from .env_file import read_env_file
 from .errors import ConfigError
 from .fields import resolve_path
-from .plugins import ADAPTER_KEYS, LAUNCH_KEYS, LOCATION_KEYS, PluginConfig
+from .plugins import PLUGIN_TYPES, LaunchedPlugin, PluginConfig, own_keys
 from .reader import read, read_table
 from .settings import Config
 from .sources import DEFAULT_SOURCE, read_source
+from .variables import read_env_file
 
 
 def load(sources: Sequence[str]) -> Config:
@@ -39,7 +39,7 @@ def load(sources: Sequence[str]) -> Config:
     for plugin_id, entry in disabled.items():
         # No source says where it is, so it may be a misspelling that leaves the intended plugin running.
         nearest = difflib.get_close_matches(plugin_id, entries, 1)
-        if nearest and not entry.table.keys() & LOCATION_KEYS:
+        if nearest and not entry.table.keys() & PLUGIN_TYPES.keys():
             raise entry.error(
                 f"disables a plugin that no source defines; did you mean {nearest[0]}? If not, remove it"
             )
@@ -57,27 +57,21 @@ def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
     """TOML cannot unset a key, so a new location removes the old one, and the keys that went only with it."""
     for plugin_id, new in _plugins(later).items():
         old = _plugins(earlier).get(plugin_id)
-        if old is not None and new.table.keys() & LOCATION_KEYS:
-            gone = [*LOCATION_KEYS, *(() if "grpc" in new.table else ADAPTER_KEYS)]
-            gone += LAUNCH_KEYS if "address" in new.table else () if "grpc" in new.table else ("tls",)
-            for key in gone:
-                old.table.pop(key, None)
+        location = next((key for key in PLUGIN_TYPES if key in new.table), None)
+        if old is None or location is None:
+            continue
+        specific = {key for kind in PLUGIN_TYPES.values() for key in own_keys(kind)}
+        for key in specific.difference(own_keys(PLUGIN_TYPES[location])):
+            old.table.pop(key, None)
 
 
 def _completed(plugin: PluginConfig, entry: Entry) -> PluginConfig:
+    """Fills in the defaults that depend on files."""
+    if not isinstance(plugin, LaunchedPlugin):
+        return plugin
     stated = entry.table
-    if plugin.address is not None:
-        for key in LAUNCH_KEYS:
-            if key in stated:
-                raise stated[key].error(
-                    "applies only to a plugin that the bridge launches, and this one has an address; "
-                    "remove the key, or use python or command"
-                )
-    for key in ADAPTER_KEYS:
-        if key in stated and plugin.grpc is None:
-            raise stated[key].error('applies only beside grpc = "host:port"; remove the key, or use that')
     if "cwd" not in stated:
-        location = next(stated[key] for key in LOCATION_KEYS if key in stated)
+        location = next(stated[key] for key in PLUGIN_TYPES if key in stated)
         plugin = replace(plugin, cwd=location.file.parent)
     if plugin.env_file is not None:
         plugin = replace(plugin, env=read_env_file(plugin.env_file, stated["env_file"]) | plugin.env)

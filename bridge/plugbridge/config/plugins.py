@@ -1,6 +1,7 @@
-"""`[plugins.<id>]`: where a plugin is, and the operator's word on it."""
+"""`[plugins.<id>]`: where a plugin is, and the operator's settings for it."""
 
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,7 +9,7 @@ from msgspec import Struct, field, json
 
 from .access import RateLimit, Scope, TlsConfig
 from .address import check_address, is_local
-from .errors import KeyRuleError
+from .errors import KeyRuleError, unknown_key
 from .fields import (
     Check,
     Command,
@@ -36,23 +37,6 @@ MAX_REPLICAS = 64
 DEFAULT_BREAKER_FAILURES = 5
 DEFAULT_BREAKER_COOLDOWN = 30.0
 
-# The keys that say where a plugin is. A plugin has exactly one.
-LOCATION_KEYS = ("python", "command", "address", "grpc")
-# The keys that mean something only beside `grpc`.
-ADAPTER_KEYS = ("include", "exclude", "fixed", "descriptor_set", "metadata", "output_schemas")
-# The keys that mean something only when the bridge starts the process.
-LAUNCH_KEYS = ("cwd", "env", "env_file", "pass_env", "transport", "replicas")
-# A change to one of these takes new replicas. A change to any other key takes only a new catalog.
-REPLICA_KEYS = (
-    *LOCATION_KEYS,
-    *LAUNCH_KEYS,
-    *ADAPTER_KEYS,
-    "tls",
-    "max_concurrency",
-    "probe_interval",
-    "start_timeout",
-)
-
 # With no underscore in an id, the first "__" always splits a published name.
 PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
 PLUGIN_ID_RULE = "lower-case letters and digits, with single hyphens between them"
@@ -78,7 +62,7 @@ class PromptConfig(Struct, frozen=True, kw_only=True):
 
 
 class ToolConfig(PromptConfig, frozen=True, kw_only=True):
-    """`[plugins.<id>.tools.<name>]`: the operator's word on one tool, which wins over the plugin's."""
+    """`[plugins.<id>.tools.<name>]`: settings for one tool, which win over what the plugin declares."""
 
     hidden: bool = False
     timeout: Duration | None = None
@@ -97,75 +81,80 @@ class BreakerConfig(Struct, frozen=True, kw_only=True):
 
 
 class PluginConfig(Struct, frozen=True, kw_only=True):
-    """`[plugins.<id>]`. After `load`, `env` includes the values of `env_file`."""
+    """`[plugins.<id>]`: the keys that every plugin has. Each way of reaching a plugin is a subclass."""
 
-    python: File | None = None
-    command: Command | None = None
-    address: Address | tuple[Address, ...] | None = None
-    grpc: Address | None = None
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    fixed: dict[str, Any] = field(default_factory=dict)
-    descriptor_set: File | None = None
-    metadata: dict[MetadataName, str] = field(default_factory=dict)
-    output_schemas: bool = False
-    cwd: Folder = field(default_factory=Path.cwd)
-    env: dict[VariableName, str] = field(default_factory=dict)
-    env_file: File | None = None
-    pass_env: tuple[VariableName, ...] = ()
     enabled: bool = True
     hidden: bool = False
     start_timeout: Duration = DEFAULT_START_TIMEOUT
     timeout: Duration = DEFAULT_CALL_TIMEOUT
     max_concurrency: Count = DEFAULT_MAX_CONCURRENCY
-    replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
     probe_interval: Duration = DEFAULT_PROBE_INTERVAL
     breaker: BreakerConfig = field(default_factory=BreakerConfig)
     prefix: bool = True
     absolute_uris: bool = False
     schemas: Literal["portable", "verbatim"] = "portable"
-    transport: Literal["unix", "tcp"] = "unix"
     insecure: bool = False
-    tls: TlsConfig | None = None
     llm: LlmGrant | None = None
     scopes: tuple[Scope, ...] = ()
     rate_limit: RateLimit | None = None
     tools: dict[str, ToolConfig] = field(default_factory=dict)
     prompts: dict[str, PromptConfig] = field(default_factory=dict)
 
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,) if isinstance(self.address, str) else self.address or ()
+    def runs_like(self, other: "PluginConfig") -> bool:
+        """Whether replicas that were started under the one will do for the other."""
+        keys = [*own_keys(type(self)), "max_concurrency", "probe_interval", "start_timeout"]
+        return type(self) is type(other) and all(getattr(self, key) == getattr(other, key) for key in keys)
+
+
+class LaunchedPlugin(PluginConfig, frozen=True, kw_only=True):
+    """One whose process the bridge starts. After `load`, `env` includes the values of `env_file`."""
+
+    cwd: Folder = field(default_factory=Path.cwd)
+    env: dict[VariableName, str] = field(default_factory=dict)
+    env_file: File | None = None
+    pass_env: tuple[VariableName, ...] = ()
+    replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
+    transport: Literal["unix", "tcp"] = "unix"
 
     @property
     def launch_command(self) -> tuple[str, ...]:
-        # With -P, a folder named grpc or google in the working directory cannot hide a library.
-        python = ("-P", "-m", "plugbridge.adapter") if self.grpc else (str(self.python),)
-        return self.command or (sys.executable, *python)
+        raise NotImplementedError
 
     @property
     def launch_env(self) -> dict[str, str]:
-        """The adapter's settings go here, since anyone may read a command line."""
-        if not self.grpc:
-            return self.env
-        settings = {key: getattr(self, key) for key in ("grpc", "tls", *ADAPTER_KEYS)}
-        return self.env | {"PLUGBRIDGE_ADAPTER": json.encode(settings, enc_hook=str).decode()}
+        return self.env
 
-    def runs_like(self, other: "PluginConfig") -> bool:
-        return all(getattr(self, key) == getattr(other, key) for key in REPLICA_KEYS)
+
+class ScriptPlugin(LaunchedPlugin, frozen=True, kw_only=True):
+    python: File
+
+    @property
+    def launch_command(self) -> tuple[str, ...]:
+        return sys.executable, str(self.python)
+
+
+class CommandPlugin(LaunchedPlugin, frozen=True, kw_only=True):
+    command: Command
+
+    @property
+    def launch_command(self) -> tuple[str, ...]:
+        return self.command
+
+
+class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
+    """An ordinary gRPC service. The process that the bridge starts is the adapter."""
+
+    grpc: Address
+    tls: TlsConfig | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    fixed: dict[str, Any] = field(default_factory=dict)
+    descriptor_set: File | None = None
+    metadata: dict[MetadataName, str] = field(default_factory=dict)
+    output_schemas: bool = False
 
     def __post_init__(self) -> None:
-        given = [key for key in LOCATION_KEYS if getattr(self, key) is not None]
-        if not given:
-            raise ValueError(
-                'says nothing of where the plugin is; add one of python = "plugin.py", '
-                'command = ["./plugin"], address = "127.0.0.1:50051" and, for an ordinary gRPC service, grpc'
-            )
-        if len(given) > 1:
-            raise KeyRuleError(given[-1], f"a plugin has only one of {' and '.join(given)}; remove the rest")
-        if self.address == ():
-            raise KeyRuleError("address", "the list is empty; give at least one address")
-        if self.grpc and not self.include:
+        if not self.include:
             raise KeyRuleError(
                 "grpc",
                 'needs a list of the methods to serve; add include = ["package.Service/Get*"], or ["*"]',
@@ -173,12 +162,88 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
         # Checked here, where values are not quoted: they may be credentials.
         if not all(value.isascii() and value.isprintable() for value in self.metadata.values()):
             raise KeyRuleError("metadata", "a value must be one line of ASCII")
-        if self.tls and not (self.address or self.grpc):
-            raise KeyRuleError("tls", "applies only to a plugin with an address, or to grpc; remove the key")
-        remote = not all(map(is_local, [self.grpc] if self.grpc else self.addresses))
-        if remote and not self.insecure and not self.tls:
-            raise KeyRuleError(
-                given[0],
-                "is not on this machine, so calls would cross the network unencrypted; "
-                "add a tls table, or set insecure = true if you trust the network",
-            )
+        _check_encrypted(self, "grpc", [self.grpc])
+
+    @property
+    def launch_command(self) -> tuple[str, ...]:
+        # With -P, a folder named grpc or google in the working directory cannot hide a library.
+        return sys.executable, "-P", "-m", "plugbridge.adapters.grpc"
+
+    @property
+    def launch_env(self) -> dict[str, str]:
+        """The adapter's settings go here, since anyone may read a command line."""
+        settings = {key: getattr(self, key) for key in own_keys(GrpcService, LaunchedPlugin)}
+        return self.env | {"PLUGBRIDGE_ADAPTER": json.encode(settings, enc_hook=str).decode()}
+
+
+class RemotePlugin(PluginConfig, frozen=True, kw_only=True):
+    """One that is already running."""
+
+    address: Address | tuple[Address, ...]
+    tls: TlsConfig | None = None
+
+    def __post_init__(self) -> None:
+        if not self.addresses:
+            raise KeyRuleError("address", "the list is empty; give at least one address")
+        _check_encrypted(self, "address", self.addresses)
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        return (self.address,) if isinstance(self.address, str) else self.address
+
+
+# By the key that says where the plugin is. A plugin has exactly one of them.
+PLUGIN_TYPES: dict[str, type[PluginConfig]] = {
+    "python": ScriptPlugin,
+    "command": CommandPlugin,
+    "address": RemotePlugin,
+    "grpc": GrpcService,
+}
+
+
+def own_keys(kind: type[PluginConfig], base: type[PluginConfig] = PluginConfig) -> list[str]:
+    """The keys that a type of plugin adds to those of `base`."""
+    return [key for key in kind.__struct_fields__ if key not in base.__struct_fields__]
+
+
+def choose_type(keys: Collection[str]) -> type[PluginConfig]:
+    """The type of a plugin whose table has these keys."""
+    known = dict.fromkeys(key for kind in PLUGIN_TYPES.values() for key in kind.__struct_fields__)
+    for key in keys:
+        if key not in known:
+            raise KeyRuleError(key, unknown_key(key, known))
+    locations = [key for key in PLUGIN_TYPES if key in keys]
+    if not locations:
+        raise ValueError(
+            'says nothing of where the plugin is; add one of python = "plugin.py", '
+            'command = ["./plugin"], address = "127.0.0.1:50051" and, for an ordinary gRPC service, grpc'
+        )
+    if len(locations) > 1:
+        raise KeyRuleError(
+            locations[-1], f"a plugin has only one of {' and '.join(locations)}; remove the rest"
+        )
+    kind = PLUGIN_TYPES[locations[0]]
+    for key in keys:
+        if key not in kind.__struct_fields__:
+            raise KeyRuleError(key, _misplaced(key))
+    return kind
+
+
+def _misplaced(key: str) -> str:
+    if key in LaunchedPlugin.__struct_fields__:
+        return (
+            "applies only to a plugin that the bridge launches, and this one has an address; "
+            "remove the key, or use python or command"
+        )
+    if key == "tls":
+        return "applies only to a plugin with an address, or to grpc; remove the key"
+    return 'applies only beside grpc = "host:port"; remove the key, or use that'
+
+
+def _check_encrypted(plugin: GrpcService | RemotePlugin, key: str, addresses: Collection[str]) -> None:
+    if not (plugin.tls or plugin.insecure or all(map(is_local, addresses))):
+        raise KeyRuleError(
+            key,
+            "is not on this machine, so calls would cross the network unencrypted; "
+            "add a tls table, or set insecure = true if you trust the network",
+        )

@@ -1,9 +1,9 @@
 """Turns entries into settings, led by type annotations alone. It knows no key by name."""
 
-import difflib
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
@@ -12,8 +12,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from msgspec import Struct, structs
 
 from .entry import Entry
-from .errors import ConfigError, KeyRuleError
-from .fields import Check, Hint, Parse, resolve_path
+from .errors import ConfigError, KeyRuleError, unknown_key
+from .fields import Check, Choose, Hint, Parse, resolve_path
 from .variables import expand
 
 S = TypeVar("S", bound=Struct)
@@ -41,13 +41,20 @@ def read_table(struct: type[S], entry: Entry, *, hidden: Collection[str] = ()) -
     fields = {key: field for key, field in _fields(struct).items() if key not in hidden}
     for key, item in entry.table.items():
         if key not in fields:
-            raise item.error(f"unknown key; {_suggest(key, fields)}")
+            raise item.error(unknown_key(key, fields))
     for key, (field, _) in fields.items():
         if field.required and key not in entry.table:
             raise entry.error(f"the key {key} is missing; add it")
     values = {fields[key][0].name: read(fields[key][1], item) for key, item in entry.table.items()}
-    try:
+    with _blaming(entry):
         return struct(**values)
+
+
+@contextmanager
+def _blaming(entry: Entry) -> Iterator[None]:
+    """Turns a broken rule into an error that names the table's file and key."""
+    try:
+        yield
     except KeyRuleError as error:
         raise entry.table.get(error.key, entry).error(str(error)) from None
     except ValueError as error:
@@ -88,6 +95,11 @@ def read(annotation: Any, entry: Entry, hint: str | None = None) -> Any:
 
 
 def _read_annotated(base: Any, marks: tuple[object, ...], entry: Entry) -> Any:
+    for mark in marks:
+        if isinstance(mark, Choose):
+            _require(dict, entry)
+            with _blaming(entry):
+                base = mark.function(entry.table)
     parse = next((mark.function for mark in marks if isinstance(mark, Parse)), None)
     hint = next((mark.text for mark in marks if isinstance(mark, Hint)), None)
     try:
@@ -164,9 +176,3 @@ def _shape(annotation: Any) -> type | None:
 def _fields(struct: type[Struct]) -> dict[str, tuple[structs.FieldInfo, Any]]:
     annotations = get_type_hints(struct, include_extras=True)
     return {field.encode_name: (field, annotations[field.name]) for field in structs.fields(struct)}
-
-
-def _suggest(key: str, known: Collection[str]) -> str:
-    if nearest := difflib.get_close_matches(key.lower(), known, n=1):
-        return f"did you mean {nearest[0]}?"
-    return "the keys here are " + ", ".join(known)

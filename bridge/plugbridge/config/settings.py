@@ -9,13 +9,14 @@ from .access import BASE_SCOPE, AuthConfig, IdentityConfig, Network, Url
 from .address import is_local, is_store_url
 from .errors import KeyRuleError
 from .fields import (
+    Choose,
     Count,
     Duration,
     Size,
     between,
 )
 from .guardrails import GuardrailConfig
-from .plugins import PluginConfig, PluginId
+from .plugins import PluginConfig, PluginId, RemotePlugin, choose_type
 from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig
 
 # Room for a document or a few images in base64.
@@ -96,7 +97,7 @@ class StateConfig(Struct, frozen=True, kw_only=True):
 class Config(Struct, frozen=True, kw_only=True):
     """All sources, merged. `plugins` holds the enabled ones, in the order of their first mention."""
 
-    plugins: dict[PluginId, PluginConfig] = field(default_factory=dict)
+    plugins: dict[PluginId, Annotated[PluginConfig, Choose(choose_type)]] = field(default_factory=dict)
     http: HttpConfig = field(default_factory=HttpConfig)
     limits: Limits = field(default_factory=Limits)
     auth: AuthConfig | None = None
@@ -124,7 +125,8 @@ class Config(Struct, frozen=True, kw_only=True):
     def _check_grant(self, id: str, plugin: PluginConfig, grant: LlmGrant) -> None:
         if self.llm is None:
             raise ValueError(f"plugins.{id}.llm grants models, but there is no [llm]; add it, with base_url")
-        if not self.llm.listen and not all(map(is_local, plugin.addresses)):
+        is_remote = isinstance(plugin, RemotePlugin) and not all(map(is_local, plugin.addresses))
+        if is_remote and not self.llm.listen:
             raise KeyRuleError(
                 "llm", f"plugin {id} is on another machine; add listen, so that it can connect"
             )

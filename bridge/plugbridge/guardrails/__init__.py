@@ -1,1 +1,1 @@
-"""Finds what should not pass, in text, values and streams. The layer that acts on it is layers/guard.py."""
+"""Finds what should not pass, in text, values and streams. layers/guardrails.py acts on it."""

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from plugbridge.config.guardrails import GuardrailConfig
-from plugbridge.guardrails import values
-from plugbridge.guardrails.spans import redact
-from plugbridge.log import log
+from plugbridge.guardrails.texts import redact, replaced, texts_of
+from plugbridge.telemetry.log import log
 
 
 def screened(value: Any, rules: Iterable[GuardrailConfig], name: str) -> Any:
@@ -17,14 +16,12 @@ def screened(value: Any, rules: Iterable[GuardrailConfig], name: str) -> Any:
             continue
         from plugbridge.guardrails.detectors import detector
 
-        found = {
-            text: spans for text in values.texts_of(value) if (spans := detector(rule.kind)(text, math.inf))
-        }
+        found = {text: spans for text in texts_of(value) if (spans := detector(rule.kind)(text, math.inf))}
         if found:
             what = next(iter(found.values()))[0].what
             if rule.action == "block":
                 raise ValueError(f"the injection guardrail found {what} in its description")
             log.warning("the injection guardrail found %s in the description of %s", what, name)
             if rule.action == "redact":
-                value = values.replaced(value, {text: redact(text, spans) for text, spans in found.items()})
+                value = replaced(value, {text: redact(text, spans) for text, spans in found.items()})
     return value

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import re2
 
-from plugbridge.guardrails.spans import Find, Span, within
+from plugbridge.guardrails.texts import Find, Span, within
 
 # Only formats that announce themselves, so that hashes and ids pass. Each runs on to the end of the secret.
 _SECRETS = {

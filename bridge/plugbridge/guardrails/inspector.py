@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
-from plugbridge.calls import Call
 from plugbridge.config.guardrails import GuardrailConfig, Side
-from plugbridge.errors import CallError
-from plugbridge.guardrails import scans, values
-from plugbridge.log import log
-from plugbridge.workers import Workers
-from plugbridge_kit._logfmt import fields
+from plugbridge.core.call import Call
+from plugbridge.core.errors import CallError
+from plugbridge.guardrails import scans
+from plugbridge.guardrails.texts import is_small
+from plugbridge.telemetry.log import log
+from plugbridge.workers.checks import Checker
+from plugbridge_kit._common.logfmt import fields
 
 # Calls a tool, by its published name, on behalf of a call; and gives its value.
 Judge = Callable[[str, dict[str, Any], Call], Awaitable[Any]]
@@ -27,12 +28,12 @@ T = TypeVar("T")
 
 
 class Inspector:
-    def __init__(self, rule: GuardrailConfig, side: Side, call: Call, judge: Judge, workers: Workers) -> None:
+    def __init__(self, rule: GuardrailConfig, side: Side, call: Call, judge: Judge, checker: Checker) -> None:
         self._rule = rule
         self._side = side
         self._call = call
         self._judge = judge
-        self._workers = workers
+        self._checker = checker
         self._held = ""
         self._before = ""
         self._unscanned = 0
@@ -55,14 +56,13 @@ class Inspector:
         hold = self._rule.hold_back
         self._held += text
         self._unscanned += len(text)
-        # A judge is too dear to ask about every token, and a long held match to search again for each.
-        enough = (
-            hold
-            if self._rule.kind == "plugin"
-            else len(self._held) // 16
-            if len(self._held) > 2 * hold
-            else 0
-        )
+        # How much new text is worth another scan. Asking a judge about every token would cost too much,
+        # and so would searching a long held match again for each.
+        enough = 0
+        if self._rule.kind == "plugin":
+            enough = hold
+        elif len(self._held) > 2 * hold:
+            enough = len(self._held) // 16
         passed = ""
         if self._held and (last or self._unscanned >= enough):
             self._unscanned = 0
@@ -76,8 +76,10 @@ class Inspector:
             if len(self._held) - cut > MAX_MATCH:
                 raise self.refusal(f"a match longer than {MAX_MATCH:,} characters")
             if cut and self._rule.kind != "plugin":
-                # A stand-in for a letter or a digit, which could itself be taken for the start of a match.
-                self._before = "_" if (edge := self._held[cut - 1]).isascii() and edge.isalnum() else edge
+                # The next scan needs to know whether it starts inside a word. "_" says so without
+                # being, as a letter or a digit could be, the start of a match.
+                edge = self._held[cut - 1]
+                self._before = "_" if edge.isascii() and edge.isalnum() else edge
             self._held = self._held[cut:]
         return text if self._rule.action == "log" else passed
 
@@ -89,10 +91,10 @@ class Inspector:
         )
 
     async def _run(self, scan: Callable[..., T], *arguments: Any) -> T:
-        if values.is_small(list(arguments), INLINE_VALUES, INLINE_CHARACTERS):
+        if is_small(list(arguments), INLINE_VALUES, INLINE_CHARACTERS):
             with contextlib.suppress(TimeoutError):
                 return scan(*arguments, INLINE_TIME)
-        return await self._workers.run(self._call, scan, *arguments, None)
+        return await self._checker.run(self._call, scan, *arguments, None)
 
     @contextlib.contextmanager
     def _failing_closed(self) -> Iterator[None]:

@@ -8,9 +8,8 @@ import time
 from collections.abc import Iterable
 from typing import Any, TypedDict
 
-from plugbridge.guardrails import values
 from plugbridge.guardrails.detectors import detector
-from plugbridge.guardrails.spans import Span, redact, within
+from plugbridge.guardrails.texts import Span, redact, replaced, texts_of, within
 
 INEXACT = "the judge flagged it without exact matches to redact"
 
@@ -24,18 +23,18 @@ class Search(TypedDict):
 
 def as_lines(value: Any, seconds: float | None) -> str:
     """What a judge is shown."""
-    return "\n".join(values.texts_of(value))
+    return "\n".join(texts_of(value))
 
 
 def scan_value(search: Search, value: Any, seconds: float | None) -> tuple[list[str], Any]:
     """The kinds of thing that were found, and the redacted value if any of them is to be redacted."""
-    texts = values.texts_of(value)
+    texts = texts_of(value)
     found = _find(search, texts, seconds)
     kinds = _kinds(span for spans in found for span in spans)
     if not kinds or not search["redacts"]:
         return kinds, None
     changes = {text: redact(text, spans) for text, spans in zip(texts, found, strict=True) if spans}
-    return kinds, values.replaced(value, changes)
+    return kinds, replaced(value, changes)
 
 
 def scan_held(

@@ -1,89 +1,89 @@
-"""What happens to every call between the catalog and the plugin edge. Each layer wraps a Handler."""
+"""What happens to a call between the dispatcher and its plugin. `Layers.wrap` holds the one list."""
 
-from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
-from plugbridge.calls import Call, Handler, Outcome
 from plugbridge.config import Config
 from plugbridge.config.guardrails import Side
-from plugbridge.layers.authorise import authorise
+from plugbridge.core.call import Handler, Layer
+from plugbridge.core.target import Target
+from plugbridge.layers.admission import authorise, limit_rate
+from plugbridge.layers.arguments import validate_arguments
 from plugbridge.layers.breaker import Breakers
-from plugbridge.layers.bulky import check_bulky_answers
-from plugbridge.layers.cancels import Cancels
 from plugbridge.layers.chunks import join_chunks, keep_partial
-from plugbridge.layers.deadline import deadline
-from plugbridge.layers.rate_limit import RateLimits
-from plugbridge.layers.retry import retry
+from plugbridge.layers.deadline import Cancels, enforce_deadline
+from plugbridge.layers.results import check_bulky_answers, validate_result
 from plugbridge.layers.spending import Spending
-from plugbridge.layers.validate import validate_arguments, validate_result
-from plugbridge.shared.budget import Budget
-from plugbridge.workers import Workers
+from plugbridge.quotas.budget import Budget
+from plugbridge.quotas.rates import RateWindows
+from plugbridge.workers.checks import Checker
 
 if TYPE_CHECKING:
     from plugbridge.guardrails.inspector import Judge
-    from plugbridge.shared.store import Store
+    from plugbridge.llm.gateway import Gateway
+    from plugbridge.store.connection import Store
 
 
 class Layers:
     """Holds what the layers remember, which outlasts a reload."""
 
-    def __init__(self, store: "Store | None", budget: Budget, judge: "Judge") -> None:
+    def __init__(self, store: "Store | None", budget: Budget, checker: Checker, judge: "Judge") -> None:
         self.cancels = Cancels()
         self.breakers = Breakers()
-        self._rate_limits = RateLimits(store)
+        self._windows = RateWindows(store)
         self._spending = Spending(budget)
+        self._checker = checker
         self._judge = judge
-        self._workers = Workers()
 
-    async def close(self) -> None:
-        await self._workers.close()
+    def configure(self, config: Config, gateway: "Gateway | None") -> None:
+        self._config = config
+        self._gateway = gateway
 
-    def build_stack(self, config: Config, llm: Callable[[Handler], Handler] | None) -> Handler:
-        """Wraps the delivery of a call, innermost layer first."""
-        self._workers.limits = config.limits
-        # Inside all else, so that a repeated call is still one call to every limit and count.
-        handler = retry(_deliver)
-        # Next to the plugin, so that its token dies the moment that it has answered.
-        handler = llm(handler) if llm else handler
-        handler = check_bulky_answers(handler, config.limits, self._workers)
-        # Joined chunks are a result like any other, so they are joined before results are validated.
-        handler = join_chunks(handler, config.limits)
-        # Before a result is turned into text, and inside the budget, which lets a blocked call off its price.
-        handler = self._guardrails(handler, config, "results")
-        handler = validate_result(handler, config.limits, self._workers)
-        # Inside every refusal, so that those cost nothing.
-        handler = self._spending.guard(handler) if config.budget else handler
-        # A broken result is the plugin's fault and counts; bad arguments are the caller's and do not.
-        handler = self.breakers.guard(handler)
-        # After validation, which may parse a string into the value that the plugin will see.
-        handler = self._guardrails(handler, config, "arguments")
-        handler = validate_arguments(handler, config.limits, self._workers)
-        # Before validation, which is work that a flood should not get.
-        handler = self._rate_limits.guard(handler)
-        # The deadline covers all waiting, the plugin's queue included.
-        handler = deadline(handler)
-        handler = self.cancels.guard(handler)
-        # Outside those two, so that a stream that is cut short keeps its last chunks too.
-        handler = keep_partial(handler)
-        if any(
-            plugin.scopes or any(t.scopes for t in plugin.tools.values())
-            for plugin in config.plugins.values()
-        ):
-            handler = authorise(handler)
+    def wrap(self, target: Target, send: Handler) -> Handler:
+        """The whole way of a call to `target`: the layers that apply to it, outermost first, then `send`."""
+        limits, checker = self._config.limits, self._checker
+        layers: list[Layer | None] = [
+            # First, so that a caller who may not use the target uses up nothing and learns nothing.
+            authorise if target.scopes else None,
+            # Outside the next two, so that a stream that they cut short keeps its last chunks too.
+            keep_partial if target.streaming else None,
+            # These two cover all waiting, the plugin's queue included.
+            self.cancels.allow,
+            enforce_deadline,
+            # Before validation, which is work that a flood should not get.
+            partial(limit_rate, self._windows) if target.quotas else None,
+            partial(validate_arguments, limits, checker),
+            # After validation, which may parse a string into the value that the plugin will see.
+            *self._guardrails("arguments"),
+            # Inside the checks of arguments, which the caller got wrong, and outside those of results,
+            # which the plugin got wrong. The user's comes first, so its refusal takes no tenant's trial.
+            self.breakers.guard_user,
+            self.breakers.guard_tenant,
+            # Inside every refusal, so that those cost nothing.
+            self._spending.charge if self._config.budget else None,
+            partial(validate_result, limits, checker),
+            # They see a result before it becomes text. Inside spending, which waives a blocked call's price.
+            *reversed(self._guardrails("results")),
+            # Joined chunks are a result like any other, so the layers above check them.
+            partial(join_chunks, limits) if target.streaming else None,
+            # Before any other layer reads what the plugin sent.
+            partial(check_bulky_answers, limits, checker),
+            # Last, so that a plugin's token for the gateway dies the moment that it has answered.
+            self._gateway.grant if self._gateway else None,
+        ]
+        handler = send
+        for layer in reversed(layers):
+            if layer:
+                handler = partial(layer, inner=handler)
         return handler
 
-    def _guardrails(self, handler: Handler, config: Config, side: Side) -> Handler:
-        """On each side, the first in the configuration looks first."""
-        for rule in config.guardrails if side == "results" else reversed(config.guardrails):
-            if side in rule.on:
-                from plugbridge.layers.guard import guard_arguments, guard_results
+    def _guardrails(self, side: Side) -> list[Layer]:
+        """In the order in which they look, which is that of the configuration."""
+        rules = [rule for rule in self._config.guardrails if side in rule.on]
+        if not rules:
+            return []
+        # Its detectors are slow to import, and most bridges have no guardrails.
+        from plugbridge.layers.guardrails import guard_arguments, guard_results
 
-                handler = (guard_results if side == "results" else guard_arguments)(
-                    handler, rule, self._judge, self._workers
-                )
-        return handler
-
-
-def _deliver(call: Call) -> Awaitable[Outcome]:
-    assert call.deliver is not None
-    return call.deliver(call)
+        guard = guard_arguments if side == "arguments" else guard_results
+        return [partial(guard, rule, self._judge, self._checker) for rule in rules]

@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from plugbridge import pauses
-from plugbridge.calls import Call, Handler, Outcome
-from plugbridge.errors import CallError
-from plugbridge.log import log
+from plugbridge.core import pauses
+from plugbridge.core.call import Call, Handler
+from plugbridge.core.errors import CallError
+from plugbridge.core.outcome import Outcome
+from plugbridge.telemetry.log import log
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -82,9 +83,6 @@ class Breakers:
         """By tenant and user, and then by the target's kind and name."""
         self._versions = Counter[str]()
 
-    def guard(self, inner: Handler) -> Handler:
-        return self._guard_user(self._guard_tenant(inner))
-
     def open(self, plugin: str) -> list[dict[str, Any]]:
         """The tenants' open breakers. A user's is nobody else's business."""
         return [
@@ -100,37 +98,33 @@ class Breakers:
         for user, breakers in self._users.items():
             self._users[user] = {key: each for key, each in breakers.items() if each.plugin != plugin}
 
-    def _guard_tenant(self, inner: Handler) -> Handler:
-        async def handle(call: Call) -> Outcome:
-            target = call.target
-            key = target.kind, target.name, call.caller.tenant
-            trial = self._tenants.get(key)
-            if trial and trial.open_until is not None:
-                trial.start_trial(
-                    f"{target.name} is paused after {trial.faults} faults in a row. "
-                    f"The last: {trial.last_fault}",
-                    "Try again later, or use another tool.",
-                )
-            else:
-                trial = None
-            version, began = self._versions[target.plugin], time.monotonic()
-            try:
-                outcome = await inner(call)
-            except BaseException as error:
-                if version != self._versions[target.plugin] or pauses.since(began):
-                    raise
-                if fault := _tenant_fault(call, error):
-                    self._count_for_tenant(key, call, fault, getattr(error, "incident", None), bool(trial))
-                elif _is_deliberate(error):
-                    self._close_for_tenant(key, bool(trial))
+    async def guard_tenant(self, call: Call, inner: Handler) -> Outcome:
+        target = call.target
+        key = target.kind, target.name, call.caller.tenant
+        trial = self._tenants.get(key)
+        if trial and trial.open_until is not None:
+            trial.start_trial(
+                f"{target.name} is paused after {trial.faults} faults in a row. The last: {trial.last_fault}",
+                "Try again later, or use another tool.",
+            )
+        else:
+            trial = None
+        version, began = self._versions[target.plugin], time.monotonic()
+        try:
+            outcome = await inner(call)
+        except BaseException as error:
+            if version != self._versions[target.plugin] or pauses.since(began):
                 raise
-            finally:
-                if trial:
-                    trial.on_trial = False
-            self._close_for_tenant(key, bool(trial))
-            return outcome
-
-        return handle
+            if fault := _tenant_fault(call, error):
+                self._count_for_tenant(key, call, fault, getattr(error, "incident", None), bool(trial))
+            elif _is_deliberate(error):
+                self._close_for_tenant(key, bool(trial))
+            raise
+        finally:
+            if trial:
+                trial.on_trial = False
+        self._close_for_tenant(key, bool(trial))
+        return outcome
 
     def _count_for_tenant(
         self, key: tuple[str, str, str], call: Call, fault: str, incident: object, is_trial: bool
@@ -152,34 +146,31 @@ class Breakers:
             if is_trial:
                 log.info("the breaker of %s %s is closed for tenant %s", *key)
 
-    def _guard_user(self, inner: Handler) -> Handler:
-        async def handle(call: Call) -> Outcome:
-            target = call.target
-            trial = self._user_breaker(call)
-            if trial and trial.open_until is not None and _digest(call) in trial.failed:
-                trial.start_trial(
-                    f"{target.name} is paused for these arguments after {trial.faults} faults in a row. "
-                    "The last: internal: the tool raised an exception.",
-                    "Change the arguments, or use another tool.",
-                )
-            else:
-                trial = None
-            version = self._versions[target.plugin]
-            try:
-                outcome = await inner(call)
-            except CallError as error:
-                if error.code == "internal" and version == self._versions[target.plugin]:
-                    self._count_for_user(call, bool(trial))
-                elif _is_deliberate(error):
-                    self._close_for_user(call)
-                raise
-            finally:
-                if trial:
-                    trial.on_trial = False
-            self._close_for_user(call)
-            return outcome
-
-        return handle
+    async def guard_user(self, call: Call, inner: Handler) -> Outcome:
+        target = call.target
+        trial = self._user_breaker(call)
+        if trial and trial.open_until is not None and _digest(call) in trial.failed:
+            trial.start_trial(
+                f"{target.name} is paused for these arguments after {trial.faults} faults in a row. "
+                "The last: internal: the tool raised an exception.",
+                "Change the arguments, or use another tool.",
+            )
+        else:
+            trial = None
+        version = self._versions[target.plugin]
+        try:
+            outcome = await inner(call)
+        except CallError as error:
+            if error.code == "internal" and version == self._versions[target.plugin]:
+                self._count_for_user(call, bool(trial))
+            elif _is_deliberate(error):
+                self._close_for_user(call)
+            raise
+        finally:
+            if trial:
+                trial.on_trial = False
+        self._close_for_user(call)
+        return outcome
 
     def _user_breaker(self, call: Call) -> _UserBreaker | None:
         breakers = self._users.get((call.caller.tenant, call.caller.user), {})
@@ -233,6 +224,6 @@ def _tenant_fault(call: Call, error: BaseException) -> str:
         if error.incident:
             return _LOST
         return _INVALID if error.code == "invalid_response" and error.source == "bridge" else ""
-    if call.expired and call.sent and not call.shortened and not call.queued:
+    if call.expired and call.state.sent and not call.shortened and not call.state.queued:
         return f"deadline_exceeded: it did not finish within {call.target.timeout:g} s."
     return ""

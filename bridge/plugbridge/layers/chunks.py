@@ -2,65 +2,50 @@
 
 import io
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
-from plugbridge import jsontext
-from plugbridge.calls import (
-    ABSENT,
-    Call,
-    Chunk,
-    Content,
-    Event,
-    Handler,
-    JsonChunk,
-    Outcome,
-    TextChunk,
-)
+from msgspec.structs import replace
+
 from plugbridge.config import Limits
-from plugbridge.errors import CallError, too_large
+from plugbridge.core import jsontext
+from plugbridge.core.call import Call, Handler
+from plugbridge.core.errors import CallError, too_large
+from plugbridge.core.outcome import ABSENT, Chunk, Content, Event, JsonChunk, Outcome, TextChunk
 
 # Enough to show where a stream broke off, and little enough to leave the model's context alone.
 PARTIAL_CHARACTERS = 4096
 
 
-def join_chunks(inner: Handler, limits: Limits) -> Handler:
-    async def handle(call: Call) -> Outcome:
-        joined, emit = _Joined(limits.result_size), call.emit
-
-        async def collect(event: Event) -> None:
-            if isinstance(event, Chunk):
-                joined.add(event)
-            await emit(event)
-
-        call.emit = collect
-        outcome = await inner(call)
-        if outcome.value is ABSENT and not outcome.content and not outcome.asking:
-            joined.fill(outcome)
-        return outcome
-
-    return lambda call: handle(call) if call.target.streaming else inner(call)
+async def join_chunks(limits: Limits, call: Call, inner: Handler) -> Outcome:
+    joined = _Joined(limits.result_size)
+    outcome = await inner(_collecting(call, joined.add))
+    if outcome.value is ABSENT and not outcome.content and not outcome.questions:
+        joined.fill(outcome)
+    return outcome
 
 
-def keep_partial(inner: Handler) -> Handler:
-    async def handle(call: Call) -> Outcome:
-        tail, emit = _Tail(), call.emit
+async def keep_partial(call: Call, inner: Handler) -> Outcome:
+    tail = _Tail()
+    try:
+        return await inner(_collecting(call, tail.add))
+    except CallError as error:
+        if partial := tail.partial():
+            if error.details is None:
+                error.details = {}
+            elif not isinstance(error.details, dict):
+                error.details = {"value": error.details}
+            error.details["partial"] = partial
+        raise
 
-        async def collect(event: Event) -> None:
-            if isinstance(event, Chunk):
-                tail.add(event)
-            await emit(event)
 
-        call.emit = collect
-        try:
-            return await inner(call)
-        except CallError as error:
-            if partial := tail.partial():
-                own = error.details
-                others = own if isinstance(own, dict) else {} if own is None else {"value": own}
-                error.details = {**others, "partial": partial}
-            raise
+def _collecting(call: Call, add: Callable[[Chunk], None]) -> Call:
+    async def emit(event: Event) -> None:
+        if isinstance(event, Chunk):
+            add(event)
+        await call.emit(event)
 
-    return lambda call: handle(call) if call.target.streaming else inner(call)
+    return replace(call, emit=emit)
 
 
 class _Joined:

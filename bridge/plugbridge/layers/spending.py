@@ -2,9 +2,11 @@
 
 from collections import OrderedDict
 
-from plugbridge.calls import NOTHING, Amount, Call, Handler, Outcome
-from plugbridge.errors import CallError
-from plugbridge.shared.budget import Budget
+from plugbridge.core.call import Call, Handler
+from plugbridge.core.errors import CallError
+from plugbridge.core.outcome import Outcome
+from plugbridge.core.target import NOTHING, Amount
+from plugbridge.quotas.budget import Budget
 
 # Pairs of a user and a tool that are remembered as spending, at about 400 bytes each.
 # Forgetting the least recently used lets that user overshoot with that tool once more.
@@ -21,29 +23,26 @@ class Spending:
         # this user. The value is the room that it then needs: 1 of each unit that it has reported.
         self._known_to_spend: OrderedDict[_Key, Amount] = OrderedDict()
 
-    def guard(self, inner: Handler) -> Handler:
-        async def handle(call: Call) -> Outcome:
-            target, caller = call.target, call.caller
-            key = (caller.tenant, caller.user, target.kind, target.name)
-            most = Amount(target.reserve.tokens, target.reserve.micros + target.price)
-            room = Amount(*map(max, most, self._recall(key)))
-            async with self._budget.spend(caller, most, room) as tab:
-                free = False
-                try:
-                    outcome = await inner(call)
-                    free = outcome.asking is not None  # The round that answers is the one that pays.
-                    return outcome
-                except CallError as error:
-                    # A plugin may use any code, so only the bridge's own refusal waives the price.
-                    free = error.source == "bridge" and error.code in ("blocked", "budget_exceeded")
-                    raise
-                finally:
-                    price = target.price if call.sent and not free else 0
-                    tab.spent = Amount(call.reported.tokens, call.reported.micros + price)
-                    if any(call.reported):
-                        self._remember(key, call.reported)
-
-        return handle
+    async def charge(self, call: Call, inner: Handler) -> Outcome:
+        target, caller = call.target, call.caller
+        key = (caller.tenant, caller.user, target.kind, target.name)
+        most = Amount(target.reserve.tokens, target.reserve.micros + target.price)
+        room = Amount(*map(max, most, self._recall(key)))
+        async with self._budget.spend(caller, most, room) as charge:
+            free = False
+            try:
+                outcome = await inner(call)
+                free = outcome.questions is not None  # The round that answers is the one that pays.
+                return outcome
+            except CallError as error:
+                # A plugin may use any code, so only the bridge's own refusal waives the price.
+                free = error.source == "bridge" and error.code in ("blocked", "budget_exceeded")
+                raise
+            finally:
+                price = target.price if call.state.sent and not free else 0
+                charge.spent = Amount(call.state.reported.tokens, call.state.reported.micros + price)
+                if any(call.state.reported):
+                    self._remember(key, call.state.reported)
 
     def _recall(self, key: _Key) -> Amount:
         if key not in self._known_to_spend:

@@ -8,17 +8,20 @@ from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
 from opentelemetry import trace
 from opentelemetry.context import Context
 
-from plugbridge import tracing
-from plugbridge.calls import Amount, Call, Handler, LlmAccess, Outcome
-from plugbridge.chats import Chat, ChatDone, SendText, UnknownToken
 from plugbridge.config import Config, PluginConfig
 from plugbridge.config.spending import LlmConfig, ModelConfig
-from plugbridge.errors import CallError
+from plugbridge.core.call import Call, Handler, LlmAccess
+from plugbridge.core.chat import Chat, ChatDone, SendText, UnknownToken
+from plugbridge.core.errors import CallError
+from plugbridge.core.outcome import Outcome
+from plugbridge.core.target import Amount
 from plugbridge.llm.meter import Meter
-from plugbridge.shared.budget import Budget
+from plugbridge.quotas.budget import Budget
+from plugbridge.telemetry import tracing
 
 if TYPE_CHECKING:
     from plugbridge.llm.provider import Provider
@@ -43,30 +46,27 @@ class Gateway:
         # Those of earlier configurations stay, since calls may still be using them.
         self._providers: dict[tuple[str, str, str], asyncio.Future[Provider]] = {}
 
-    def layer(self, config: Config, locate: Locate) -> Callable[[Handler], Handler]:
-        llm = config.llm
-        assert llm is not None
-        self._provider(llm)
+    def configure(self, config: Config, locate: Locate) -> None:
+        self._config = config
+        self._locate = locate
+        if config.llm:
+            self._provider(config.llm)
 
-        def wrap(inner: Handler) -> Handler:
-            async def handle(call: Call) -> Outcome:
-                plugin = config.plugins[call.target.plugin]
-                if plugin.llm is None or (where := locate(plugin)) is None:
-                    return await inner(call)
-                models, token = plugin.llm.models, secrets.token_urlsafe()
-                default = llm.default_model if llm.default_model in models else models[0]
-                grant = self._grants[token] = _Grant(call, llm, models, str(default))
-                call.llm = LlmAccess(*where, token, grant.default_model)
-                try:
-                    return await inner(call)
-                finally:
-                    del self._grants[token]
-                    for chat in grant.chats:
-                        chat.reschedule(0)
-
-            return handle
-
-        return wrap
+    async def grant(self, call: Call, inner: Handler) -> Outcome:
+        """The layer that gives a plugin a token for the gateway, if the operator has granted it models."""
+        llm, plugin = self._config.llm, self._config.plugins.get(call.target.plugin)
+        where = self._locate(plugin) if plugin else None
+        if llm is None or plugin is None or plugin.llm is None or where is None:
+            return await inner(call)
+        models, token = plugin.llm.models, secrets.token_urlsafe()
+        default = llm.default_model if llm.default_model in models else models[0]
+        grant = self._grants[token] = _Grant(call, llm, models, str(default))
+        try:
+            return await inner(structs.replace(call, llm=LlmAccess(*where, token, grant.default_model)))
+        finally:
+            del self._grants[token]
+            for chat in grant.chats:
+                chat.reschedule(0)
 
     async def chat(self, token: str, chat: Chat, send: SendText) -> ChatDone:
         if (grant := self._grants.get(token)) is None:
@@ -78,7 +78,7 @@ class Gateway:
         )
         outcome = "cancelled"
         try:
-            # A timeout with no time set, which the end of the call makes expire.
+            # This timeout has no time set. The end of the call makes it expire.
             async with asyncio.timeout(None) as switch:
                 grant.chats.add(switch)
                 try:
@@ -110,9 +110,9 @@ class Gateway:
         # Baggage stays within the operator's own services.
         headers = {k: v for k, v in tracing.metadata(within) if k != "baggage"}
         pieces = provider.stream(replace(chat, model=model.name or chat.model), headers)
-        async with self._budget.spend(grant.call.caller, meter.most.amount) as tab, aclosing(pieces):
-            grant.call.spent = True
-            tab.spent = meter.usage.amount
+        async with self._budget.spend(grant.call.caller, meter.most.amount) as charge, aclosing(pieces):
+            grant.call.state.used_llm = True
+            charge.spent = meter.usage.amount
             try:
                 async for piece in pieces:
                     finish_reason = piece.finish_reason or finish_reason
@@ -123,11 +123,11 @@ class Gateway:
                         meter.add(output)
                     if piece.tokens:
                         meter.count(*piece.tokens)
-                    tab.spent = meter.usage.amount
+                    charge.spent = meter.usage.amount
                     if piece.text:
                         await send(piece.text)
             except CallError as error:
-                tab.spent = tab.spent if error.may_have_run else Amount()
+                charge.spent = charge.spent if error.may_have_run else Amount()
                 raise
         if not finish_reason:
             raise CallError("llm_unavailable", "The model's provider broke off its answer.", retryable=True)

@@ -1,8 +1,7 @@
 """What one completion may cost at most, and what it has cost so far."""
 
-from plugbridge.calls import Usage
-from plugbridge.chats import Chat
 from plugbridge.config.spending import MAX_AMOUNT, MICROS, ModelConfig
+from plugbridge.core.chat import Chat, Usage
 
 # What a chat template adds to each turn, and to the whole with its own system prompt, at most.
 TURN_TOKENS = 8

@@ -11,12 +11,12 @@ from urllib.parse import urlsplit
 
 import openai
 
-from plugbridge.calls import Content
-from plugbridge.chats import Chat
 from plugbridge.config import is_loopback
 from plugbridge.config.spending import LlmConfig
-from plugbridge.errors import CallError, budget_exceeded
-from plugbridge.log import log
+from plugbridge.core.chat import Chat
+from plugbridge.core.errors import CallError, budget_exceeded
+from plugbridge.core.outcome import Content
+from plugbridge.telemetry.log import log
 
 BUDGET_HEADER = "x-llm-budget-reset"
 # A number this large is a Unix time, and a smaller one a count of seconds.

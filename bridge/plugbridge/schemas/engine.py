@@ -3,7 +3,8 @@
 from typing import Any
 
 import jsonschema_rs as rs
-import msgspec
+
+from plugbridge_kit._common.unique_items import UniqueItems
 
 from .document import Path, Schema, pointer
 from .errors import SchemaError, shorten
@@ -16,7 +17,6 @@ BACKTRACK_LIMITS = (100_000, 10_000, 1_000, 100)
 
 _ROOT_URI = "json-schema:///root"
 _MASK = "the value"
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def backtrack_limit(size: int) -> int:
@@ -64,7 +64,7 @@ class Engine:
                 retriever=_refuse,
                 registry=registry,
                 mask=_MASK,
-                keywords={"uniqueItems": _UniqueItems},
+                keywords={"uniqueItems": UniqueItems},
                 pattern_options=rs.FancyRegexOptions(backtrack_limit=limit) if limit else rs.RegexOptions(),
             )
         except rs.ValidationError as error:
@@ -74,33 +74,6 @@ class Engine:
             raise SchemaError(shorten(where + _reason(error))) from None
         except (ValueError, rs.ReferencingError) as error:
             raise SchemaError(shorten(str(error))) from None
-
-
-class _UniqueItems:
-    """Takes linear time. The engine's own compares every pair of integers that round to the same float."""
-
-    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
-        self._wanted = value is True
-
-    def validate(self, instance: Any) -> None:
-        if self._wanted and isinstance(instance, list):
-            # As text, because a caller can choose integers whose hashes collide, and because True == 1.
-            texts = {_encode_sorted(_canonical(item)) for item in instance}
-            if len(texts) < len(instance):
-                raise ValueError("has non-unique elements")
-
-
-def _canonical(value: Any) -> Any:
-    """Gives equal values one form: 1.0 is 1. A string becomes bytes, since it may hold a lone surrogate."""
-    if isinstance(value, str):
-        return value.encode(errors="surrogatepass")
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    if isinstance(value, list):
-        return [_canonical(item) for item in value]
-    if isinstance(value, dict):
-        return {ascii(name): _canonical(item) for name, item in value.items()}
-    return value
 
 
 def _reason(error: rs.ValidationError) -> str:

@@ -1,0 +1,34 @@
+"""Learns what the service offers, and serves it. If it cannot, it exits, and the bridge tries again."""
+
+import os
+import sys
+from collections.abc import AsyncIterator
+
+import grpc
+import msgspec
+
+from plugbridge.adapters.grpc import methods, tools
+from plugbridge.adapters.grpc.descriptors import Descriptors
+from plugbridge.adapters.grpc.reflection import Reflection
+from plugbridge.adapters.grpc.settings import Settings, Unusable
+from plugbridge_kit import Plugin
+
+
+def main() -> None:
+    settings = msgspec.json.decode(os.environ["PLUGBRIDGE_ADAPTER"], type=Settings)
+
+    async def connect() -> AsyncIterator[grpc.aio.Channel]:
+        async with settings.channel(grpc.aio) as channel:
+            yield channel
+
+    plugin = Plugin("grpc", lifespan=connect)
+    try:
+        file = settings.descriptor_set
+        descriptors = Descriptors.from_file(file) if file else Descriptors.from_server(Reflection(settings))
+        tools.publish(plugin, methods.choose(descriptors, settings), descriptors, settings)
+    except Unusable as problem:
+        sys.exit(str(problem))
+    plugin.run()
+
+
+main()

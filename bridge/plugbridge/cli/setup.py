@@ -1,0 +1,94 @@
+"""The commands that write something for a person to start from: `new`, `client-config` and `token new`."""
+
+import datetime
+import hashlib
+import json
+import os
+import re
+import secrets
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from plugbridge import scaffold
+from plugbridge.cli.running import load
+from plugbridge.config import parse_duration
+from plugbridge.config.access import BASE_SCOPE, SCOPE
+from plugbridge.config.plugins import CommandPlugin
+
+
+def new_plugin(folder: Path, language: str) -> None:
+    try:
+        steps = scaffold.create(folder, language)
+    except FileExistsError as taken:
+        raise click.UsageError(
+            f"{taken} already exists, so nothing was written. Choose a new folder."
+        ) from None
+    except OSError as error:
+        raise click.UsageError(f"{error.filename}: {error.strerror}. Choose another folder.") from None
+    facts = scaffold.LANGUAGES[language]
+    print(f"Wrote a plugin that needs {facts.needs}. Its tools are in {facts.tools}. Next:\n")
+    print(*(f"    {step}" for step in steps), sep="\n")
+
+
+_FILES = {
+    "claude": "claude_desktop_config.json (Claude Desktop) or a project's .mcp.json (Claude Code)",
+    "cursor": "~/.cursor/mcp.json or a project's .cursor/mcp.json",
+    "vscode": "a project's .vscode/mcp.json",
+}
+
+
+def client_config(client: str, sources: Sequence[str]) -> None:
+    config = load(sources)
+    # -P keeps the app's working directory off the import path.
+    entry: dict[str, Any] = {
+        "command": sys.executable,
+        "args": ["-P", "-m", "plugbridge", "serve", *map(str, config.sources)],
+    }
+    if any(isinstance(plugin, CommandPlugin) for plugin in config.plugins.values()):
+        # A command such as `node` is found on this shell's PATH, which the app does not have.
+        entry["env"] = {"PATH": os.environ.get("PATH", os.defpath)}
+    if client == "vscode":
+        document = {"servers": {"plugbridge": {"type": "stdio", **entry}}}
+    else:
+        document = {"mcpServers": {"plugbridge": entry}}
+    click.echo(f"Merge this into {_FILES[client]}.", err=True)
+    click.echo(
+        'The app does not see this shell\'s variables: add any that the plugins need under "env".', err=True
+    )
+    print(json.dumps(document, indent=2, ensure_ascii=False))
+
+
+# Lets a scanner for leaked secrets recognise one.
+PREFIX = "plugbridge_"
+
+
+def new_token(user: str, tenant: str, scopes: Sequence[str], expires: str | None) -> None:
+    for option, name in (("--user", user), ("--tenant", tenant)):
+        if not name or not name.isprintable():
+            raise click.UsageError(f"{option} must be some printable text.")
+    if not all(re.fullmatch(SCOPE, scope) for scope in scopes):
+        raise click.UsageError("A scope is one word of ASCII; repeat --scope to give several.")
+    token = PREFIX + secrets.token_urlsafe(32)
+    fields = {
+        "sha256": hashlib.sha256(token.encode()).hexdigest(),
+        "user": user,
+        "tenant": tenant,
+        "scopes": list(dict.fromkeys([BASE_SCOPE, *scopes])),
+    }
+    lines = [
+        "[[auth.tokens]]",
+        *(f"{key} = {json.dumps(v, ensure_ascii=False)}" for key, v in fields.items()),
+    ]
+    if expires is not None:
+        try:
+            end = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=parse_duration(expires))
+        except ValueError as error:
+            raise click.UsageError(f"--expires: {error}") from None
+        lines.append(f"expires = {end:%Y-%m-%dT%H:%M:%SZ}")
+    click.echo(f"The token, which is stored nowhere:\n\n    {token}\n", err=True)
+    click.echo("Add this entry to plugbridge.toml, and send the bridge SIGHUP:", err=True)
+    print("", *lines, sep="\n")

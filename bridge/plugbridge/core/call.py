@@ -1,0 +1,137 @@
+"""A call on its way to a plugin: who asked for what, and what the layers learn about it."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Raw, Struct, field
+from opentelemetry.context import Context
+
+from plugbridge.core.outcome import Event, Outcome, Questions, Resume
+from plugbridge.core.target import NOTHING, Amount, Kind, Target
+
+# Timers, ours and gRPC's, round to the millisecond and may fire this much before their time.
+CLOCK_SLACK = 0.005
+
+# Bulky arguments are Raw: see jsontext.py.
+Arguments = dict[str, Any] | Raw
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    correlation_id: str
+    tenant: str = "default"
+    user: str = "anonymous"
+    scopes: tuple[str, ...] = ()
+    session_id: str = ""
+    capabilities: Mapping[str, Any] = field(default_factory=dict)
+    """What its client may be asked."""
+    unrestricted: bool = False
+    """Whoever starts the bridge on stdio has its configuration, so scopes do not apply to them."""
+
+    def has(self, scopes: Collection[str]) -> bool:
+        return not scopes or self.unrestricted or all(scope in self.scopes for scope in scopes)
+
+
+class Request(Struct, frozen=True):
+    """What a caller asked for. The dispatcher makes a Call of it, once for each round of questions."""
+
+    kind: Kind
+    name: str
+    arguments: Arguments
+    caller: Caller
+    trace: Context = field(default_factory=Context)
+    timeout: float = math.inf
+    """The seconds that the client allows for each round."""
+    completing: bool = False
+    """Whether it asks for suggestions for an argument of this prompt or resource."""
+    judging: bool = False
+    """Whether a guardrail made it."""
+    resume: Resume | None = None
+    round: int = 1
+
+
+class Client:
+    """Where a call's events and questions go. This base class takes no interest in either."""
+
+    async def emit(self, event: Event) -> None:
+        """Returns when the client can take more, which is what slows a plugin that streams too fast."""
+
+    def check(self, plugin: str, questions: Questions) -> None:
+        """Raises CallError if the questions cannot be put to this client."""
+
+    async def ask(self, questions: Questions) -> Resume | None:
+        """The answers; or None if the client brings them in a later request."""
+        return None
+
+
+class LlmAccess(NamedTuple):
+    """How a plugin reaches the LLM gateway during one call."""
+
+    address: str
+    tls: bool
+    token: str
+    default_model: str
+
+
+class CallState(Struct):
+    """What becomes known as a call runs. Every copy of the call shares it."""
+
+    sent: bool = False
+    """Whether it was handed to a ready channel, so that the plugin may have run it."""
+    queued: bool = False
+    """Whether it waited for a replica or for a costly check. A timeout is then not the plugin's fault."""
+    streamed: bool = False
+    reported: Amount = NOTHING
+    """What the plugin says that it has spent."""
+    used_llm: bool = False
+    updated_uris: Sequence[str] = ()
+    """The resources that the plugin says the call changed, under its own names for them."""
+
+
+class Call(Struct, frozen=True, eq=False):
+    """One round of a request, with its target found. A layer that changes something passes on a copy."""
+
+    target: Target
+    arguments: Arguments
+    """A tool's or a prompt's arguments, a template's variables, or the fields of a CompletionQuery."""
+    caller: Caller
+    trace: Context = field(default_factory=Context)
+    emit: Callable[[Event], Awaitable[None]] = Client().emit
+    own_deadline: float = math.inf
+    """When the target's timeout ends. Both deadlines are on the monotonic clock."""
+    client_deadline: float = math.inf
+    """When the client said that it would stop waiting."""
+    resume: Resume | None = None
+    judging: bool = False
+    """Whether a guardrail made this call, which guardrails must then leave alone."""
+    llm: LlmAccess | None = None
+    state: CallState = field(default_factory=CallState)
+
+    @property
+    def deadline(self) -> float:
+        return min(self.own_deadline, self.client_deadline)
+
+    @property
+    def shortened(self) -> bool:
+        return self.client_deadline < self.own_deadline
+
+    @property
+    def time_remaining(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def expired(self) -> bool:
+        return self.time_remaining <= CLOCK_SLACK
+
+    @property
+    def safe_to_repeat(self) -> bool:
+        return self.target.repeatable or not self.state.sent
+
+
+Handler = Callable[[Call], Awaitable[Outcome]]
+
+
+class Layer(Protocol):
+    def __call__(self, call: Call, inner: Handler) -> Awaitable[Outcome]:
+        """`inner` is the rest of the call's way. A layer refuses a call by raising CallError."""

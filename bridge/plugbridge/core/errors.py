@@ -1,0 +1,72 @@
+"""The one error type that travels between the two edges."""
+
+import datetime
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from plugbridge.core.jsontext import TooDeep
+
+# How much of an unknown name an error repeats.
+MAX_QUOTED_NAME = 200
+# An error is sent twice. Cut to this many characters a part, it cannot reach any client's limit.
+MAX_ERROR_PART = 128 * 1024
+
+
+@dataclass(eq=False)
+class CallError(Exception):
+    """A failed call, in terms that a model can act on. The codes are listed in docs/reference/errors.md."""
+
+    code: str
+    message: str
+    _: KW_ONLY
+    retryable: bool = False
+    may_have_run: bool = False
+    source: Literal["bridge", "plugin"] = "bridge"
+    suggestion: str = ""
+    retry_after: float | None = None
+    details: Any = None
+    incident: object = None
+    """Set if a replica was lost during the call. All the calls that one loss ends have the same object."""
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class UnknownName(CallError):
+    """Nothing is published under the name."""
+
+    def __init__(self, kind: str, name: str) -> None:
+        super().__init__("not_found", f"Unknown {kind}: {name[:MAX_QUOTED_NAME]}")
+
+
+def too_large(what: str, size: int, limit: int, setting: str, *, may_have_run: bool = False) -> CallError:
+    """The refusal of `what`, which names the limit and the `setting` that raises it."""
+    return CallError(
+        "too_large",
+        f"{what} is {size:,} bytes, over the limit of {limit:,} ({setting}).",
+        may_have_run=may_have_run,
+        suggestion="Ask for less at a time." if may_have_run else "Send less at a time.",
+    )
+
+
+def invalid_response(plugin: str, problem: str) -> CallError:
+    """The plugin answered in a way that breaks the contract."""
+    return CallError("invalid_response", f"Plugin {plugin} {problem}", may_have_run=True)
+
+
+def bad_json(plugin: str, what: str, error: ValueError) -> CallError:
+    """For an error of `jsontext.loads` on something that a plugin sent."""
+    if isinstance(error, TooDeep):
+        return CallError("too_large", f"Plugin {plugin} sent {error}.", may_have_run=True)
+    return invalid_response(plugin, f"sent {what} that is not valid JSON: {error}")
+
+
+def budget_exceeded(message: str, reset_at: datetime.datetime | None) -> CallError:
+    """Not retryable: a model should do without, not wait for the next period."""
+    if reset_at is None:
+        return CallError("budget_exceeded", message)
+    wait = max((reset_at - datetime.datetime.now(datetime.UTC)).total_seconds(), 0)
+    moment = f"{reset_at:%Y-%m-%dT%H:%M:%SZ}"
+    return CallError(
+        "budget_exceeded", f"{message} It resets at {moment}.", retry_after=wait, details={"reset_at": moment}
+    )

@@ -1,0 +1,53 @@
+"""A plugin's manifest: what it says that it offers, before the catalog has judged any of it."""
+
+from msgspec import Struct
+
+
+class ToolManifest(Struct, frozen=True, kw_only=True):
+    name: str
+    title: str
+    description: str
+    input_schema_json: str
+    output_schema_json: str
+    streaming: bool
+    timeout: float | None
+    hints: dict[str, bool]
+    """The hints that are set, under their names in the contract."""
+    rate_limit: tuple[str, str]
+    """For each tenant, and for each user; empty for none."""
+    meta_json: str
+
+
+class ResourceManifest(Struct, frozen=True, kw_only=True):
+    uri: str
+    name: str
+    title: str
+    description: str
+    mime_type: str
+    meta_json: str
+    cache_ttl: float
+
+
+class PromptArgument(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    required: bool
+
+
+class PromptManifest(Struct, frozen=True, kw_only=True):
+    name: str
+    title: str
+    description: str
+    arguments: tuple[PromptArgument, ...]
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    name: str
+    version: str
+    tools: tuple[ToolManifest, ...]
+    resources: tuple[ResourceManifest, ...]
+    prompts: tuple[PromptManifest, ...]
+    instructions: str
+    completions: bool
+    max_request_bytes: int
+    max_concurrency: int | None

@@ -1,0 +1,76 @@
+"""What comes back from a plugin: events while a call runs, and then a result or questions."""
+
+from typing import Any, Final
+
+from msgspec import Struct, field
+
+# A result with no JSON value, which differs from one whose value is null.
+ABSENT: Final[Any] = object()
+
+
+class Progress(Struct, frozen=True):
+    completed: float
+    total: float | None
+    message: str
+
+
+class TextChunk(Struct, frozen=True):
+    text: str
+
+
+class JsonChunk(Struct, frozen=True):
+    value: Any
+    text: str
+
+
+class Log(Struct, frozen=True):
+    plugin: str
+    level: str
+    message: str
+
+
+Chunk = TextChunk | JsonChunk
+Event = Progress | Chunk | Log
+
+
+class Question(Struct, frozen=True):
+    """An MCP request for the client."""
+
+    method: str
+    params: dict[str, Any]
+
+
+class Questions(Struct, frozen=True):
+    """A plugin's questions for the client, and the state that it wants back with the answers."""
+
+    by_key: dict[str, Question]
+    state: str
+
+
+class Resume(Struct, frozen=True):
+    """The client's answers, with which the plugin is called again."""
+
+    responses: dict[str, Any]
+    state: str
+    """Empty unless the plugin gave it, to this caller and for this request."""
+
+
+class Content(Struct, frozen=True):
+    """Text, a file, or, with no body, a link."""
+
+    body: str | bytes | None
+    mime_type: str = ""
+    uri: str = ""
+    name: str = ""
+
+
+class Outcome(Struct):
+    """What a successful call produced. A failed call raises CallError instead."""
+
+    value: Any = ABSENT
+    """Any JSON value. A bulky one is Raw: see jsontext.py."""
+    content: list[Content] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
+    """For a prompt, who says each block of the content."""
+    questions: Questions | None = None
+    """If this is set, the other fields are not."""

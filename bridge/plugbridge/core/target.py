@@ -1,0 +1,63 @@
+"""Something that the catalog publishes, with the operator's rules for it."""
+
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from plugbridge.config import BreakerConfig
+from plugbridge.config.units import Rate
+from plugbridge.schemas import Validator
+
+Kind = Literal["tool", "resource", "prompt", "completion"]
+
+
+class Amount(NamedTuple):
+    """What is charged to a budget."""
+
+    tokens: int = 0
+    micros: int = 0
+    """Millionths of the operator's currency."""
+
+
+NOTHING = Amount()
+
+
+class Quota(Struct, frozen=True):
+    """One rate limit."""
+
+    rate: Rate
+    per_user: bool
+    tool: str
+    """Empty if the limit is shared by all that the plugin offers."""
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """A tool, a prompt or a resource, with all that the layers need to know about it."""
+
+    kind: Kind
+    plugin: str
+    name: str
+    """The published name, URI or URI template."""
+    own_name: str
+    """What the plugin calls it."""
+    timeout: float
+    listing: dict[str, Any] = field(default_factory=dict)
+    """Its entry in a list for clients."""
+    streaming: bool = False
+    repeatable: bool = False
+    """Whether running it twice does no harm."""
+    input_validator: Validator | None = None
+    output_validator: Validator | None = None
+    wraps_result: bool = False
+    """Whether its value is published as {"result": value}, because it is no object."""
+    completes: bool = False
+    """Whether its plugin suggests values for arguments."""
+    cache_ttl: float = 0
+    hidden: bool = False
+    """Whether only guardrails may call it."""
+    scopes: frozenset[str] = frozenset()
+    quotas: tuple[Quota, ...] = ()
+    price: int = 0
+    """In micros, for each call."""
+    reserve: Amount = NOTHING
+    breaker: BreakerConfig = field(default_factory=BreakerConfig)

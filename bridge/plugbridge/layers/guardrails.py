@@ -1,0 +1,109 @@
+"""Shows a guardrail all that passes, in each direction. It is imported only if one is configured."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from plugbridge.config.guardrails import GuardrailConfig
+from plugbridge.core import jsontext
+from plugbridge.core.call import Call, Handler
+from plugbridge.core.errors import CallError
+from plugbridge.core.outcome import ABSENT, Content, Event, JsonChunk, Outcome, Question, Resume, TextChunk
+from plugbridge.guardrails.inspector import Inspector, Judge
+from plugbridge.schemas import Validator
+from plugbridge.workers.checks import Checker
+
+
+async def guard_arguments(
+    rule: GuardrailConfig, judge: Judge, checker: Checker, call: Call, inner: Handler
+) -> Outcome:
+    if call.judging:
+        return await inner(call)
+    inspector = Inspector(rule, "arguments", call, judge, checker)
+    sent = [call.arguments, call.resume and call.resume.responses]
+    passed = await inspector.value(sent)
+    if passed is not sent:
+        arguments, responses = jsontext.items(passed)
+        resume = call.resume and Resume(jsontext.parsed(responses), call.resume.state)
+        call = replace(call, arguments=arguments, resume=resume)
+        await _validate_again(call, call.target.input_validator, arguments, inspector, checker)
+    return await inner(call)
+
+
+async def guard_results(
+    rule: GuardrailConfig, judge: Judge, checker: Checker, call: Call, inner: Handler
+) -> Outcome:
+    if call.judging:
+        return await inner(call)
+    inspector, emit = Inspector(rule, "results", call, judge, checker), call.emit
+
+    async def inspect(event: Event) -> None:
+        if isinstance(event, TextChunk):
+            if text := await inspector.feed(event.text):
+                await emit(TextChunk(text))
+        elif isinstance(event, JsonChunk):
+            value = await inspector.value(event.value)
+            await emit(event if value is event.value else JsonChunk(value, jsontext.dumps(value)))
+        else:
+            await emit(replace(event, message=await inspector.value(event.message)))
+
+    try:
+        outcome = await inner(replace(call, emit=inspect))
+    except CallError as error:
+        # What was held back goes no further: it may be the first half of a match.
+        if error.code != "blocked" or error.source == "plugin":
+            parts = [error.code, error.message, error.suggestion, error.details]
+            passed = jsontext.parsed(await inspector.value(parts))
+            error.code, error.message, error.suggestion, error.details = passed
+        raise
+    if rest := await inspector.feed("", last=True):
+        await emit(TextChunk(rest))
+    return await _inspected(outcome, inspector, call, checker)
+
+
+async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker: Checker) -> Outcome:
+    questions = outcome.questions.by_key if outcome.questions else {}
+    has_value = outcome.value is not ABSENT
+    blocks = [[_text(block), block.uri, block.name] for block in outcome.content]
+    parts = [outcome.value if has_value else None, blocks, [each.params for each in questions.values()]]
+    if (passed := await inspector.value(parts)) is parts:
+        return outcome
+    value, *others = jsontext.items(passed)
+    new_blocks, params = map(jsontext.parsed, others)
+    as_text = jsontext.dumps(parts[0])
+    if has_value:
+        outcome.value = value
+        await _validate_again(call, call.target.output_validator, value, inspector, checker)
+    for position, (block, old, (text, uri, name)) in enumerate(
+        zip(outcome.content, blocks, new_blocks, strict=True)
+    ):
+        if has_value and old[0] == as_text:  # Escaping can hide from a pattern what it found in the value.
+            text = jsontext.dumps(value)
+        body = block.body
+        if text != old[0]:
+            body = text.encode() if isinstance(block.body, bytes) else text
+        outcome.content[position] = Content(body, block.mime_type, uri, name)
+    for key, each in zip(list(questions), params, strict=True):
+        questions[key] = Question(questions[key].method, each)
+    return outcome
+
+
+async def _validate_again(
+    call: Call, validator: Validator | None, value: Any, inspector: Inspector, checker: Checker
+) -> None:
+    if validator:
+        problems, _ = await checker.validate(call, validator, value)
+        if problems:
+            raise inspector.refusal("once redacted, they do not fit the schema")
+
+
+def _text(block: Content) -> str | None:
+    """A file is text if it is UTF-8, whatever its type, and also if its type says so."""
+    if not isinstance(block.body, bytes):
+        return block.body
+    try:
+        return block.body.decode(
+            errors="replace" if block.mime_type.lower().startswith("text/") else "strict"
+        )
+    except UnicodeDecodeError:
+        return None

@@ -1,0 +1,53 @@
+"""What a client needs in order to sign in, and a plugin in order to trust the bridge. All of it is public."""
+
+from urllib.parse import urlsplit
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+
+from plugbridge.access.authentication import Refusal
+from plugbridge.bridge import Bridge
+from plugbridge.config import Config
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+KEYS_PATH = "/.well-known/jwks.json"
+
+
+def is_public(path: str) -> bool:
+    return path.startswith("/.well-known/")
+
+
+def publish(request: Request, bridge: Bridge) -> Response:
+    path, config = request.scope["path"], bridge.config
+    if path == KEYS_PATH and bridge.signer:
+        return JSONResponse(bridge.signer.key_set)
+    if path.startswith(METADATA_PATH) and config.auth and config.auth.jwt:
+        return JSONResponse(
+            {
+                "resource": _resource(request, config),
+                "authorization_servers": [config.auth.jwt.issuer],
+                "scopes_supported": config.scopes,
+                "bearer_methods_supported": ["header"],
+            }
+        )
+    return PlainTextResponse("Not Found", 404)
+
+
+def refuse(request: Request, config: Config, refusal: Refusal) -> Response:
+    headers = {"Retry-After": "2"} if refusal.status == 503 else {}
+    if refusal.status == 401 or refusal.error == "insufficient_scope":
+        # Clients ask for the scopes that are named here, and would otherwise never get the tools' own.
+        fields = {"error": refusal.error, "error_description": refusal.reason} if refusal.error else {}
+        fields["scope"] = " ".join(config.scopes)
+        if config.auth and config.auth.jwt:
+            parts = urlsplit(_resource(request, config))
+            fields["resource_metadata"] = f"{parts.scheme}://{parts.netloc}{METADATA_PATH}{parts.path}"
+        headers["WWW-Authenticate"] = "Bearer " + ", ".join(f'{key}="{text}"' for key, text in fields.items())
+    body = {"error": refusal.error or "unauthorized", "error_description": refusal.reason}
+    return JSONResponse(body, refusal.status, headers)
+
+
+def _resource(request: Request, config: Config) -> str:
+    """Host has been checked by now."""
+    base = config.http.public_url or f"http://{request.headers['host']}"
+    return base if urlsplit(base).path.strip("/") else f"{base.rstrip('/')}/mcp"

@@ -1,0 +1,66 @@
+"""/metrics. No label holds a tenant, a user or anything else that a caller chooses."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+
+from plugbridge.bridge import Bridge
+from plugbridge.telemetry.records import LABELS, CallRecord, labels_of
+from plugbridge_kit._common.labels import DURATION_BUCKETS
+
+
+class Exporter(Collector):
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._duration = Histogram(
+            "plugbridge_call_duration_seconds",
+            "How long calls took.",
+            LABELS,
+            registry=self._registry,
+            buckets=DURATION_BUCKETS,
+        )
+        self._series = functools.cache(self._duration.labels)
+        bridge.recorder.readers.append(self._record)
+
+    async def respond(self, request: Request) -> Response:
+        return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+
+    def _record(self, record: CallRecord) -> None:
+        self._series(*labels_of(record)).observe(record.seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        queued = GaugeMetricFamily(
+            "plugbridge_queued_calls", "Calls that wait for a replica.", labels=["plugin"]
+        )
+        running = GaugeMetricFamily("plugbridge_calls_in_flight", "Calls on a replica.", labels=["plugin"])
+        ready = GaugeMetricFamily("plugbridge_replicas_ready", "Replicas that take calls.", labels=["plugin"])
+        restarts = CounterMetricFamily("plugbridge_restarts", "Replicas started again.", labels=["plugin"])
+        breakers = GaugeMetricFamily(
+            "plugbridge_open_breakers", "Tenants whose breaker is open.", labels=LABELS[:3]
+        )
+        for plugin in self._bridge.status():
+            id = plugin["id"]
+            queued.add_metric([id], plugin["queued"])
+            running.add_metric([id], plugin["in_flight"])
+            ready.add_metric([id], sum(each["state"] == "ready" for each in plugin["replicas"]))
+            restarts.add_metric([id], plugin["restarts"])
+            for target, count in Counter(
+                (each["kind"], each["name"]) for each in plugin["open_breakers"]
+            ).items():
+                breakers.add_metric([id, *target], count)
+        yield from (queued, running, ready, restarts, breakers)

@@ -1,0 +1,1 @@
+"""The handlers of MCP's methods, whatever the transport."""

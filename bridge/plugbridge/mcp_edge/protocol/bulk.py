@@ -1,0 +1,102 @@
+"""Carries bulky JSON past the SDK, which would parse and copy it several times on the event loop.
+
+On the way in, a call's bulky arguments become one string. On the way out, a bulky value is a string
+until the SDK has written the message, and is then put back.
+"""
+
+import base64
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from plugbridge.core import jsontext
+from plugbridge.core.call import Arguments
+
+# Marks what this process has packed. Nobody else knows it, so neither a client nor a plugin can forge that.
+_SECRET = os.urandom(16).hex()
+_PACKED_VALUE = re.compile(rb'\{\s*"%s":\s*"([^"]*)"\s*\}' % _SECRET.encode())
+# The argument that holds the text of them all. Sealed state is bound to the arguments, so it is no secret.
+_ARGUMENTS = "plugbridge/argumentsJson"
+
+# Far more than any `_meta`, list of capabilities, prompt or answer to a question has.
+MAX_OTHER_VALUES = 20_000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+
+InputSchema = Callable[[str], dict[str, Any] | None]
+
+
+class TooManyValues(Exception):
+    def __init__(self) -> None:
+        super().__init__(
+            f"The message has over {MAX_OTHER_VALUES:,} values outside a tool's valid arguments."
+        )
+
+
+def pack_arguments(message: bytes, input_schema: InputSchema) -> bytes:
+    """Any message but a call with bulky arguments is returned as it is, for the SDK to judge.
+
+    Raises TooManyValues if what the SDK is left to parse would hold up other calls.
+    """
+    if len(message) <= jsontext.BULKY_BYTES:
+        return message
+    try:
+        message = _packed(message, input_schema)
+    except RecursionError:
+        return message  # The SDK answers this with a parse error.
+    except (KeyError, ValueError):
+        _count_values(message)
+    return message
+
+
+def _packed(message: bytes, input_schema: InputSchema) -> bytes:
+    """Raises KeyError or ValueError unless the message is a call of a tool."""
+    members = _decode_members(msgspec.json.decode(message, type=Raw))
+    params = _decode_members(members["params"])
+    arguments, name = params["arguments"], msgspec.json.decode(params["name"], type=str)
+    if jsontext.decode(members["method"]) != "tools/call" or not jsontext.is_object(arguments):
+        raise ValueError("not a call")
+    # The SDK compares these arguments with the request's headers, so it must still see them.
+    properties = (input_schema(name) or {}).get("properties", {})
+    mirrored = {key for key, schema in properties.items() if b'"x-mcp-header"' in jsontext.encode(schema)}
+    visible = (
+        {key: each for key, each in _decode_members(arguments).items() if key in mirrored} if mirrored else {}
+    )
+
+    def with_arguments(new: dict[str, Any]) -> bytes:
+        return jsontext.encode({**members, "params": {**params, "arguments": new, _SECRET: True}})
+
+    _count_values(with_arguments(visible))
+    if jsontext.is_bulky(arguments):
+        return with_arguments({**visible, _ARGUMENTS: str(arguments, "utf-8")})
+    # Repeated keys around the arguments could hide any amount, so the message is written again without them.
+    return jsontext.encode({**members, "params": params})
+
+
+def _count_values(text: bytes) -> None:
+    def count(part: bytes) -> int:
+        return part.count(b"[") + part.count(b"{") + part.count(b",")
+
+    if count(text) > MAX_OTHER_VALUES and count(_STRING.sub(b"", text)) > MAX_OTHER_VALUES:
+        raise TooManyValues
+
+
+def unpack_arguments(params: Mapping[str, Any]) -> Arguments:
+    """From the params of a call, as the SDK has parsed them."""
+    arguments: dict[str, Any] = params.get("arguments") or {}
+    return Raw(arguments[_ARGUMENTS].encode()) if _SECRET in params else arguments
+
+
+def pack_value(value: Any) -> Any:
+    return {_SECRET: base64.b64encode(value).decode()} if isinstance(value, Raw) else value
+
+
+def unpack_values(written: bytes) -> bytes:
+    if _SECRET.encode() not in written:
+        return written
+    return _PACKED_VALUE.sub(lambda packed: base64.b64decode(packed[1]), written)

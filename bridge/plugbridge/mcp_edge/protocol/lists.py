@@ -1,0 +1,55 @@
+"""The four lists, in pages."""
+
+import base64
+
+import mcp_types as types
+from mcp.shared.exceptions import MCPError
+
+from plugbridge.bridge import Bridge
+from plugbridge.core import jsontext
+from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
+from plugbridge.mcp_edge.protocol.results import Json
+
+# Large, since some clients read only the first page; and within the Python client's 1 MiB for an event.
+PAGE_BYTES = 768 * 1024
+# How stale a list may be for a client that does not listen for changes. It need not then list on every turn.
+TTL_MS = 5000
+_CURSOR_PREFIX = "after:"
+
+# For each method, the key of its result and the catalog's attribute.
+LISTS = {
+    "tools/list": ("tools", "tools"),
+    "prompts/list": ("prompts", "prompts"),
+    "resources/list": ("resources", "resources"),
+    "resources/templates/list": ("resourceTemplates", "templates"),
+}
+
+
+async def list_page(bridge: Bridge, request: McpRequest, params: types.PaginatedRequestParams) -> Json:
+    """A cursor names the last entry, not a position, so no change to the catalog can skip or repeat
+    another.
+    """
+    after = _read_cursor(params.cursor) if params.cursor else ""
+    await bridge.registry.started()
+    key, attribute = LISTS[request.method]
+    page: list[Json] = []
+    result: Json = {key: page, "ttlMs": TTL_MS, "cacheScope": "private", "resultType": "complete"}
+    size, caller = 0, read_caller(request)
+    for name, target in getattr(bridge.catalog, attribute).items():
+        if name > after and caller.has(target.scopes):
+            size += len(jsontext.encode(target.listing))
+            if page and size > PAGE_BYTES:
+                result["nextCursor"] = base64.b64encode(f"{_CURSOR_PREFIX}{after}".encode()).decode()
+                break
+            page.append(target.listing)
+            after = name
+    return result
+
+
+def _read_cursor(cursor: str) -> str:
+    try:
+        if (text := base64.b64decode(cursor, validate=True).decode()).startswith(_CURSOR_PREFIX):
+            return text.removeprefix(_CURSOR_PREFIX)
+    except ValueError:
+        pass
+    raise MCPError(types.INVALID_PARAMS, "Invalid cursor: list again from the start.")

@@ -1,0 +1,140 @@
+"""Puts a plugin's questions to an MCP client: as a result with sealed state, or as requests of the
+bridge's own.
+"""
+
+import os
+from collections.abc import Awaitable
+from typing import Any
+
+import anyio
+import mcp_types as types
+import msgspec
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types import methods
+from mcp_types.version import LATEST_MODERN_VERSION
+from pydantic import TypeAdapter, ValidationError
+
+from plugbridge.bridge import Bridge
+from plugbridge.core import jsontext
+from plugbridge.core.errors import CallError, invalid_response
+from plugbridge.core.outcome import Questions, Resume
+from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
+from plugbridge.mcp_edge.protocol.results import Json
+
+# How long a person has to answer. Sealed state can be replayed for as long.
+ANSWER_WAIT = 600.0
+
+_REQUEST = TypeAdapter[Any](types.InputRequest)
+_RESULTS: dict[str, type[types.Result]] = {
+    "elicitation/create": types.ElicitResult,
+    "sampling/createMessage": types.CreateMessageResultWithTools,
+    "roots/list": types.ListRootsResult,
+}
+
+
+class _Sealed(msgspec.Struct):
+    round: int
+    state: str
+    keys: list[str]
+
+
+class Sealer:
+    """Middleware that encrypts outgoing state, and refuses any that is not this caller's for this request."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._own_key = os.urandom(32).hex()
+        self._keys: tuple[str, ...] | None = None
+
+    def __call__(self, request: McpRequest, call_next: CallNext) -> Awaitable[HandlerResult]:
+        if (keys := self._bridge.config.state.seal_keys) != self._keys:
+            security = RequestStateSecurity(
+                keys=list(dict.fromkeys(keys)) or [self._own_key], ttl=ANSWER_WAIT, bind_principal=_principal
+            )
+            self._keys, self._boundary = keys, RequestStateBoundary(security, default_audience="plugbridge")
+        return self._boundary(request, call_next)
+
+
+def _principal(request: McpRequest) -> str:
+    caller = read_caller(request)
+    return jsontext.dumps([caller.tenant, caller.user])
+
+
+def read_resume(request: McpRequest) -> tuple[Resume | None, int]:
+    """The answers that a stateless request brings, and how many rounds came before it."""
+    params = request.params or {}
+    responses, state = params.get("inputResponses") or {}, params.get("requestState")
+    if state is None:
+        return (Resume(responses, "") if responses else None), 0
+    sealed = msgspec.json.decode(state, type=_Sealed)
+    return Resume(
+        {key: responses[key] for key in sealed.keys if key in responses}, sealed.state
+    ), sealed.round
+
+
+def input_required(questions: Questions, round: int) -> Json:
+    """The result for a stateless client."""
+    result: Json = {
+        "resultType": "input_required",
+        "requestState": jsontext.dumps(_Sealed(round, questions.state, list(questions.by_key))),
+    }
+    if questions.by_key:
+        result["inputRequests"] = msgspec.to_builtins(questions.by_key)
+    return result
+
+
+def check_questions(plugin: str, questions: Questions) -> None:
+    """Raises CallError unless the questions are valid MCP, for either era."""
+    result = input_required(questions, 0)
+    try:
+        for question in result.get("inputRequests", {}).values():
+            _REQUEST.validate_python(question, by_name=False)
+        methods.serialize_server_result("tools/call", LATEST_MODERN_VERSION, result)
+    except ValidationError:
+        raise invalid_response(plugin, "asked a question whose params are not valid MCP.") from None
+
+
+class SessionAsker:
+    """Asks a client that has a session, on the stream of the request that is waiting."""
+
+    def __init__(self) -> None:
+        self._waits: set[anyio.CancelScope] = set()
+        self._closed = False
+
+    async def ask(self, request: McpRequest, questions: Questions) -> Resume:
+        with anyio.move_on_after(ANSWER_WAIT) as wait:
+            self._waits.add(wait)
+            try:
+                responses = {}
+                for key, question in msgspec.to_builtins(questions.by_key).items():
+                    responses[key] = await _ask(request, question)
+                return Resume(responses, questions.state)
+            finally:
+                self._waits.discard(wait)
+        if self._closed:
+            raise CallError("unavailable", "The bridge is shutting down.", may_have_run=True)
+        raise CallError(
+            "unanswered", f"The client gave no answer within {ANSWER_WAIT:g} s.", may_have_run=True
+        )
+
+    def close(self) -> None:
+        self._closed = True
+        for wait in self._waits:
+            wait.cancel()
+
+
+async def _ask(request: McpRequest, question: Json) -> Json:
+    method = question["method"]
+    try:
+        answer = await request.session.send_request(
+            _REQUEST.validate_python(question, by_name=False),
+            _RESULTS[method],
+            metadata=ServerMessageMetadata(related_request_id=request.request_id),
+        )
+    except (MCPError, ValidationError) as error:
+        reason = error.message if isinstance(error, MCPError) else "its answer is not valid"
+        raise CallError("unanswered", f"The client failed {method}: {reason}", may_have_run=True) from None
+    return answer.model_dump(by_alias=True, mode="json", exclude_none=True)

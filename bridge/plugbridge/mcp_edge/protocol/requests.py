@@ -1,0 +1,93 @@
+"""Reads what a request says besides its arguments: who is calling, the trace, the time allowed."""
+
+import math
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from mcp.server.connection import Connection
+from mcp.server.context import ServerRequestContext
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from opentelemetry.context import Context
+
+from plugbridge.access.authentication import Identity
+from plugbridge.core.call import Caller
+from plugbridge.core.errors import CallError
+from plugbridge.telemetry import tracing
+
+McpRequest = ServerRequestContext[Any, Any]
+
+TIMEOUT_KEY = "plugbridge/timeoutMs"
+# The ids go into every log line and span of the call. A UUID has 36 characters.
+MAX_ID_LENGTH = 256
+# Where the gate leaves its findings in an HTTP request's scope.
+IDENTITY, HEADERS = "plugbridge.identity", "plugbridge.headers"
+
+_LOCAL = Identity(scopes=())
+
+
+def read_caller(request: McpRequest) -> Caller:
+    identity: Identity = request.request.scope[IDENTITY] if request.request is not None else _LOCAL
+    return Caller(
+        tenant=identity.tenant,
+        user=identity.user,
+        scopes=identity.scopes,
+        unrestricted=identity is _LOCAL,
+        correlation_id=_read_id(request, "plugbridge/correlationId", "x-correlation-id")
+        or os.urandom(16).hex(),
+        session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
+        capabilities=_capabilities(request),
+    )
+
+
+def is_stateless(request: McpRequest) -> bool:
+    return request.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _capabilities(request: McpRequest) -> dict[str, Any]:
+    """An older client that is answered with one JSON body cannot be asked anything, whatever it declared."""
+    declared = request.session.client_capabilities
+    if (
+        declared is None
+        or not declared.model_fields_set
+        or not (is_stateless(request) or request.session.can_send_request)
+    ):
+        return {}
+    return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+
+def read_timeout(request: McpRequest) -> float:
+    """The seconds that the client allows."""
+    timeout = _meta(request).get(TIMEOUT_KEY)
+    if timeout is None:
+        return math.inf
+    if type(timeout) not in (int, float) or not timeout > 0:
+        raise CallError(
+            "invalid_argument", f'_meta["{TIMEOUT_KEY}"] must be a positive number of milliseconds.'
+        )
+    return float(min(timeout, sys.maxsize)) / 1000
+
+
+def read_trace(request: McpRequest) -> Context:
+    return tracing.extract(_meta(request), read_headers(request))
+
+
+def _read_id(request: McpRequest, key: str, header: str) -> str:
+    value = _meta(request).get(key) or read_headers(request).get(header)
+    return (
+        str(value)[:MAX_ID_LENGTH].encode(errors="replace").decode() if isinstance(value, str | int) else ""
+    )
+
+
+def _meta(request: McpRequest) -> Mapping[str, Any]:
+    return request.meta or {}
+
+
+def read_headers(request: McpRequest) -> Mapping[str, str]:
+    return request.request.scope[HEADERS] if request.request is not None else {}
+
+
+def session_of(request: McpRequest) -> Connection:
+    """The SDK has no public way from a low-level handler to its session's state and clean-up."""
+    return request.session._connection

@@ -1,0 +1,103 @@
+"""Outcomes and errors as MCP results. Plain dictionaries, so the command line needs no SDK to print them."""
+
+import base64
+import math
+from typing import Any
+
+from plugbridge.core import jsontext, uris
+from plugbridge.core.errors import MAX_ERROR_PART, CallError
+from plugbridge.core.outcome import ABSENT, Content, Outcome
+from plugbridge.core.target import Target
+
+Json = dict[str, Any]
+
+ERROR_KEY = "plugbridge/error"
+# MCP's own limit.
+MAX_COMPLETIONS = 100
+_BINARY = "application/octet-stream"
+
+
+def tool_result(target: Target, outcome: Outcome) -> Json:
+    result: Json = {"content": [content_block(target, block) for block in outcome.content], "isError": False}
+    if jsontext.is_object(outcome.value):
+        result["structuredContent"] = outcome.value
+    return result
+
+
+def error_result(error: CallError, correlation_id: str) -> Json:
+    """Has no structuredContent, which clients would hold to the tool's output schema."""
+    body = error_object(error, correlation_id)
+    return {
+        "content": [{"type": "text", "text": jsontext.dumps(body)}],
+        "isError": True,
+        "_meta": {ERROR_KEY: body},
+    }
+
+
+def error_object(error: CallError, correlation_id: str) -> Json:
+    body: Json = {"error": _cut(error.message), "code": _cut(error.code), "retryable": error.retryable}
+    if error.suggestion:
+        body["suggestion"] = _cut(error.suggestion)
+    if error.retry_after is not None:
+        body["retry_after_ms"] = math.ceil(error.retry_after * 1000)
+    if error.details is not None:
+        text = jsontext.dumps(error.details)
+        body["details"] = error.details if len(text) <= MAX_ERROR_PART else _cut(text)
+    return {
+        **body,
+        "may_have_run": error.may_have_run,
+        "source": error.source,
+        "correlation_id": correlation_id,
+    }
+
+
+def resource_result(target: Target, uri: str, outcome: Outcome) -> Json:
+    is_json = outcome.value is not ABSENT and not isinstance(outcome.value, str)
+    mime_type = target.listing.get("mimeType", "application/json" if is_json else "")
+    blocks = outcome.content or [Content("")]
+    return {"contents": [_contents(block, uri, mime_type) for block in blocks]}
+
+
+def prompt_result(target: Target, outcome: Outcome) -> Json:
+    turns = zip(outcome.roles, outcome.content, strict=True)
+    result: Json = {
+        "messages": [{"role": role, "content": content_block(target, block)} for role, block in turns]
+    }
+    if description := target.listing.get("description"):
+        result["description"] = description
+    return result
+
+
+def completion_result(values: list[str]) -> Json:
+    shown = values[:MAX_COMPLETIONS]
+    return {"completion": {"values": shown, "total": len(values), "hasMore": len(values) > len(shown)}}
+
+
+def content_block(target: Target, block: Content) -> Json:
+    if block.body is None:
+        link = {"type": "resource_link", "uri": block.uri, "name": block.name or block.uri}
+        return {**link, "mimeType": block.mime_type} if block.mime_type else link
+    if not block.uri:
+        if isinstance(block.body, str):
+            return {"type": "text", "text": block.body}
+        if (media := block.mime_type.partition("/")[0].lower()) in ("image", "audio"):
+            return {"type": media, "data": _base64(block.body), "mimeType": block.mime_type}
+    # MCP carries any other file only as a resource, which must have a URI.
+    nameless = uris.publish(target.plugin, f"attachments/{block.name or 'file'}")
+    return {"type": "resource", "resource": _contents(block, nameless, "")}
+
+
+def _contents(block: Content, uri: str, mime_type: str) -> Json:
+    uri, mime_type = block.uri or uri, block.mime_type or mime_type
+    if isinstance(block.body, bytes):
+        return {"uri": uri, "mimeType": mime_type or _BINARY, "blob": _base64(block.body)}
+    return {"uri": uri, "mimeType": mime_type or "text/plain", "text": block.body}
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _cut(text: str) -> str:
+    excess = len(text) - MAX_ERROR_PART
+    return text if excess <= 0 else f"{text[:MAX_ERROR_PART]}... [{excess:,} more characters]"

@@ -1,0 +1,87 @@
+"""The MCP methods, on the SDK's low-level server, which speaks both eras of the protocol."""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+from typing import Any, cast
+
+import mcp_types as types
+from mcp.server.context import CallNext, HandlerResult
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
+
+from plugbridge.bridge import Bridge
+from plugbridge.mcp_edge.protocol.calls import CallHandlers, set_log_level
+from plugbridge.mcp_edge.protocol.lists import LISTS, list_page
+from plugbridge.mcp_edge.protocol.questions import Sealer
+from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
+from plugbridge.mcp_edge.protocol.results import Json
+from plugbridge.mcp_edge.protocol.subscriptions import Subscriptions
+
+# Room for a handshake, however low the limit on requests is set.
+MIN_MESSAGE_LIMIT = 64 * 1024
+# At shutdown, how long the last answers have to reach their clients.
+LAST_OUTPUT_WAIT = 2.0
+# How long a greeting waits for starting plugins and their instructions.
+# Clients give up on it sooner than on a list.
+GREETING_WAIT = 3.0
+
+
+class McpServer(Server[Any]):
+    def __init__(self, bridge: Bridge) -> None:
+        # Without `get_tool_input_schema`, the SDK lists every tool on each stateless call to find one schema.
+        super().__init__("plugbridge", version=version("plugbridge"), get_tool_input_schema=self.input_schema)
+        # This drops the SDK's tracing, which loses baggage and shows a cancelled call as a success.
+        self.middleware[:] = [cast(Any, each) for each in (self._greet, Sealer(bridge))]
+        self._bridge = bridge
+        self._calls = calls = CallHandlers(bridge)
+        self.subscriptions = subscriptions = Subscriptions(bridge.notices)
+        add = self.add_request_handler
+        for method in LISTS:
+            add(method, types.PaginatedRequestParams, partial(list_page, bridge))
+        add("tools/call", types.CallToolRequestParams, calls.call_tool)
+        add("prompts/get", types.GetPromptRequestParams, calls.get_prompt)
+        add("resources/read", types.ReadResourceRequestParams, calls.read_resource)
+        add("completion/complete", types.CompleteRequestParams, calls.complete)
+        add("logging/setLevel", types.SetLevelRequestParams, set_log_level)
+        add("subscriptions/listen", types.SubscriptionsListenRequestParams, subscriptions.listen)
+        add("resources/subscribe", types.SubscribeRequestParams, subscriptions.subscribe)
+        add("resources/unsubscribe", types.UnsubscribeRequestParams, subscriptions.unsubscribe)
+        self.add_notification_handler(
+            "notifications/initialized", types.NotificationParams, subscriptions.join
+        )
+
+    def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
+        """Over HTTP the SDK calls this with no arguments, which would deny that lists change."""
+        return super().create_initialization_options(NotificationOptions(True, True, True))
+
+    def close(self) -> None:
+        """Ends the subscriptions and the calls that wait for a client, so that each gets a reply."""
+        self.subscriptions.close()
+        self._calls.asker.close()
+
+    def input_schema(self, name: str) -> Json | None:
+        tool = self._bridge.catalog.tools.get(name)
+        return tool.listing["inputSchema"] if tool else None
+
+    def _greet(self, request: McpRequest, call_next: CallNext) -> Awaitable[HandlerResult]:
+        answer = call_next(request)
+        greeting = request.method in ("initialize", "server/discover")
+        return self._with_instructions(request, answer) if greeting else answer
+
+    async def _with_instructions(
+        self, request: McpRequest, answer: Awaitable[HandlerResult]
+    ) -> HandlerResult:
+        if isinstance(result := await answer, dict):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._bridge.registry.started(), GREETING_WAIT)
+            if instructions := self._bridge.catalog.instructions(read_caller(request)):
+                result["instructions"] = instructions
+        return result
+
+
+def message_limit(bridge: Bridge) -> int:
+    """The most that a transport reads. It is past the limit, so a near miss gets an error for the model."""
+    return max(2 * bridge.config.limits.request_size, MIN_MESSAGE_LIMIT)

@@ -1,0 +1,1 @@
+"""Carries MCP's messages on stdio and on HTTP."""

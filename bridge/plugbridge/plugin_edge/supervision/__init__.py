@@ -1,0 +1,1 @@
+"""Keeps a plugin's replicas running, and hands calls to them."""

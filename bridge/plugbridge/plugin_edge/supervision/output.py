@@ -1,0 +1,73 @@
+"""Reads what a launched plugin prints, logs it and remembers the end of it."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Callable
+
+from plugbridge.telemetry.log import relay
+
+# Enough for the end of a traceback.
+TAIL_LINES = 8
+TAIL_LINE_LENGTH = 400
+# A pipe's usual capacity. A line that grows past it is logged in pieces, so memory stays bounded.
+READ_SIZE = 65536
+# The pause after a small read, so that under load one read carries the lines of many calls.
+BATCH_SECONDS = 0.01
+
+
+class Output:
+    def __init__(self, plugin: str, descriptor: int) -> None:
+        self.watchers: list[Callable[[list[str]], None]] = []
+        self._plugin = plugin
+        self._descriptor = descriptor
+        self._unfinished = b""
+        self._tail: deque[str] = deque(maxlen=TAIL_LINES)
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(descriptor, False)
+        self._resuming: asyncio.Handle = self._loop.call_soon(self._watch)
+
+    def tail(self) -> list[str]:
+        self._catch_up()
+        return [line[:TAIL_LINE_LENGTH] for line in self._tail]
+
+    def close(self) -> None:
+        self._catch_up()
+        self._resuming.cancel()
+        self._loop.remove_reader(self._descriptor)
+        os.close(self._descriptor)
+
+    def _watch(self) -> None:
+        self._loop.add_reader(self._descriptor, self._on_readable)
+
+    def _on_readable(self) -> None:
+        if (size := self._read()) is not None and size < READ_SIZE // 2:
+            self._loop.remove_reader(self._descriptor)
+            if size:
+                self._resuming = self._loop.call_later(BATCH_SECONDS, self._watch)
+
+    def _catch_up(self) -> None:
+        """Does not wait for the end of the pipe, which a grandchild may hold open."""
+        self._read()
+        self._log(self._unfinished)
+        self._unfinished = b""
+
+    def _read(self) -> int | None:
+        """The bytes read, which is 0 at the end of the pipe; None if there are none yet."""
+        try:
+            data = os.read(self._descriptor, READ_SIZE)
+        except BlockingIOError:
+            return None
+        lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
+        self._log(lines)
+        if len(self._unfinished) >= READ_SIZE:
+            self._log(self._unfinished)
+            self._unfinished = b""
+        return len(data)
+
+    def _log(self, data: bytes) -> None:
+        if lines := [line.decode(errors="replace").expandtabs() for line in data.splitlines() if line]:
+            self._tail.extend(lines)
+            relay(self._plugin, lines)
+            for watcher in self.watchers:
+                watcher(lines)

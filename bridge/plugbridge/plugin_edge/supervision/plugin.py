@@ -1,0 +1,213 @@
+"""One version of a configured plugin, with all its replicas. A reload makes another."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from plugbridge.config import Limits, PluginConfig
+from plugbridge.config.plugins import LaunchedPlugin, RemotePlugin
+from plugbridge.core.call import Call
+from plugbridge.core.errors import CallError, too_large
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.outcome import Outcome
+from plugbridge.core.tasks import InFlight, keep_running, spawn
+from plugbridge.plugin_edge.supervision import resolver
+from plugbridge.plugin_edge.supervision.pool import Pool
+from plugbridge.plugin_edge.supervision.replica import Replica
+from plugbridge.plugin_edge.supervision.supervisor import Supervisor
+from plugbridge.plugin_edge.wire import codec
+from plugbridge.plugin_edge.wire.connection import DescribeFailed, Sign
+from plugbridge.telemetry.log import log
+
+# How long calls wait for a launched plugin that is restarting. Most are back well within it.
+RESTART_WAIT = 5.0
+# A tool that always ignores Cancel must not keep the bridge busy starting processes.
+REPLACE_INTERVAL = 60.0
+# How long an answer is held for the Describe that it asked for. After that, the next probe will do.
+REFRESH_WAIT = 1.0
+# The bytes that InvokeStreamRequest adds around a request, at most.
+ENVELOPE_BYTES = 6
+
+
+class Plugin:
+    def __init__(
+        self,
+        id: str,
+        config: PluginConfig,
+        limits: Limits,
+        on_manifest: Callable[["Plugin"], None],
+        sign: Sign,
+    ) -> None:
+        self.id = id
+        self.config = config
+        self.limits = limits
+        self.sign = sign
+        self.manifest: Manifest | None = None
+        self.pool = Pool(id, limits, 0 if isinstance(config, RemotePlugin) else RESTART_WAIT)
+        self.calls = InFlight()
+        self.settled = asyncio.Event()
+        """Set once a replica is ready, or the first attempt at each has failed."""
+        self._on_manifest = on_manifest
+        self._supervisors: dict[object, Supervisor] = {}
+        self._leaving: dict[asyncio.Task[None], Supervisor] = {}
+        self._problem = "is still starting"
+        self._stopping = False
+        self._replaced_at = -math.inf
+        self._task: asyncio.Task[None] | None = None
+        if isinstance(config, RemotePlugin):
+            follow = partial(self._follow_addresses, config.addresses)
+            self._task = keep_running(follow, f"looking up the addresses of plugin {id}")
+        elif isinstance(config, LaunchedPlugin):
+            self._supervisors = {number: Supervisor(self) for number in range(config.replicas)}
+
+    @property
+    def problem(self) -> str:
+        """Why it is not serving, to follow its name in a sentence; empty while it serves."""
+        if self._stopping:
+            return "is stopping"
+        return (
+            "" if self.pool.replicas else next((s.problem for s in self._supervisors.values()), self._problem)
+        )
+
+    @property
+    def diagnosis(self) -> str:
+        """The problem, with what the plugin itself said about it. It is for the operator alone."""
+        quoted = next((supervisor.quoted for supervisor in self._supervisors.values()), "")
+        return self.problem and self.problem + quoted
+
+    @property
+    def viable(self) -> bool:
+        """Whether it serves, or has served and is only restarting."""
+        restarting = self.manifest and any(
+            supervisor.state == "restarting" for supervisor in self._supervisors.values()
+        )
+        return bool(self.pool.replicas or restarting)
+
+    @property
+    def restarts(self) -> int:
+        return sum(supervisor.restarts for supervisor in self._supervisors.values())
+
+    def status(self) -> dict[str, Any]:
+        states = [supervisor.state for supervisor in self._supervisors.values()] or [
+            "down" if self.settled.is_set() else "starting"
+        ]
+        return {
+            "id": self.id,
+            "state": "degraded" if "ready" in states and len(set(states)) > 1 else states[0],
+            "problem": self.problem or None,
+            "restarts": self.restarts,
+            "in_flight": sum(replica.in_flight.count for replica in self.pool.replicas),
+            "queued": len(self.pool.queue),
+            "replicas": [supervisor.status() for supervisor in self._supervisors.values()],
+        }
+
+    async def invoke(self, call: Call) -> Outcome:
+        """A call whose replica was lost is repeated once, if that can do no harm."""
+        try:
+            return await self._attempt(call)
+        except CallError as error:
+            state = call.state
+            lost = error.code == "unavailable" and error.source == "bridge"
+            had_effect = state.streamed or state.used_llm or any(state.reported) or call.resume
+            if not lost or not call.safe_to_repeat or had_effect:
+                raise
+        return await self._attempt(call)
+
+    async def _attempt(self, call: Call) -> Outcome:
+        request = codec.write_request(call)
+        size = request.ByteSize() + ENVELOPE_BYTES
+        if self.manifest and size > self.manifest.max_request_bytes:
+            raise too_large(
+                "The request", size, self.manifest.max_request_bytes, f"what plugin {self.id} accepts"
+            )
+        replica = await self.pool.acquire(call, size)
+        if replica is None:
+            raise codec.unavailable(call, self.problem)
+        incident = replica.incident
+        try:
+            outcome = await replica.connection.invoke(call, request)
+        except CallError as error:
+            if error.code == "unavailable" and error.source == "bridge":
+                error.incident = incident if call.state.sent else None
+                replica.suspect()
+            else:
+                await self._refresh(replica)
+            raise
+        finally:
+            self.pool.release(replica)
+        await self._refresh(replica)
+        return outcome
+
+    async def stop(self) -> None:
+        """Cuts off whatever still runs."""
+        self._stopping = True
+        self.settled.set()
+        if self._task:
+            self._task.cancel()
+        await asyncio.gather(
+            *(supervisor.stop() for supervisor in (*self._supervisors.values(), *self._leaving.values()))
+        )
+
+    def probe(self) -> None:
+        for replica in self.pool.replicas:
+            replica.probe_soon()
+
+    def probed(self, replica: Replica) -> None:
+        if not replica.responsive:
+            replica.responsive, replica.incident = True, object()
+            self.pool.dispatch()
+        # Replicas may differ during a roll-out. The latest to change wins, so the catalog does not flap.
+        if replica.manifest is not replica.published:
+            self.manifest = replica.manifest
+            self._on_manifest(self)
+            replica.published = replica.manifest
+
+    def attempted(self) -> None:
+        if self.pool.replicas or all(supervisor.tried for supervisor in self._supervisors.values()):
+            self.settled.set()
+
+    def may_replace(self) -> bool:
+        if time.monotonic() < self._replaced_at + REPLACE_INTERVAL:
+            return False
+        self._replaced_at = time.monotonic()
+        return True
+
+    async def _refresh(self, replica: Replica) -> None:
+        """Reads a changed manifest before the answer goes out, so the client can use a new tool at once."""
+        if replica.connection.catalog_changed:
+            with suppress(DescribeFailed):
+                await replica.describe(REFRESH_WAIT)
+                self.probed(replica)
+
+    async def _follow_addresses(self, addresses: tuple[str, ...]) -> None:
+        """A name that stops resolving keeps its replicas."""
+        resolved: dict[str, list[str]] = {}
+        while True:
+            for address in addresses:
+                try:
+                    resolved[address] = await resolver.resolve(address)
+                except OSError as error:
+                    if (problem := f"has no replica at {address}: {error}") != self._problem:
+                        log.error("plugin %s %s", self.id, problem)
+                    self._problem = problem
+            self._keep({each: name for name, found in resolved.items() for each in found})
+            self.attempted()
+            if not any(map(resolver.is_name, addresses)):
+                return
+            await asyncio.sleep(self.config.probe_interval)
+
+    def _keep(self, wanted: dict[str, str]) -> None:
+        for address, name in wanted.items():
+            if address not in self._supervisors:
+                self._supervisors[address] = Supervisor(self, address, name)
+        # While none of the new addresses serves, the old ones are better than nothing.
+        if any(self._supervisors[address].replica for address in wanted):
+            for gone in self._supervisors.keys() - wanted.keys():
+                supervisor = self._supervisors.pop(gone)
+                task = spawn(supervisor.stop(drain=True), f"leaving a replica of plugin {self.id}")
+                self._leaving[task] = supervisor
+                task.add_done_callback(self._leaving.pop)

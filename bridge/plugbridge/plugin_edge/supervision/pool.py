@@ -1,0 +1,80 @@
+"""Hands each call to the least busy replica that has room for it."""
+
+import asyncio
+import itertools
+
+from plugbridge.config import Limits
+from plugbridge.core.call import Call
+from plugbridge.core.errors import CallError
+from plugbridge.plugin_edge.supervision.queue import Evicted, FairQueue
+from plugbridge.plugin_edge.supervision.replica import Replica
+
+
+class Pool:
+    def __init__(self, plugin: str, limits: Limits, restart_wait: float) -> None:
+        """When the last replica goes, calls wait `restart_wait` seconds for another."""
+        self.replicas: list[Replica] = []
+        self.queue = FairQueue[Replica | None](limits)
+        self._plugin = plugin
+        self._restart_wait = restart_wait
+        self._waiting: asyncio.TimerHandle | None = None
+        self._turns = itertools.count(1)
+
+    def add(self, replica: Replica) -> None:
+        self.replicas.append(replica)
+        replica.connection.cancellations.on_stopped = self.dispatch
+        self.give_up()
+        self.dispatch()
+
+    def remove(self, replica: Replica) -> None:
+        self.replicas.remove(replica)
+        if not self.replicas:
+            self._waiting = asyncio.get_running_loop().call_later(self._restart_wait, self.give_up)
+
+    def give_up(self) -> None:
+        """Ends the wait for a replica. If there is still none, calls fail from now on."""
+        if self._waiting:
+            self._waiting.cancel()
+            self._waiting = None
+        while not self.replicas and (ticket := self.queue.next()):
+            ticket.turn.set_result(None)
+
+    async def acquire(self, call: Call, size: int) -> Replica | None:
+        """A replica, to be released afterwards, or None if the plugin is down."""
+        if not self.replicas and not self._waiting:
+            return None
+        if replica := self._least_busy():
+            return self._take(replica)
+        call.state.queued = True
+        ticket = self.queue.join(call.caller.tenant, call.caller.user, size)
+        try:
+            granted = await ticket.turn
+        except BaseException:
+            self.queue.leave(ticket)
+            turn = ticket.turn
+            # The call was cancelled just as its turn came.
+            if turn.done() and not turn.cancelled() and isinstance(unused := turn.result(), Replica):
+                self.release(unused)
+            raise
+        if isinstance(granted, Evicted):
+            message = f"Plugin {self._plugin} has too many calls waiting (limits.{granted.limit})."
+            raise CallError("overloaded", message, retryable=True, suggestion="Try again shortly.")
+        return granted
+
+    def release(self, replica: Replica) -> None:
+        replica.in_flight.down()
+        self.dispatch()
+
+    def dispatch(self) -> None:
+        while self.queue and (replica := self._least_busy()) and (ticket := self.queue.next()):
+            ticket.turn.set_result(self._take(replica))
+
+    def _take(self, replica: Replica) -> Replica:
+        replica.in_flight.up()
+        replica.last_turn = next(self._turns)
+        return replica
+
+    def _least_busy(self) -> Replica | None:
+        """In a tie, the one that has waited longest for a call."""
+        free = [each for each in self.replicas if each.responsive and each.load < each.capacity]
+        return min(free, key=lambda each: (each.load, each.last_turn), default=None)

@@ -1,0 +1,188 @@
+"""One running copy of a plugin: its connection and, if the bridge launched it, its process."""
+
+import asyncio
+import sys
+import time
+from contextlib import suppress
+
+from grpc import StatusCode
+
+from plugbridge.config import Limits, PluginConfig
+from plugbridge.config.plugins import LaunchedPlugin, RemotePlugin, ScriptPlugin
+from plugbridge.core import pauses
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.tasks import InFlight
+from plugbridge.plugin_edge.supervision.process import Process
+from plugbridge.plugin_edge.wire.channel import open_channel
+from plugbridge.plugin_edge.wire.connection import Connection, DescribeFailed, Sign
+
+# How often a starting plugin is tried. It adds half of this to the start, on average.
+START_POLL = 0.01
+
+_HINTS = {
+    StatusCode.UNIMPLEMENTED: (
+        "it is a gRPC server, but does not serve plugbridge.v1.PluginService; to serve its own methods as "
+        'tools, write grpc = "host:port" and include = ["package.Service/*"] in place of address'
+    ),
+    StatusCode.UNAUTHENTICATED: "it wants a secret that the bridge does not have, or a token from [identity]",
+}
+
+
+class StartFailed(Exception):
+    """The reason, to follow the plugin's name in a sentence."""
+
+    def __init__(self, reason: str, quoted: str = "") -> None:
+        super().__init__(reason)
+        self.quoted = quoted
+        """The plugin's own words, to follow the reason. They are for the operator alone."""
+
+
+class Replica:
+    manifest: Manifest
+    """What it last described; set by `start`."""
+
+    def __init__(
+        self,
+        plugin: str,
+        config: PluginConfig,
+        limits: Limits,
+        address: str | None,
+        authority: str = "",
+        sign: Sign | None = None,
+    ) -> None:
+        """With no address, launches the process at once, so that it starts while the bridge is loading."""
+        self._config = config
+        self.process: Process | None = None
+        if isinstance(config, LaunchedPlugin):
+            try:
+                self.process = Process(plugin, config)
+            except OSError as error:
+                program = error.filename or config.launch_command[0]
+                raise StartFailed(f"could not be launched: {program}: {error.strerror}") from None
+        self.address = self.process.address if self.process else str(address)
+        tls = config.tls if isinstance(config, RemotePlugin) else None
+        try:
+            channel = open_channel(self.address, limits.result_size, authority, tls)
+        except OSError as error:
+            raise StartFailed(f"cannot use TLS: {error.filename}: {error.strerror}") from None
+        self.connection = Connection(
+            plugin, channel, self.process.secret if self.process else "", sign if address else None, limits
+        )
+        self.in_flight = InFlight()
+        self.last_turn = 0
+        self.published: Manifest | None = None
+        self.responsive = True
+        """Whether it gets new calls. A failed probe or call clears this; a good probe sets it."""
+        self.incident = object()
+        """Shared by all the calls that one loss of this replica takes with it."""
+        self._probe_wanted = asyncio.Event()
+        self._cut_off = asyncio.Future[None]()
+
+    @property
+    def capacity(self) -> int:
+        return min(
+            self._config.max_concurrency, self.manifest.max_concurrency or self._config.max_concurrency
+        )
+
+    @property
+    def load(self) -> int:
+        """Its calls, and the cancelled ones that it is still running."""
+        return self.in_flight.count + len(self.connection.cancellations.deadlines)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it has calls within their deadlines, counting those that their clients gave up on."""
+        now = time.monotonic()
+        return bool(self.in_flight.count) or any(
+            deadline > now for deadline in self.connection.cancellations.deadlines.values()
+        )
+
+    async def start(self) -> Manifest:
+        """Waits for the first good Describe."""
+        try:
+            await (self._start(self.process) if self.process else self.describe(self._config.start_timeout))
+        except DescribeFailed as error:
+            hint = _HINTS.get(error.status)
+            raise StartFailed(
+                f"is not serving at {self.address}: {error}" + (f"; {hint}" if hint else ""), error.quoted
+            ) from None
+        return self.manifest
+
+    async def describe(self, timeout: float) -> None:
+        self.manifest = await self.connection.describe(timeout)
+
+    def suspect(self) -> None:
+        self.responsive = False
+        self.probe_soon()
+
+    def probe_soon(self) -> None:
+        self._probe_wanted.set()
+
+    async def until_probe(self, interval: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._probe_wanted.wait(), interval)
+        self._probe_wanted.clear()
+
+    async def retire(self) -> None:
+        """Closes once its calls have ended, or it is cut off."""
+        drained = asyncio.create_task(self.in_flight.drained())
+        try:
+            await asyncio.wait([drained, self._cut_off], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            drained.cancel()
+            await self.close()
+
+    def cut_off(self) -> None:
+        if not self._cut_off.done():
+            self._cut_off.set_result(None)
+
+    def last_output(self) -> str:
+        """The end of what it printed, to follow the report of a failure."""
+        lines = self.process.output.tail() if self.process else []
+        return f"; its last output: {' | '.join(lines)}" if lines else ""
+
+    async def close(self) -> None:
+        try:
+            await self.connection.close()
+        finally:
+            if self.process:
+                await self.process.stop()
+
+    async def _start(self, process: Process) -> None:
+        """The plugin gets its time again if the bridge was paused meanwhile."""
+        while True:
+            began = time.monotonic()
+            try:
+                return await self._await_first_describe(process)
+            except StartFailed:
+                if process.exited.done() or not pauses.since(began):
+                    raise
+
+    async def _await_first_describe(self, process: Process) -> None:
+        problem = "it never listened at $PLUGBRIDGE_ADDRESS"
+        try:
+            async with asyncio.timeout(self._config.start_timeout):
+                while not process.exited.done():
+                    if process.is_listening():
+                        problem = "it listens, but does not answer Describe"
+                        try:
+                            return await self.describe(self._config.start_timeout)
+                        except DescribeFailed as error:
+                            if error.status not in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED):
+                                raise
+                    await asyncio.wait([process.exited], timeout=START_POLL)
+        except TimeoutError:
+            raise StartFailed(
+                f"was not ready within {self._config.start_timeout:g} s (start_timeout): {problem}"
+            ) from None
+        raise StartFailed(f"{process.ending} before it was ready{self._python_hint(process)}")
+
+    def _python_hint(self, process: Process) -> str:
+        if not isinstance(self._config, ScriptPlugin):
+            return ""
+        if process.ending.endswith("code 0"):
+            return "; does it call plugin.run()?"
+        for file in sorted(self._config.python.parent.glob("*.py")):
+            if file.stem in sys.stdlib_module_names:
+                return f"; {file} hides Python's own {file.stem} module, so rename that file"
+        return ""

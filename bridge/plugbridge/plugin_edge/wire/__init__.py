@@ -1,0 +1,1 @@
+"""Speaks the contract over gRPC to one replica."""

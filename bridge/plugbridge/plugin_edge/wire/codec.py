@@ -1,0 +1,277 @@
+"""Converts between the contract's messages and the bridge's own types."""
+
+import math
+import os
+from typing import Any
+
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+from msgspec import Raw
+
+from plugbridge.config import Limits
+from plugbridge.core import jsontext, uris
+from plugbridge.core.call import Call
+from plugbridge.core.errors import MAX_ERROR_PART, CallError, bad_json, invalid_response, too_large
+from plugbridge.core.manifest import Manifest, PromptArgument, PromptManifest, ResourceManifest, ToolManifest
+from plugbridge.core.outcome import (
+    Content,
+    Event,
+    JsonChunk,
+    Log,
+    Outcome,
+    Progress,
+    Question,
+    Questions,
+    TextChunk,
+)
+from plugbridge.core.target import Amount
+from plugbridge_kit._common.logfmt import LOG_LEVELS
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+# What a gRPC server accepts unless told otherwise.
+DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
+
+
+def read_manifest(
+    response: pb.DescribeResponse, previous: tuple[pb.DescribeResponse, Manifest] | None = None
+) -> Manifest:
+    """A tool that is as it was in the `previous` response is not read again."""
+    known: dict[bytes, ToolManifest] = {}
+    if previous:
+        known = dict(zip(map(pb.Tool.SerializeToString, previous[0].tools), previous[1].tools, strict=True))
+    return Manifest(
+        name=response.name,
+        version=response.version,
+        tools=tuple(known.get(tool.SerializeToString()) or _tool(tool) for tool in response.tools),
+        resources=tuple(_resource(resource) for resource in response.resources),
+        prompts=tuple(_prompt(prompt) for prompt in response.prompts),
+        instructions=response.instructions,
+        completions=response.completions,
+        max_request_bytes=response.max_request_bytes or DEFAULT_MAX_REQUEST_BYTES,
+        max_concurrency=response.max_concurrency or None,
+    )
+
+
+def _tool(tool: pb.Tool) -> ToolManifest:
+    timeout = tool.timeout.ToNanoseconds() / 1e9
+    return ToolManifest(
+        name=tool.name,
+        title=tool.title,
+        description=tool.description,
+        input_schema_json=tool.input_schema_json,
+        output_schema_json=tool.output_schema_json,
+        streaming=tool.streaming,
+        timeout=timeout if timeout > 0 else None,
+        hints={field.name: value for field, value in tool.hints.ListFields()},
+        meta_json=tool.meta_json,
+        rate_limit=(tool.rate_limit.per_tenant, tool.rate_limit.per_user),
+    )
+
+
+def _resource(resource: pb.Resource) -> ResourceManifest:
+    return ResourceManifest(
+        uri=resource.uri,
+        name=resource.name,
+        title=resource.title,
+        description=resource.description,
+        mime_type=resource.mime_type,
+        meta_json=resource.meta_json,
+        cache_ttl=max(resource.cache_ttl.ToNanoseconds() / 1e9, 0),
+    )
+
+
+def _prompt(prompt: pb.Prompt) -> PromptManifest:
+    arguments = (
+        PromptArgument(name=a.name, description=a.description, required=a.required) for a in prompt.arguments
+    )
+    return PromptManifest(
+        name=prompt.name, title=prompt.title, description=prompt.description, arguments=tuple(arguments)
+    )
+
+
+def write_request(call: Call) -> pb.InvokeRequest:
+    """The request for one attempt at `call`."""
+    caller, target = call.caller, call.target
+    request = pb.InvokeRequest(
+        call_id=os.urandom(16).hex(),
+        caller=pb.Caller(
+            tenant_id=caller.tenant,
+            user_id=caller.user,
+            scopes=caller.scopes,
+            session_id=caller.session_id,
+            correlation_id=caller.correlation_id,
+            client_capabilities_json=jsontext.dumps(caller.capabilities),
+        ),
+    )
+    if target.kind == "tool":
+        request.tool.name = target.own_name
+        request.tool.arguments_json = jsontext.dumps(call.arguments)
+    elif target.kind == "resource":
+        request.resource.CopyFrom(
+            pb.ResourceRead(uri=target.own_name, variables=jsontext.parsed(call.arguments))
+        )
+    elif target.kind == "prompt":
+        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=jsontext.parsed(call.arguments)))
+    else:
+        request.completion.CopyFrom(pb.CompletionQuery(**jsontext.parsed(call.arguments)))
+    if resume := call.resume:
+        responses = {key: jsontext.dumps(response) for key, response in resume.responses.items()}
+        request.resume.CopyFrom(pb.Resume(responses_json=responses, state=resume.state))
+    if call.llm:
+        request.llm.CopyFrom(pb.LlmAccess(**call.llm._asdict()))
+    return request
+
+
+_QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
+# A line for a person to read; and far within every client's limit on a message.
+MAX_LOG_CHARACTERS = 32 * 1024
+# A negative number arrives as a huge unsigned one. This is past any budget, and cannot overflow a ledger.
+MAX_REPORTED = 10**12
+
+
+def charge(call: Call, usage: pb.Usage) -> None:
+    tokens = call.state.reported.tokens + usage.input_tokens + usage.output_tokens
+    micros = call.state.reported.micros + usage.cost_micros
+    call.state.reported = Amount(min(tokens, MAX_REPORTED), min(micros, MAX_REPORTED))
+
+
+class Reader:
+    """Reads one plugin's answers, and raises CallError for any that breaks the contract or a limit."""
+
+    def __init__(self, plugin: str, limits: Limits) -> None:
+        self._plugin = plugin
+        self._limits = limits
+
+    def outcome(self, response: pb.InvokeResponse) -> Outcome:
+        match response.WhichOneof("outcome"):
+            case "result":
+                return self._result(response.result)
+            case "error":
+                raise self._error(response.error)
+            case "input_required":
+                return Outcome(questions=self._questions(response.input_required))
+        raise invalid_response(self._plugin, "answered with neither a result nor an error.")
+
+    def event(self, message: pb.InvokeStreamResponse) -> Event | None:
+        """None for an event that this bridge does not know."""
+        match message.WhichOneof("event"):
+            case "progress":
+                progress = message.progress
+                known_total = progress.HasField("total") and math.isfinite(progress.total)
+                completed = progress.completed if math.isfinite(progress.completed) else 0
+                return Progress(completed, progress.total if known_total else None, progress.message)
+            case "chunk" if message.chunk.HasField("text"):
+                return TextChunk(message.chunk.text)
+            case "chunk" if message.chunk.HasField("value_json"):
+                text = message.chunk.value_json
+                return JsonChunk(self._value(text, "a chunk"), text)
+            case "log":
+                level = message.log.level if message.log.level in LOG_LEVELS else "info"
+                return Log(self._plugin, level, message.log.message[:MAX_LOG_CHARACTERS])
+        return None
+
+    def _questions(self, required: pb.InputRequired) -> Questions:
+        if (size := required.ByteSize()) > self._limits.result_size // 2:  # Sealing makes the state grow.
+            limit = self._limits.result_size // 2
+            raise too_large(
+                "The request for input", size, limit, "half of limits.result_size", may_have_run=True
+            )
+        questions = {}
+        for key, request in sorted(required.requests.items()):
+            params = self._json(request.params_json or "{}", "a question")
+            if request.method not in _QUESTIONS or not isinstance(params, dict):
+                raise invalid_response(
+                    self._plugin, f"asked a question that is none of {', '.join(_QUESTIONS)}."
+                )
+            questions[key] = Question(request.method, params)
+        return Questions(questions, required.state)
+
+    def _result(self, result: pb.CallResult) -> Outcome:
+        outcome = Outcome(content=[self._content(block) for block in result.content])
+        if result.messages:
+            outcome.content = [self._content(message.content) for message in result.messages]
+            outcome.roles = [
+                "assistant" if each.role == pb.ROLE_ASSISTANT else "user" for each in result.messages
+            ]
+        if text := result.value_json:
+            outcome.value = self._value(text, "a result")
+        return outcome
+
+    def _content(self, block: pb.Content) -> Content:
+        body = block.WhichOneof("body")
+        if body is None and not block.uri:
+            raise invalid_response(self._plugin, "sent a block of content with no text, data or URI.")
+        uri = uris.publish(self._plugin, block.uri) if block.uri else ""
+        return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name)
+
+    def _error(self, error: pb.CallError) -> CallError:
+        return CallError(
+            error.code or "unknown",
+            error.message,
+            retryable=error.retryable,
+            may_have_run=True,
+            source="plugin",
+            suggestion=error.suggestion,
+            retry_after=max(error.retry_after.ToNanoseconds() / 1e9, 0)
+            if error.HasField("retry_after")
+            else None,
+            details=self._details(error.details_json),
+        )
+
+    def _details(self, text: str) -> Any:
+        """Details that cannot be read travel as text, so that the error keeps its code."""
+        if len(text) > MAX_ERROR_PART and jsontext.is_bulky(text):
+            return text  # They would be cut, as text, in any case.
+        try:
+            return self._json(text, "error details") if text else None
+        except CallError:
+            return text
+
+    def _value(self, text: str, what: str) -> Any:
+        """A bulky one stays text, which a layer has a worker check."""
+        if len(text) <= self._limits.result_size and jsontext.is_bulky(text):
+            return Raw(text.encode())
+        return self._json(text, what)
+
+    def _json(self, text: str, what: str) -> Any:
+        limits = self._limits
+        if len(text) > limits.result_size:
+            raise too_large(
+                "The result", len(text), limits.result_size, "limits.result_size", may_have_run=True
+            )
+        try:
+            return jsontext.loads(text, limits.json_depth)
+        except ValueError as error:
+            raise bad_json(self._plugin, what, error) from None
+
+
+_BUGS = (StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.DATA_LOSS)
+_RETRYABLE = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.ABORTED)
+# How grpcio words its own refusal of an answer, which shares a status with a plugin that is out of quota.
+_ANSWER_TOO_LARGE = "CLIENT: Received message larger than max"
+
+
+def unavailable(call: Call, reason: str) -> CallError:
+    return CallError(
+        "unavailable",
+        f"Plugin {call.target.plugin} {reason}.",
+        retryable=call.safe_to_repeat,
+        may_have_run=call.state.sent,
+        suggestion="" if call.safe_to_repeat else "Check whether the call took effect before repeating it.",
+    )
+
+
+def from_status(call: Call, error: AioRpcError) -> CallError:
+    status, plugin = error.code(), call.target.plugin
+    detail = error.details() or "no message"
+    if status is StatusCode.UNAVAILABLE:
+        return unavailable(call, f"was lost during the call: {detail}")
+    if status is StatusCode.RESOURCE_EXHAUSTED and _ANSWER_TOO_LARGE in detail:
+        message = f"The result of {call.target.name} is far over the limit (limits.result_size)."
+        return CallError("too_large", message, may_have_run=True, suggestion="Ask for less at a time.")
+    return CallError(
+        "internal" if status in _BUGS else status.name.lower(),
+        f"Plugin {plugin} answered {status.name}: {detail}",
+        retryable=status in _RETRYABLE,
+        may_have_run=True,
+    )

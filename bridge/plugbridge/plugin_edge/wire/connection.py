@@ -1,0 +1,255 @@
+"""Describe, Invoke and InvokeStream, on one channel to one replica."""
+
+import asyncio
+import itertools
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import grpc
+from opentelemetry import trace
+
+from plugbridge.config import Limits
+from plugbridge.core.call import Call, Caller
+from plugbridge.core.errors import CallError, invalid_response
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.outcome import Outcome
+from plugbridge.plugin_edge.wire import codec
+from plugbridge.plugin_edge.wire.batching import Batcher
+from plugbridge.plugin_edge.wire.cancellation import Cancellations
+from plugbridge.plugin_edge.wire.codec import Reader, charge
+from plugbridge.plugin_edge.wire.polling import Poller
+from plugbridge.telemetry import tracing
+from plugbridge_proto.v1 import plugin_pb2 as pb
+from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
+
+T = TypeVar("T")
+# Gives the bridge's token for a plugin and a caller, or nothing if it has no identity.
+Sign = Callable[[str, Caller | None], str]
+# A unary call, or the task that reads a stream.
+Rpc = grpc.aio.UnaryUnaryCall[Any, pb.InvokeResponse] | asyncio.Task[pb.InvokeResponse]
+
+SERVICE = "plugbridge.v1.PluginService"
+# A call's span and its attributes, by whether it streams.
+_SPANS = [
+    (f"{SERVICE}/{method}", {"rpc.system": "grpc", "rpc.service": SERVICE, "rpc.method": method})
+    for method in ("Invoke", "InvokeStream")
+]
+# How long a stream may stay open after `done`.
+FINISH_WAIT = 0.1
+
+
+class DescribeFailed(Exception):
+    def __init__(self, status: grpc.StatusCode, detail: str = "", *, plugin_said: str = "") -> None:
+        super().__init__(f"Describe failed with {status.name}" + (f": {detail}" if detail else ""))
+        self.status = status
+        self.quoted = f"; it said: {plugin_said}" if plugin_said else ""
+        """The plugin's own words, to follow this error's. They are for the operator alone."""
+
+
+class Connection:
+    def __init__(
+        self, plugin: str, channel: grpc.aio.Channel, secret: str, sign: Sign | None, limits: Limits
+    ) -> None:
+        self._plugin = plugin
+        self._channel = channel
+        self._stub = PluginServiceStub(self._channel)
+        self._secret = (("plugbridge-secret", secret),) if secret else ()
+        self._sign = sign
+        self._reader = Reader(plugin, limits)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._running: dict[str, tuple[Rpc, pb.InvokeRequest]] = {}
+        """By call id, the calls whose answers are still wanted."""
+        self._described: tuple[pb.DescribeResponse, Manifest] | None = None
+        self._describes = itertools.count(1)
+        self._newest_describe = 0
+        self._closed = False
+        self._batcher = Batcher()
+        self._poller = Poller()
+        self.cancellations = Cancellations(plugin, self._send_cancel)
+        self.answers = 0
+        """How many calls the plugin has finished."""
+        self.catalog_changed = False
+        """Whether an answer has asked for a Describe that has not been sent yet."""
+
+    async def describe(self, timeout: float) -> Manifest:
+        """Gives the very same Manifest for as long as nothing changes."""
+        known = self._described
+        request = pb.DescribeRequest(known_revision=known[0].revision if known else "")
+        self.catalog_changed = False
+        number = next(self._describes)
+        response = await self._apart(self._describe(request, timeout))
+        if not known or not (response == known[0] or response.revision == known[0].revision != ""):
+            known = response, codec.read_manifest(response, known)
+        if number > self._newest_describe:  # A late answer must not undo a later change.
+            self._newest_describe, self._described = number, known
+        return (self._described or known)[1]
+
+    async def _describe(self, request: pb.DescribeRequest, timeout: float) -> pb.DescribeResponse:
+        try:
+            response = await self._stub.Describe(request, timeout=timeout, metadata=self._credentials(None))
+        except grpc.aio.AioRpcError as error:
+            # With no connection, the details are gRPC's own account of why.
+            if self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+                raise DescribeFailed(error.code(), error.details() or "") from None
+            raise DescribeFailed(error.code(), plugin_said=error.details() or "") from None
+        except grpc.aio.UsageError:
+            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed") from None
+        if response is None:
+            raise DescribeFailed(grpc.StatusCode.INTERNAL, "the answer is not a DescribeResponse")
+        return response
+
+    async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs it as a task of its own, since a call may wait for a Describe. `_end_of` says why."""
+        await _end_of(rpc := self._spawn(work))
+        if rpc.cancelled():
+            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed")
+        return rpc.result()
+
+    async def invoke(self, call: Call, request: pb.InvokeRequest) -> Outcome:
+        """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
+        if self._running:
+            await self._batcher.join()
+        if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+            await self._until_ready(call)
+        name, attributes = _SPANS[call.target.streaming]
+        span, within = tracing.start(name, call.trace, trace.SpanKind.CLIENT, attributes)
+        metadata = (*self._credentials(call.caller), *tracing.metadata(within))
+        try:
+            outcome = await self._exchange(call, request, metadata)
+        except BaseException as error:
+            tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
+            raise
+        span.end()
+        return outcome
+
+    async def close(self) -> None:
+        self._closed = True
+        for rpc, request in self._running.values():
+            self.cancellations.cancel(request, pb.CANCEL_REASON_SHUTDOWN, 0, rpc.cancel)
+        await self.cancellations.close()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=FINISH_WAIT)
+        await self._channel.close()
+
+    def _credentials(self, caller: Caller | None) -> tuple[tuple[str, str], ...]:
+        token = self._sign and self._sign(self._plugin, caller)
+        return (("authorization", f"Bearer {token}"),) if token else self._secret
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # How an abandoned RPC ended is of no interest.
+
+    async def _send_cancel(self, request: pb.CancelRequest, timeout: float) -> pb.CancelResponse | None:
+        return await self._stub.Cancel(request, timeout=timeout, metadata=self._credentials(None))
+
+    async def _until_ready(self, call: Call) -> None:
+        """A call that fails here was never sent, so it is safe to repeat."""
+        while not self._closed:
+            state = self._channel.get_state(try_to_connect=True)
+            if state is grpc.ChannelConnectivity.READY:
+                return
+            if state in (grpc.ChannelConnectivity.TRANSIENT_FAILURE, grpc.ChannelConnectivity.SHUTDOWN):
+                raise codec.unavailable(call, "is down: it refuses connections")
+            change = self._spawn(self._channel.wait_for_state_change(state))
+            try:
+                await _end_of(change)
+            finally:
+                change.cancel()
+        raise codec.unavailable(call, "has just stopped")
+
+    async def _exchange(
+        self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
+    ) -> Outcome:
+        """Cancelling this tells the plugin first and drops the RPC second."""
+        rpc: Rpc = (
+            self._spawn(self._stream(call, request, metadata))
+            if call.target.streaming
+            else self._stub.Invoke(request, timeout=call.time_remaining, metadata=metadata)
+        )
+        call.state.sent = True
+        self._running[request.call_id] = rpc, request
+        try:
+            ended = _end_of(rpc)
+            if len(self._running) == 1:
+                self._poller.watch(ended)
+            await ended
+            if self._closed and rpc.cancelled():
+                raise codec.unavailable(call, "was stopped during the call")
+            try:
+                response = await rpc
+            except grpc.aio.AioRpcError as error:
+                # gRPC's timer and the plugin's race with the bridge's; either way, the answer is the same.
+                raise (TimeoutError() if call.expired else codec.from_status(call, error)) from None
+        except (asyncio.CancelledError, TimeoutError):
+            reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
+            self.cancellations.cancel(request, reason, call.own_deadline, rpc.cancel)
+            raise
+        except CallError as error:
+            # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
+            if call.target.streaming and error.code != "unavailable":
+                self.cancellations.cancel(request, pb.CANCEL_REASON_CLIENT, call.own_deadline, rpc.cancel)
+            raise
+        finally:
+            del self._running[request.call_id]
+        if response is None:
+            raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
+        return self._outcome(call, response)
+
+    async def _stream(
+        self, call: Call, request: pb.InvokeRequest, metadata: tuple[tuple[str, str], ...]
+    ) -> pb.InvokeResponse:
+        stream = self._stub.InvokeStream(
+            pb.InvokeStreamRequest(call=request), timeout=call.time_remaining, metadata=metadata
+        )
+        try:
+            while isinstance(message := await stream.read(), pb.InvokeStreamResponse):
+                if message.HasField("done"):
+                    break
+                if message.HasField("usage"):
+                    charge(call, message.usage)
+                elif request.call_id in self._running and (event := self._reader.event(message)):
+                    call.state.streamed = True
+                    await call.emit(event)
+        except BaseException:
+            stream.cancel()
+            raise
+        self._spawn(self._let_finish(stream))
+        if isinstance(message, pb.InvokeStreamResponse):
+            return message.done
+        if message is None:
+            raise invalid_response(self._plugin, "sent an event that is not an InvokeStreamResponse.")
+        raise invalid_response(self._plugin, "ended its stream without `done`.")
+
+    def _outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
+        call.state.updated_uris = response.updated_resource_uris
+        if response.HasField("usage"):
+            charge(call, response.usage)
+        self.answers += 1
+        self.catalog_changed |= response.catalog_changed
+        return self._reader.outcome(response)
+
+    async def _let_finish(self, stream: grpc.aio.UnaryStreamCall[Any, Any]) -> None:
+        """Dropping the RPC right after `done` would make the plugin record a success as cancelled."""
+        try:
+            async with asyncio.timeout(FINISH_WAIT):
+                await stream.read()
+        finally:
+            stream.cancel()
+
+
+def _end_of(rpc: Rpc | asyncio.Task[Any]) -> asyncio.Future[None]:
+    """A future that is done when the RPC is, and that is safe to await.
+
+    Cancelling a task that awaits an RPC directly would drop the RPC before the plugin had been told why.
+    It would also raise grpc's own CancelledError, which the MCP SDK takes for a crash.
+    """
+    ended = asyncio.get_running_loop().create_future()
+    rpc.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+    return ended

@@ -1,0 +1,1 @@
+"""What callers may use up: rate limits and budgets."""

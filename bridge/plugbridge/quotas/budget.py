@@ -1,0 +1,194 @@
+"""Holds callers to their budgets: reserve what a piece of work may cost, then settle for what it did."""
+
+import asyncio
+import datetime
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from plugbridge.config import Config
+from plugbridge.config.spending import Allowance, BudgetConfig, Period
+from plugbridge.core.call import Caller
+from plugbridge.core.errors import CallError, budget_exceeded
+from plugbridge.core.target import NOTHING, Amount
+from plugbridge.core.tasks import spawn
+from plugbridge.quotas.ledger import Account, Hold, Ledger, Limit
+from plugbridge.telemetry.log import log
+
+if TYPE_CHECKING:
+    from plugbridge.store.connection import Store
+
+# The pause after a waiting settlement fails. Only one is tried at a time, so an outage costs next to nothing.
+RETRY_INTERVAL = 1.0
+# Settlements that wait for the store, at about 1 KB each. An outage adds only the calls that were under way,
+# and those of tools that report spending without a reserve.
+MAX_UNSETTLED = 10_000
+# How long an answer, or the bridge's exit, waits for spending to be recorded.
+# It is longer than the shared store's own timeout, which is what marks that store as down.
+SETTLE_WAIT = 2.5
+
+_NAMES = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
+
+
+@dataclass
+class Charge:
+    """Set `spent` as the work goes on. It is what is charged, however the work ends."""
+
+    spent: Amount = NOTHING
+
+
+def period_at(period: Period, now: datetime.datetime) -> tuple[str, datetime.datetime]:
+    """The name of the period that holds this UTC moment, and its end."""
+    hour = now.replace(minute=0, second=0, microsecond=0)
+    day, one_day = hour.replace(hour=0), datetime.timedelta(days=1)
+    ends = {
+        "hour": hour + one_day / 24,
+        "day": day + one_day,
+        "week": day + one_day * (7 - day.weekday()),
+        "month": (day.replace(day=28) + one_day * 4).replace(day=1),
+    }
+    return now.strftime(_NAMES[period]), ends[period]
+
+
+def allowances(config: BudgetConfig) -> tuple[Allowance, Allowance]:
+    """The tenant's and the user's.
+
+    One that is not set has no limits, so that its spending is still recorded.
+    """
+    unlimited = Allowance(period=(config.per_tenant or config.per_user or Allowance()).period)
+    return config.per_tenant or unlimited, config.per_user or unlimited
+
+
+def open_ledger(config: Config, store: "Store | None") -> Ledger:
+    if store:
+        from plugbridge.quotas.redis_ledger import RedisLedger
+
+        return RedisLedger(store)
+    from plugbridge.quotas.sqlite_ledger import SqliteLedger
+
+    return SqliteLedger(config.spending_file)
+
+
+def check_ledger(config: Config) -> None:
+    """Raises ConfigError if there is a budget, and its SQLite file cannot be written.
+
+    A locked file passes, and a shared store is not tried: those faults end by themselves.
+    """
+    if config.budget is not None and config.state.url is None:
+        from plugbridge.quotas.sqlite_ledger import check_file
+
+        check_file(config.spending_file)
+
+
+class Budget:
+    def __init__(self, store: "Store | None") -> None:
+        self._store = store
+        self._config: BudgetConfig | None = None
+        self._ledger: Ledger | None = None
+        self._unsettled: deque[tuple[Hold, Amount]] = deque()
+        self._catching_up: asyncio.Task[None] | None = None
+
+    def configure(self, config: Config) -> None:
+        self._config = config.budget
+        if config.budget and self._ledger is None:
+            self._ledger = open_ledger(config, self._store)
+
+    @asynccontextmanager
+    async def spend(self, caller: Caller, most: Amount, room: Amount | None = None) -> AsyncIterator[Charge]:
+        """Raises `budget_exceeded` unless each budget has `room`, which by default is the `most` to
+        be held.
+        """
+        charge, ledger = Charge(), self._ledger
+        if self._config is None or ledger is None:
+            yield charge
+            return
+        now, accounts, ends = datetime.datetime.now(datetime.UTC), {}, {}
+        for allowance, user in zip(allowances(self._config), ("", caller.user), strict=True):
+            period, end = period_at(allowance.period, now)
+            account = Account(period, caller.tenant, user)
+            accounts[account] = Limit(
+                *(-1 if each is None else each for each in (allowance.tokens, allowance.cost))
+            )
+            ends[account] = end
+        hold = Hold(accounts, most, most if room is None else room)
+        admitted = False
+        try:
+            if any(hold.room):
+                full = await ledger.reserve(hold)
+                if full:
+                    raise _refusal(hold, full, ends[full])
+            admitted = True
+            yield charge
+        finally:
+            if hold.needs_settling or any(charge.spent):
+                task = asyncio.current_task()
+                if admitted and not (task and task.cancelling()):
+                    await self._settle(ledger, hold, charge.spent)
+                else:  # A refusal or a cancellation does not wait for the store.
+                    self._settle_later(ledger, hold, charge.spent)
+
+    async def close(self) -> None:
+        if self._catching_up:
+            await asyncio.wait([self._catching_up], timeout=SETTLE_WAIT)
+            self._catching_up.cancel()
+        for hold, spent in self._unsettled:
+            _log_unrecorded(hold, spent)
+        if self._ledger:
+            await self._ledger.close()
+
+    async def _settle(self, ledger: Ledger, hold: Hold, spent: Amount) -> None:
+        settled = False
+        try:
+            with suppress(CallError, TimeoutError):
+                async with asyncio.timeout(SETTLE_WAIT):
+                    await ledger.settle(hold, spent)
+                settled = True
+        finally:
+            if not settled:
+                self._settle_later(ledger, hold, spent)
+
+    def _settle_later(self, ledger: Ledger, hold: Hold, spent: Amount) -> None:
+        if len(self._unsettled) >= MAX_UNSETTLED:
+            _log_unrecorded(hold, spent)
+        else:
+            self._unsettled.append((hold, spent))
+        if self._catching_up is None or self._catching_up.done():
+            self._catching_up = spawn(self._catch_up(ledger), "recording spending")
+
+    async def _catch_up(self, ledger: Ledger) -> None:
+        while self._unsettled:
+            try:
+                await ledger.settle(*self._unsettled[0])
+            except CallError:
+                # To the back, so that one which the store rejects does not hold up the rest.
+                self._unsettled.rotate(-1)
+                await asyncio.sleep(RETRY_INTERVAL)
+            except Exception:
+                log.exception("recording spending failed")
+                _log_unrecorded(*self._unsettled.popleft())
+            else:
+                self._unsettled.popleft()
+
+
+def _refusal(hold: Hold, full: Account, reset_at: datetime.datetime) -> CallError:
+    whose = "Your" if full.user else "Your tenant's"
+    most = hold.amount
+    if any(0 <= limit < need for limit, need in zip(hold.accounts[full], most, strict=True)):
+        return budget_exceeded(
+            f"{whose} whole budget is less than this could take ({most.tokens:,} tokens, "
+            f"costing {most.micros / 1e6:f}). Send less, or have the operator raise the "
+            "budget or lower max_output_tokens, `cost` or `reserve`.",
+            None,
+        )
+    return budget_exceeded(f"{whose} budget for {full.period} has too little left.", reset_at)
+
+
+def _log_unrecorded(hold: Hold, spent: Amount) -> None:
+    log.error(
+        "could not record %d tokens and %d micros for %s; the %d and %d held for it may stay charged",
+        *spent,
+        list(hold.accounts)[-1],
+        *hold.amount,
+    )

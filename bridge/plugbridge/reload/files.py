@@ -1,0 +1,65 @@
+"""The files that a configuration and its plugins are made of, and how to tell that one has changed."""
+
+import ast
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from plugbridge.config import Config, PluginConfig
+from plugbridge.config.plugins import CommandPlugin, GrpcService, LaunchedPlugin, RemotePlugin, ScriptPlugin
+
+# The endings of a command's arguments that name code. Other files, such as a database, change as it runs.
+_CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".dll", ".rb", ".php", ".sh")
+
+# For each file: when it was modified, its size and its inode; or None if it is missing.
+Stamps = dict[Path, tuple[int, int, int] | None]
+
+
+def stamps_of(files: Iterable[Path]) -> Stamps:
+    stamps: Stamps = dict.fromkeys(files)
+    for file in stamps:
+        with suppress(OSError):
+            facts = file.stat()
+            stamps[file] = facts.st_mtime_ns, facts.st_size, facts.st_ino
+    return stamps
+
+
+def settings_files(config: Config) -> list[Path]:
+    launched = [plugin for plugin in config.plugins.values() if isinstance(plugin, LaunchedPlugin)]
+    return [*config.sources, *(plugin.env_file for plugin in launched if plugin.env_file)]
+
+
+def plugin_files(plugin: PluginConfig) -> set[Path]:
+    """Those whose change calls for a new version of the plugin."""
+    files: set[Path] = set()
+    if isinstance(plugin, ScriptPlugin):
+        files.add(plugin.python)
+    if isinstance(plugin, CommandPlugin):
+        program, *arguments = plugin.command
+        if "/" in program:
+            files.add(Path(program))
+        files.update(plugin.cwd / word for word in arguments if word.endswith(_CODE))
+    for script in [file for file in files if file.suffix == ".py"]:
+        _add_imports(script, script.parent, files)
+    if isinstance(plugin, GrpcService | RemotePlugin) and plugin.tls:
+        files.update(file for file in plugin.tls.files if file)
+    if isinstance(plugin, GrpcService) and plugin.descriptor_set:
+        files.add(plugin.descriptor_set)
+    return files
+
+
+def _add_imports(module: Path, root: Path, files: set[Path]) -> None:
+    """Adds what it imports from `root`. A missing file is added too, so that its arrival is noticed."""
+    try:
+        nodes = list(ast.walk(ast.parse(module.read_bytes())))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [
+        node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level
+    ]
+    for top in {name.partition(".")[0] for name in names}:
+        for file in (root / f"{top}.py", *(root / top).rglob("*.py")):
+            if file not in files:
+                files.add(file)
+                _add_imports(file, root, files)

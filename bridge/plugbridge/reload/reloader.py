@@ -1,0 +1,108 @@
+"""Decides when to reload: on SIGHUP, or when a file changes."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from plugbridge.bridge import Bridge
+from plugbridge.config import Config, ConfigError
+from plugbridge.config.access import AuthConfig
+from plugbridge.core.tasks import spawn
+from plugbridge.quotas.budget import check_ledger
+from plugbridge.reload.files import Stamps, plugin_files, settings_files, stamps_of
+from plugbridge.telemetry.log import log
+
+# A few files are polled, which works for editors that rename, mounted volumes and ConfigMaps alike.
+# A change must also hold still for this long, so that a file is not read half written.
+POLL_INTERVAL = 0.25
+# A change to one of these has no effect until the bridge is restarted.
+_FIXED_AT_START: dict[str, Callable[[Config], object]] = {
+    "http.json_response": lambda config: config.http.json_response,
+    "http.session_timeout": lambda config: config.http.session_timeout,
+    "state.url": lambda config: config.state.url,
+    "state.file": lambda config: config.state.file,
+    "llm.listen": lambda config: (
+        config.llm and config.llm.listen and (config.llm.listen, config.llm.advertise, config.llm.tls)
+    ),
+    "limits.request_size": lambda config: config.limits.request_size,
+}
+
+
+class Reloader:
+    def __init__(self, config: Config, load: Callable[[], Config], *, watch: bool) -> None:
+        """Make it before the plugins are launched, so that it misses no edit."""
+        self._first = config
+        self._load = load
+        self._watch = watch
+        self._requested = asyncio.Event()
+        self._refusal = ""
+        self._running = _plugin_stamps(config)
+        self._seen = stamps_of(settings_files(config)) | _merged(self._running)
+
+    def request(self) -> None:
+        self._requested.set()
+
+    async def run(self, bridge: Bridge) -> None:
+        """No reload waits for an earlier one's plugins to start, so a change of access counts at once."""
+        while True:
+            changed = await self._until_wanted()
+            self._requested.clear()
+            self._seen = stamps_of(self._seen)
+            try:
+                await self._reload(bridge)
+                self._refusal = ""
+            except ConfigError as error:
+                if changed or str(error) != self._refusal:
+                    log.error("not reloaded, and the old configuration goes on serving: %s", error)
+                self._refusal = str(error)
+            except Exception:
+                log.exception("not reloaded, because of a fault in the bridge")
+
+    async def _reload(self, bridge: Bridge) -> None:
+        config = self._load()
+        await asyncio.to_thread(check_ledger, config)
+        if config.auth is None and bridge.config.auth is not None:
+            # Revoking the last token must not let everyone on this machine in.
+            log.warning("[auth] is gone, so nobody is let in over HTTP; restart to serve without it")
+            config = replace(config, auth=AuthConfig())
+        for key, read in _FIXED_AT_START.items():
+            if read(config) != read(self._first):
+                log.warning("the change to %s takes full effect only after a restart", key)
+        stamps = _plugin_stamps(config)
+        settings = stamps_of(settings_files(config))
+        self._seen = {file: self._seen.get(file, now) for file, now in settings.items()} | _merged(stamps)
+        replacing = await bridge.reload(config, {id for id in stamps if stamps[id] != self._running.get(id)})
+        self._running = stamps
+
+        async def report() -> None:
+            await bridge.registry.replaced(replacing)
+            if not bridge.dispatcher.draining:
+                log.info("reloaded")
+
+        spawn(report(), "the reload")
+
+    async def _until_wanted(self) -> bool:
+        """Says whether anything has changed.
+
+        A refused configuration is tried again at each poll, since a file that it names may have appeared.
+        """
+        last = self._seen
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._requested.wait(), POLL_INTERVAL if self._watch else None)
+                return True
+            now = stamps_of(self._seen)
+            changed, holds_still = now != self._seen, now == last
+            if holds_still and (changed or self._refusal):
+                return changed
+            last = now
+
+
+def _plugin_stamps(config: Config) -> dict[str, Stamps]:
+    return {id: stamps_of(plugin_files(plugin)) for id, plugin in config.plugins.items()}
+
+
+def _merged(stamps: dict[str, Stamps]) -> Stamps:
+    return {file: stamp for each in stamps.values() for file, stamp in each.items()}

@@ -1,0 +1,1 @@
+"""The log, traces, and the record of each call."""

@@ -1,0 +1,108 @@
+"""The bridge's log: stderr, one line a record, whatever text went into it."""
+
+import atexit
+import functools
+import logging
+import os
+import select
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from plugbridge_kit._common.logfmt import one_line
+
+# Characters that wait for a reader of stderr. Past this, lines are dropped and counted.
+BACKLOG = 4 * 1024 * 1024
+# The pause after each write, so that under load one write carries many lines.
+BATCH_SECONDS = 0.01
+# How long an unread stderr may delay the exit.
+FLUSH_SECONDS = 1.0
+
+log = logging.getLogger("plugbridge")
+# Disabling this one drops what plugins print.
+output = logging.getLogger("plugbridge.output")
+
+
+class _Stderr:
+    """Writes from a thread: some clients never read stderr, and a full pipe must not stop the bridge."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition(threading.Lock())
+        self._lines: list[str] = []
+        self._unwritten = 0
+        self._dropped = 0
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="log", daemon=True).start()
+        atexit.register(self.drain)
+
+    def write(self, text: str) -> None:
+        with self._changed:
+            if self._unwritten > BACKLOG:
+                self._dropped += text.count("\n")
+                return
+            self._lines.append(text)
+            self._unwritten += len(text)
+            if len(self._lines) == 1:
+                self._changed.notify_all()
+
+    def drain(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unwritten, FLUSH_SECONDS)
+
+    def _run(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._lines)
+                text, self._lines = "".join(self._lines), []
+            data = memoryview(text.encode(errors="backslashreplace"))
+            with suppress(OSError):  # A closed stderr is no reason to stop serving.
+                while data:
+                    select.select([], [2], [])  # It may share a non-blocking terminal with stdout.
+                    with suppress(BlockingIOError):
+                        data = data[os.write(2, data) :]
+            with self._changed:
+                self._unwritten -= len(text)
+                dropped, self._dropped = self._dropped, 0
+                self._changed.notify_all()
+            if dropped:
+                log.warning("dropped %d lines of log, because stderr was not being read", dropped)
+            time.sleep(BATCH_SECONDS)
+
+
+class _Formatter(logging.Formatter):
+    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
+        return _stamp(int(record.created))
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return one_line(super().formatMessage(record))
+
+
+_stderr = _Stderr()
+
+
+def configure(level: str) -> None:
+    """Libraries report only their warnings, except at the debug level."""
+    _stderr.start()
+    handler = logging.StreamHandler(_stderr)
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler], level=logging.DEBUG if level == "debug" else logging.WARNING)
+    log.setLevel(level.upper())
+
+
+@functools.lru_cache(1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(second))
+
+
+def log_call(fields: str) -> None:
+    """As `log.info` would, without making a record. The fields are already escaped."""
+    if log.isEnabledFor(logging.INFO):
+        _stderr.write(f"{_stamp(int(time.time()))} INFO call {fields}\n")
+
+
+def relay(plugin: str, lines: Iterable[str]) -> None:
+    """Passes on a plugin's output, which has its own timestamps and levels if it wants them."""
+    if not output.disabled:
+        _stderr.write("".join(f"[{plugin}] {one_line(line)}\n" for line in lines))

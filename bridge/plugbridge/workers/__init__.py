@@ -1,0 +1,1 @@
+"""Processes that do the checks whose cost a caller controls."""

@@ -1,0 +1,1 @@
+"""What a handler is given: `Context`, with its forms, and `LlmGateway`."""

@@ -1,0 +1,97 @@
+"""JSON Schemas from type hints, and the output that a return hint promises."""
+
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pydantic
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from plugbridge_kit._definitions.handler import Handler, alternatives
+from plugbridge_kit._validation import unions
+from plugbridge_kit._values import jsontext
+from plugbridge_kit._values.content import Result
+from plugbridge_kit._values.encoding import BLOCK_TYPES, CONTENT_TYPES
+
+
+class SchemaGenerator(GenerateJsonSchema):
+    """Leaves out titles that only repeat a name, and defaults that JSON cannot hold."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        published = super().default_schema(schema)
+        try:
+            jsontext.dumps(schema.get("default"))
+        except ValueError:
+            published.pop("default", None)
+        return published
+
+
+def unsupported(label: str, what: str, error: Exception) -> TypeError:
+    """The error for a hint that pydantic cannot describe."""
+    # The rest of pydantic's message is advice on model settings, which do not apply to a function.
+    cause = str(error).split("\n")[0].split(". Set ")[0]
+    return TypeError(f"{label}: {what} has no JSON Schema; use JSON types, dataclasses or models ({cause})")
+
+
+class Output(NamedTuple):
+    schema: JsonSchemaValue
+    dump: Callable[[object], str]
+    # If true, call `dump` through `unions.run`.
+    may_be_costly: bool
+
+
+def output_of(handler: Handler) -> Output | None:
+    """The output schema and its encoder, or None if the return hint promises no structured value."""
+    hint = _value_hint(handler)
+    members = alternatives(hint)
+    if members == [type(None)] or any(map(_is_unstructured, members)):
+        return None
+    try:
+        schema = pydantic.TypeAdapter(hint).json_schema(
+            mode="serialization", schema_generator=SchemaGenerator
+        )
+        # By default NaN would silently become null. pydantic refuses a config for a type that has its
+        # own, such as a model, so the type is wrapped in a list.
+        config = pydantic.ConfigDict(ser_json_inf_nan="constants")
+        adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(list[hint], config=config)  # type: ignore[valid-type]
+    except (pydantic.PydanticUserError, NameError) as error:
+        raise unsupported(handler.label, "the return type", error) from None
+
+    interruptible = unions.serializer_for(adapter.core_schema, {"ser_json_inf_nan": "constants"})
+    to_python = (interruptible or adapter.serializer).to_python
+
+    def dump(value: object) -> str:
+        text = jsontext.dumps_plain(to_python([value], mode="json", by_alias=True, warnings=False)[0])
+        return jsontext.without_hidden_nan(text, lambda: to_python([value], warnings=False))
+
+    return Output(schema, dump, interruptible is not None)
+
+
+def _value_hint(handler: Handler) -> Any:
+    """The type of the structured value: `T` for `T` and `Result[T]`, and for a generator of `Result[T]`."""
+    hint = handler.return_hint
+    if handler.is_generator:
+        yielded = alternatives(next(iter(typing.get_args(hint)), Any))
+        members = [member for member in yielded if typing.get_origin(member) is Result] or [Any]
+    else:
+        members = alternatives(hint)
+        if not any(typing.get_origin(member) is Result for member in members):
+            return hint
+    values = [typing.get_args(m)[0] if typing.get_origin(m) is Result else m for m in members]
+    return typing.Union[tuple(values)]  # noqa: UP007
+
+
+def _is_unstructured(hint: Any) -> bool:
+    """Text and content get no output schema. With one, text would be sent as JSON, and content cannot be."""
+    plain = (Any, object, str, typing.LiteralString, typing.NoReturn, typing.Never, Result)
+    return hint in plain or hint in CONTENT_TYPES or _holds_content(hint)
+
+
+def _holds_content(hint: Any) -> bool:
+    return hint in BLOCK_TYPES or any(map(_holds_content, typing.get_args(hint)))

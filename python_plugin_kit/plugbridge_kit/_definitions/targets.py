@@ -1,0 +1,279 @@
+"""What a call can address: a tool, a resource, a prompt, or the completion of an argument."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict, cast
+from urllib.parse import unquote
+
+from plugbridge_kit._calls.call import Call
+from plugbridge_kit._definitions.arguments import RawArguments, TypedArguments
+from plugbridge_kit._definitions.handler import Handler, parse_docstring
+from plugbridge_kit._definitions.schemas import output_of
+from plugbridge_kit._validation import unions
+from plugbridge_kit._values import encoding, jsontext
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+_VARIABLE = re.compile(r"\{(\+?)([A-Za-z_][A-Za-z0-9_]*)\}")
+
+
+Sources = Mapping[str, Iterable[str] | Callable[..., Any]] | None
+
+
+class ToolOptions(TypedDict, total=False):
+    """The keywords that `Plugin.tool` and `Plugin.add_tool` share."""
+
+    title: str
+    description: str
+    timeout: float | None
+    read_only: bool | None
+    destructive: bool | None
+    idempotent: bool | None
+    open_world: bool | None
+    input_schema: Mapping[str, Any] | None
+    output_schema: Mapping[str, Any] | None
+    meta: Mapping[str, Any] | None
+    rate_limit: Mapping[str, str] | None
+
+
+_RATE = re.compile("[1-9][0-9]{0,8}/(second|minute|hour|day)")
+_HINTS = ("read_only", "destructive", "idempotent", "open_world")
+
+
+class Tool:
+    """A function that a model can call."""
+
+    kind = "tool"
+
+    def __init__(self, name: str, function: Callable[..., Any], options: ToolOptions) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"a tool needs a name, not {name!r}")
+        label = f'tool "{name}"'
+        unknown = options.keys() - ToolOptions.__annotations__.keys()
+        if unknown:
+            known = ", ".join(ToolOptions.__annotations__)
+            raise TypeError(f"{label}: unknown option {min(unknown)}; the options are {known}")
+        timeout = options.get("timeout")
+        if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
+            raise ValueError(f"{label}: timeout must be a positive number of seconds, not {timeout!r}")
+
+        rates = _checked_rates(options.get("rate_limit"), label)
+
+        self.name = name
+        self._handler = handler = Handler(function, label)
+        description, parameters = parse_docstring(handler.docstring)
+        schema = options.get("input_schema")
+        self._arguments = (
+            TypedArguments(handler, parameters) if schema is None else RawArguments(handler, schema)
+        )
+        output_schema = options.get("output_schema")
+        self._dump: Callable[[object], str] | None = None
+        self._dump_may_be_costly = False
+        if output_schema is not None:
+            self._dump = jsontext.dumps
+        else:
+            output = output_of(handler)
+            if output:
+                output_schema, self._dump, self._dump_may_be_costly = output
+
+        hints: dict[str, Any] = {hint: options.get(hint) for hint in _HINTS if options.get(hint) is not None}
+        meta = options.get("meta")
+        self._described = pb.Tool(
+            name=name,
+            title=options.get("title", ""),
+            description=jsontext.clean(options.get("description", description)),
+            input_schema_json=jsontext.dumps(self._arguments.schema),
+            output_schema_json="" if output_schema is None else jsontext.dumps(dict(output_schema)),
+            streaming=handler.is_generator or bool(handler.injected),
+            timeout=encoding.duration(timeout),
+            hints=pb.ToolHints(**hints) if hints else None,
+            meta_json=jsontext.dumps(dict(meta)) if meta else "",
+            rate_limit=pb.RateLimit(**rates) if rates else None,
+        )
+
+    def describe(self, catalog: pb.DescribeResponse) -> None:
+        catalog.tools.append(self._described)
+
+    async def run(self, call: Call) -> pb.CallResult:
+        arguments = await self._arguments.bind(call, call.request.tool.arguments_json)
+        returned = await self._handler.run(call, arguments)
+        if call.cancelled or (returned is None and self._handler.is_generator):
+            return pb.CallResult()
+        if not self._dump_may_be_costly:
+            return encoding.tool_result(returned, self._dump)
+        try:
+            return await unions.run(call, lambda: encoding.tool_result(returned, self._dump))
+        except unions.TooCostly:  # The call has stopped, and has its outcome already.
+            return pb.CallResult()
+
+
+def _checked_rates(given: Mapping[str, str] | str | None, label: str) -> dict[str, str]:
+    if not isinstance(given, str):
+        rates = dict(given or {})
+        if all(key in ("per_tenant", "per_user") and _RATE.fullmatch(str(rates[key])) for key in rates):
+            return rates
+    raise ValueError(f'{label}: write rate_limit={{"per_tenant": "60/minute", "per_user": "1/second"}}')
+
+
+class Resource:
+    """Something that a client can read, or a template for many such things."""
+
+    kind = "resource"
+
+    def __init__(
+        self,
+        uri: str,
+        function: Callable[..., Any],
+        *,
+        name: str,
+        title: str,
+        description: str | None,
+        mime_type: str,
+        meta: Mapping[str, Any] | None,
+        cache_ttl: float | None,
+        complete: Sources,
+    ) -> None:
+        self.name = uri
+        self._handler = Handler(function, f'resource "{uri}"')
+        _check_template(uri, self._handler)
+        self._arguments = TypedArguments(self._handler, {})
+        self.completers = Completers(uri, self._handler, complete)
+        if description is None:
+            description, _ = parse_docstring(self._handler.docstring)
+        self._described = pb.Resource(
+            uri=uri,
+            name=name,
+            title=title,
+            description=jsontext.clean(description),
+            mime_type=mime_type,
+            meta_json=jsontext.dumps(dict(meta)) if meta else "",
+            cache_ttl=encoding.duration(cache_ttl),
+        )
+
+    def describe(self, catalog: pb.DescribeResponse) -> None:
+        catalog.resources.append(self._described)
+        catalog.completions |= bool(self.completers)
+
+    async def run(self, call: Call) -> pb.CallResult:
+        arguments = await self._arguments.bind(
+            call, jsontext.dumps_plain(dict(call.request.resource.variables))
+        )
+        return encoding.resource_result(await self._handler.run(call, arguments), self._described.mime_type)
+
+
+def match_template(template: str, uri: str) -> dict[str, str] | None:
+    """The template's variables in this URI, percent-decoded; None if it does not fit."""
+    pattern, end = "", 0
+    for variable in _VARIABLE.finditer(template):
+        pattern += re.escape(template[end : variable.start()])
+        takes_the_rest, name = variable.groups()
+        matches = ".+" if takes_the_rest else "[^/]+"
+        pattern += f"(?P<{name}>{matches})"
+        end = variable.end()
+    found = re.fullmatch(pattern + re.escape(template[end:]), uri)
+    if found is None:
+        return None
+    return {name: unquote(value) for name, value in found.groupdict().items()}
+
+
+def _check_template(uri: str, handler: Handler) -> None:
+    label = handler.label
+    if handler.is_generator:
+        raise TypeError(f"{label}: a resource cannot stream; return its body")
+    found = list(_VARIABLE.finditer(uri))
+    if re.search("[{}]", _VARIABLE.sub("", uri)) or any(v[1] and v.end() < len(uri) for v in found):
+        raise ValueError(
+            f"{label}: a template has {{x}} for one path segment, and a final {{+x}} for the rest"
+        )
+    variables = [variable[2] for variable in found]
+    if len(set(variables)) < len(variables):
+        raise ValueError(f"{label}: a variable appears twice; give each its own name")
+    missing = set(variables) - {p.name for p in handler.parameters}
+    if missing:
+        raise TypeError(
+            f"{label}: the function has no parameter for {{{min(missing)}}}; add one of that name"
+        )
+    unfilled = {p.name for p in handler.parameters if p.default is p.empty} - set(variables)
+    if unfilled:
+        name = min(unfilled)
+        raise TypeError(f"{label}: nothing fills the parameter {name}; add {{{name}}} to the URI")
+
+
+class Prompt:
+    """Messages that a person can pick in the client and fill in."""
+
+    kind = "prompt"
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], title: str, description: str | None, complete: Sources
+    ) -> None:
+        self.name = name
+        self._handler = handler = Handler(function, f'prompt "{name}"')
+        if handler.is_generator:
+            raise TypeError(f"{handler.label}: a prompt cannot stream; return its messages")
+        summary, described = parse_docstring(handler.docstring)
+        self._arguments = TypedArguments(handler, described)
+        self._required = {p.name for p in handler.parameters if p.default is p.empty}
+        self.completers = Completers(name, handler, complete)
+        self._described = pb.Prompt(
+            name=name,
+            title=title,
+            description=jsontext.clean(summary if description is None else description),
+            arguments=[
+                pb.PromptArgument(
+                    name=key, description=schema.get("description"), required=key in self._required
+                )
+                for key, schema in self._arguments.schema["properties"].items()
+            ],
+        )
+
+    def describe(self, catalog: pb.DescribeResponse) -> None:
+        catalog.prompts.append(self._described)
+        catalog.completions |= bool(self.completers)
+
+    async def run(self, call: Call) -> pb.CallResult:
+        # Clients send an empty string for a blank that was left unfilled.
+        given = {
+            key: text for key, text in call.request.prompt.arguments.items() if text or key in self._required
+        }
+        arguments = await self._arguments.bind(call, jsontext.dumps_plain(given))
+        return encoding.prompt_result(await self._handler.run(call, arguments))
+
+
+class Completers:
+    """Suggestions for a prompt's arguments or a template's variables."""
+
+    kind = "completion"
+
+    def __init__(self, name: str, owner: Handler, sources: Sources) -> None:
+        self.name = name
+        self._sources: dict[str, Handler | list[str]] = {}
+        for argument, source in (sources or {}).items():
+            label = f"{owner.label}, completing {argument}"
+            if argument not in {parameter.name for parameter in owner.parameters}:
+                raise TypeError(f"{label}: the function has no such parameter")
+            if callable(source):
+                self._sources[argument] = handler = Handler(source, label)
+                if handler.is_generator or not handler.parameters:
+                    raise TypeError(f"{label}: the function takes the text typed so far, and returns a list")
+            elif isinstance(source, str):
+                raise TypeError(f"{label}: give a list of values or a function, not one string")
+            else:
+                self._sources[argument] = list(map(str, source))
+
+    def __bool__(self) -> bool:
+        return bool(self._sources)
+
+    async def run(self, call: Call) -> pb.CallResult:
+        query = call.request.completion
+        source = self._sources.get(query.argument, [])
+        if isinstance(source, Handler):
+            typed, *others = source.parameters
+            chosen = {
+                p.name: query.other_arguments.get(p.name, "" if p.default is p.empty else p.default)
+                for p in others
+            }
+            values = cast(Iterable[object], await source.run(call, {typed.name: query.value, **chosen}) or ())
+        else:
+            values = [value for value in source if value.casefold().startswith(query.value.casefold())]
+        return pb.CallResult(value_json=jsontext.dumps([str(value) for value in values]))

@@ -1,0 +1,1 @@
+"""Runs calls, and serves them over gRPC as a process."""

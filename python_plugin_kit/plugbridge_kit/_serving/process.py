@@ -1,0 +1,112 @@
+"""A plugin's life as a process: its address, its event loop, its signals and its exit."""
+
+import asyncio
+import contextlib
+import io
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import uvloop
+
+from plugbridge_kit._calls.log import Logger, log_to_stderr
+from plugbridge_kit._common import otlp
+from plugbridge_kit._common.tuning import settle_heap
+from plugbridge_kit._definitions.catalog import Catalog
+from plugbridge_kit._serving.runtime import running
+from plugbridge_kit._serving.security import Security
+from plugbridge_kit._serving.service import make_server
+
+# The bridge drains a replica before TERM, so this only lets nearly finished calls answer.
+DRAIN_SECONDS = 0.25
+# Python waits for every thread at exit. After this long the process exits even if a handler is stuck.
+EXIT_SECONDS = 0.75
+
+_USAGE = """\
+This is a plugbridge plugin, and PLUGBRIDGE_ADDRESS is not set. Let the bridge start it:
+
+    plugbridge list {script}     shows its tools
+    plugbridge serve {script}    serves them to MCP clients
+
+or run it by itself: PLUGBRIDGE_ADDRESS=127.0.0.1:50051 python {script}"""
+
+_log = Logger()
+
+
+def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
+    """Serve until TERM or INT, then end the process."""
+    address = os.environ.get("PLUGBRIDGE_ADDRESS", "")
+    try:
+        if not address:
+            raise ValueError(_USAGE.format(script=sys.argv[0]))
+        security = Security(address)
+    except ValueError as problem:
+        print(problem, file=sys.stderr)
+        sys.exit(2)
+    # Stdout is a pipe to the bridge's log, where a print should show at once.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    log_to_stderr()
+    otlp.configure(catalog.header.name)
+
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    main = loop.create_task(_serve(catalog, lifespan, address, security))
+    main.add_done_callback(lambda _: loop.stop())
+    while not main.done():
+        # asyncio lets these two out of the loop from any task, such as one that a tool started.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+    otlp.shutdown()
+
+    status = main.result()
+    last_resort = threading.Timer(EXIT_SECONDS, os._exit, [status])
+    last_resort.daemon = True
+    last_resort.start()
+    sys.exit(status)
+
+
+async def _serve(
+    catalog: Catalog, lifespan: Callable[[], Any] | None, address: str, security: Security
+) -> int:
+    """Return the exit status."""
+    task = asyncio.current_task()
+    assert task is not None
+    stopping = asyncio.Event()
+    started = False
+
+    def stop() -> None:
+        if not started and not stopping.is_set():
+            task.cancel()
+        stopping.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    try:
+        async with running(catalog, lifespan) as runtime:
+            started = True
+            server = make_server(runtime, security)
+            try:
+                if security.credentials:
+                    server.add_secure_port(address, security.credentials)
+                else:
+                    server.add_insecure_port(address)
+            except RuntimeError:
+                hint = "check that it is free, and that a socket's folder exists and has a short path"
+                hint += "; and that the TLS key fits the certificate" if security.credentials else ""
+                _log.error("cannot listen", address=address, hint=hint)
+                return 1
+            await server.start()
+            # Rare collections let an author's garbage pile up. They pay off only while spans wait for export.
+            settle_heap(collect_seldom=runtime.telemetry is not None)
+            _log.info("serving", plugin=catalog.header.name, address=address)
+            await stopping.wait()
+            await server.stop(DRAIN_SECONDS)
+    except BaseException as error:
+        if not (stopping.is_set() and isinstance(error, asyncio.CancelledError)):
+            _log.exception("failed to stop" if stopping.is_set() else "failed to start", error=repr(error))
+            return 1
+    return 0

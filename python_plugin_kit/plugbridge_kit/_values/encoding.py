@@ -1,0 +1,171 @@
+"""Turns what handlers return, yield and raise into the contract's messages."""
+
+import datetime
+from collections.abc import Callable
+
+from google.protobuf.duration_pb2 import Duration
+
+from plugbridge_kit._values.content import Audio, File, Image, Link, Message, Result
+from plugbridge_kit._values.errors import BudgetExceeded, ToolError
+from plugbridge_kit._values.jsontext import clean, dumps, loads
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+BLOCK_TYPES = (Image, Audio, File, Link)
+CONTENT_TYPES = (*BLOCK_TYPES, bytes, bytearray)
+
+_UNKNOWN_TYPE = "application/octet-stream"
+
+
+def tool_result(returned: object, dump_typed: Callable[[object], str] | None) -> pb.CallResult:
+    """Encode what a tool returned. `dump_typed` is given if the tool has an output schema."""
+    if isinstance(returned, Result):
+        value, content = returned.value, blocks(returned.content)
+    elif _is_content(returned):
+        value, content = None, blocks(returned)
+    else:
+        value, content = returned, []
+    if dump_typed is not None:
+        return pb.CallResult(value_json=dump_typed(value), content=content)
+    if isinstance(value, str) and not content:
+        value, content = None, blocks(value)
+    return pb.CallResult(value_json="" if value is None else dumps(value), content=content)
+
+
+def resource_result(returned: object, mime_type: str) -> pb.CallResult:
+    """Encode a resource's body: a string as it is, bytes as data, anything else as JSON."""
+    if isinstance(returned, str):
+        return pb.CallResult(content=[pb.Content(text=clean(returned), mime_type=mime_type)])
+    if isinstance(returned, bytes | bytearray):
+        return pb.CallResult(content=[pb.Content(data=bytes(returned), mime_type=mime_type)])
+    if isinstance(returned, Result) or _is_content(returned):
+        return tool_result(returned, None)
+    return pb.CallResult(value_json=dumps(returned))
+
+
+def prompt_result(returned: object) -> pb.CallResult:
+    """Encode a prompt's messages. Whatever is not a Message is said by the user."""
+    result = pb.CallResult()
+    for item in _as_list(returned):
+        content, role = (item.content, item.role) if isinstance(item, Message) else (item, "user")
+        if content is None or role not in ("user", "assistant"):
+            raise TypeError('a prompt returns text, content or Messages, whose role is "user" or "assistant"')
+        result.messages.add(
+            role=pb.ROLE_USER if role == "user" else pb.ROLE_ASSISTANT, content=_block(content)
+        )
+    return result
+
+
+def chunk(piece: object) -> pb.Chunk:
+    """Encode one yielded piece."""
+    if isinstance(piece, dict) and len(piece) == 1 and isinstance(piece.get("delta"), str):
+        piece = piece["delta"]
+    if isinstance(piece, str):
+        return pb.Chunk(text=clean(piece))
+    if _is_content(piece):
+        raise TypeError("a chunk is text or JSON; yield Result(content=...) last to send images and files")
+    return pb.Chunk(value_json=dumps(piece))
+
+
+def joined(chunks: list[pb.Chunk]) -> pb.CallResult:
+    """The result that the chunks stand for, when a stream ends without one of its own."""
+    texts = [piece.text for piece in chunks if piece.HasField("text")]
+    values = [piece.value_json for piece in chunks if piece.HasField("value_json")]
+    return pb.CallResult(
+        value_json='{"chunks":[' + ",".join(values) + "]}" if values else "",
+        content=[pb.Content(text="".join(texts))] if texts else [],
+    )
+
+
+def failure(error: ToolError) -> pb.InvokeResponse:
+    """Encode an error."""
+    return pb.InvokeResponse(
+        error=pb.CallError(
+            code=clean(str(error.code)),
+            message=clean(str(error.message)),
+            retryable=bool(error.retryable),
+            suggestion=clean(str(error.suggestion or "")),
+            retry_after=duration(error.retry_after),
+            details_json="" if error.details is None else dumps(error.details),
+        )
+    )
+
+
+def read_error(error: pb.CallError) -> ToolError:
+    """Decode an error."""
+    details = loads(error.details_json) if error.details_json else None
+    if error.code == "budget_exceeded":
+        moment = details.get("reset_at") if isinstance(details, dict) else None
+        return BudgetExceeded(
+            error.message, reset_at=datetime.datetime.fromisoformat(moment) if moment else None
+        )
+    retry_after = None
+    if error.HasField("retry_after"):
+        retry_after = error.retry_after.ToTimedelta().total_seconds()
+    return ToolError(
+        error.message,
+        code=error.code,
+        retryable=error.retryable,
+        suggestion=error.suggestion,
+        retry_after=retry_after,
+        details=details,
+    )
+
+
+def blocks(content: object) -> list[pb.Content]:
+    """Encode one block, or a list of them."""
+    return list(map(_block, _as_list(content)))
+
+
+def add_usage(total: pb.Usage, more: pb.Usage) -> None:
+    total.input_tokens += more.input_tokens
+    total.output_tokens += more.output_tokens
+    total.cost_micros += more.cost_micros
+
+
+def duration(seconds: float | None) -> Duration | None:
+    """Encode a number of seconds; None leaves the field unset."""
+    if seconds is None:
+        return None
+    whole, nanos = divmod(round(seconds * 10**9), 10**9)
+    return Duration(seconds=whole, nanos=nanos)
+
+
+def _is_content(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        # Each distinct type is checked once, because a long list usually holds only one type.
+        return any(issubclass(kind, BLOCK_TYPES) for kind in set(map(type, value)))
+    return isinstance(value, CONTENT_TYPES)
+
+
+def _as_list(content: object) -> list[object]:
+    return list(content) if isinstance(content, list | tuple) else [content]
+
+
+def _block(block: object) -> pb.Content:
+    match block:
+        case str():
+            return pb.Content(text=clean(block))
+        case bytes() | bytearray():
+            return pb.Content(data=bytes(block), mime_type=_UNKNOWN_TYPE)
+        case Image() | Audio():
+            return pb.Content(data=_bytes(block.data), mime_type=block.mime_type)
+        case File(data=str() as text):
+            return pb.Content(text=clean(text), uri=clean(block.uri), mime_type=_type_of(block, "text/plain"))
+        case File():
+            mime_type = _type_of(block, _UNKNOWN_TYPE)
+            return pb.Content(data=_bytes(block.data), uri=clean(block.uri), mime_type=mime_type)
+        case Link():
+            return pb.Content(uri=clean(block.uri), name=clean(block.name), mime_type=block.mime_type)
+    return pb.Content(text=dumps(block))
+
+
+def _bytes(data: object) -> bytes:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"an image, a sound or a file holds its bytes, not a {type(data).__name__}")
+    return bytes(data)
+
+
+def _type_of(file: File, fallback: str) -> str:
+    import mimetypes
+
+    return file.mime_type or mimetypes.guess_type(file.uri)[0] or fallback

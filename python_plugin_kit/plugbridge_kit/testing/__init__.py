@@ -1,0 +1,184 @@
+"""Call a plugin in the test's own process, through the code that serves real calls.
+
+async with Harness(plugin) as harness:
+    reply = await harness.call("search", {"keyword": "tea"}, caller=Caller(user_id="ada"))
+"""
+
+import contextlib
+import re
+import uuid
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from plugbridge_kit._definitions.targets import match_template
+from plugbridge_kit._plugin import Plugin
+from plugbridge_kit._serving.runtime import Runtime, running
+from plugbridge_kit._values import encoding, jsontext
+from plugbridge_kit._values.errors import ToolError
+from plugbridge_kit.testing._running_call import Progress, Reply, RunningCall
+from plugbridge_proto.v1 import llm_pb2
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+__all__ = ["Caller", "FakeGateway", "Harness", "Progress", "Reply", "RunningCall"]
+
+# The bridge's deadline for a tool that declares none.
+_DEFAULT_TIMEOUT_SECONDS = 60.0
+_CAPABILITIES = '{"elicitation": {"form": {}, "url": {}}, "sampling": {}, "roots": {}}'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """Who is calling. The defaults are those of a caller without a credential."""
+
+    tenant_id: str = "default"
+    user_id: str = "anonymous"
+    scopes: Sequence[str] = ()
+    session_id: str = ""
+    correlation_id: str = ""
+
+
+class FakeGateway:
+    """Gives each request the next of `replies`: text, streamed a word at a time, or an error to raise.
+
+    `requests` holds what was asked: each has `model`, `messages`, `max_output_tokens` and `temperature`.
+    """
+
+    def __init__(self, *replies: str | ToolError, default_model: str = "fake") -> None:
+        self.default_model = default_model
+        self.requests: list[dict[str, Any]] = []
+        self._replies = list(replies)
+
+    async def _chat(
+        self, access: pb.LlmAccess, request: llm_pb2.ChatRequest
+    ) -> AsyncGenerator[llm_pb2.ChatResponse, None]:
+        model = request.model or self.default_model
+        self.requests.append(
+            {
+                "model": model,
+                "messages": [
+                    {"role": m.role, "content": "".join(b.text for b in m.content)} for m in request.messages
+                ],
+                "max_output_tokens": request.max_output_tokens or None,
+                "temperature": request.temperature if request.HasField("temperature") else None,
+            }
+        )
+        if not self._replies:
+            raise LookupError("the FakeGateway has no reply left")
+        reply = self._replies.pop(0)
+        if isinstance(reply, ToolError):
+            yield llm_pb2.ChatResponse(error=encoding.failure(reply).error)
+            return
+        words = re.findall(r"\S+\s*|\s+", reply)
+        for word in words:
+            yield llm_pb2.ChatResponse(text=word)
+        usage = pb.Usage(output_tokens=len(words))
+        yield llm_pb2.ChatResponse(done=llm_pb2.ChatDone(model=model, finish_reason="stop", usage=usage))
+
+
+class Harness:
+    """An async context manager that runs a plugin's lifespan and calls it.
+
+    `caller` is the caller of every call that names none. An unknown tool or resource raises LookupError.
+    """
+
+    def __init__(
+        self, plugin: Plugin, *, caller: Caller | None = None, gateway: FakeGateway | None = None
+    ) -> None:
+        self._gateway = gateway
+        self._plugin = plugin
+        self._caller = caller or Caller()
+        self._stack = contextlib.AsyncExitStack()
+        self._runtime: Runtime | None = None
+
+    async def __aenter__(self) -> Self:
+        self._runtime = await self._stack.enter_async_context(
+            running(
+                self._plugin._catalog, self._plugin._lifespan, self._gateway._chat if self._gateway else None
+            )
+        )
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._runtime = None
+        await self._stack.aclose()
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        caller: Caller | None = None,
+        timeout: float | None = None,
+        answers: Sequence[Any] = (),
+    ) -> Reply:
+        """Call a tool and wait for its reply. `timeout` defaults to the tool's own.
+
+        `answers` go to its questions in order: True or False to `confirm`, a dict, a model or None
+        to `elicit`, a string to `sample`, a list of URIs to `roots`.
+        """
+        return await self.start(tool, arguments, caller=caller, timeout=timeout, answers=answers).result()
+
+    def start(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        caller: Caller | None = None,
+        timeout: float | None = None,
+        answers: Sequence[Any] = (),
+    ) -> RunningCall:
+        """Start a call, to read its chunks as they come or to cancel it."""
+        if timeout is None:
+            tools = self._plugin._catalog.describe().tools
+            declared = (t.timeout for t in tools if t.name == tool and t.HasField("timeout"))
+            timeout = next((duration.ToTimedelta().total_seconds() for duration in declared), None)
+        target = pb.ToolCall(name=tool, arguments_json=jsontext.dumps(dict(arguments or {})))
+        return self._start(pb.InvokeRequest(tool=target), caller, timeout, answers)
+
+    async def read(
+        self,
+        uri: str,
+        *,
+        caller: Caller | None = None,
+        timeout: float | None = None,
+        answers: Sequence[Any] = (),
+    ) -> Reply:
+        """Read a resource by the plugin's own URI for it, such as "tables/users"."""
+        target = pb.ResourceRead(uri=uri)
+        templates = [resource.uri for resource in self._plugin._catalog.describe().resources]
+        if uri not in templates:
+            for template in templates:
+                variables = match_template(template, uri)
+                if variables is not None:
+                    target = pb.ResourceRead(uri=template, variables=variables)
+                    break
+        return await self._start(pb.InvokeRequest(resource=target), caller, timeout, answers).result()
+
+    async def prompt(
+        self,
+        name: str,
+        arguments: Mapping[str, str] | None = None,
+        *,
+        caller: Caller | None = None,
+        timeout: float | None = None,
+        answers: Sequence[Any] = (),
+    ) -> Reply:
+        """Fill in a prompt. The reply has its `messages`."""
+        target = pb.PromptGet(name=name, arguments=arguments)
+        return await self._start(pb.InvokeRequest(prompt=target), caller, timeout, answers).result()
+
+    def _start(
+        self, request: pb.InvokeRequest, caller: Caller | None, timeout: float | None, answers: Sequence[Any]
+    ) -> RunningCall:
+        if self._runtime is None:
+            raise RuntimeError('use the harness as "async with Harness(plugin) as harness"')
+        request.call_id = uuid.uuid4().hex
+        request.caller.CopyFrom(pb.Caller(**vars(caller or self._caller)))
+        request.caller.correlation_id = request.caller.correlation_id or request.call_id
+        request.caller.client_capabilities_json = _CAPABILITIES
+        if self._gateway:
+            request.llm.CopyFrom(pb.LlmAccess(default_model=self._gateway.default_model))
+        return RunningCall(
+            self._runtime, request, _DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout, answers
+        )

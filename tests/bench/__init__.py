@@ -1,1 +1,0 @@
-"""The benchmark behind docs/performance.md. Run it with scripts/bench."""

@@ -1,0 +1,39 @@
+"""The released commit's own code, taken from git history."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import ROOT, WAIT
+
+COMMIT = "98e6633"
+
+
+class NoHistory(Exception):
+    """The released commit cannot be read, as in a shallow clone or a source archive."""
+
+
+class Released:
+    """Unpacks the released tree into an empty folder.
+
+    Its code runs on today's interpreter and libraries. A process gets it through PYTHONPATH, which comes
+    before the installed packages: `Bridge(..., env=released.bridge_env)` is the released bridge.
+    """
+
+    def __init__(self, folder):
+        self.root = Path(folder)
+        if not shutil.which("git"):
+            raise NoHistory("git is not installed")
+        archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True, timeout=WAIT)
+        if archive.returncode != 0:
+            raise NoHistory(
+                f"the released commit {COMMIT} cannot be read; use a clone with full history. "
+                f"git said: {archive.stderr.decode().strip()}"
+            )
+        subprocess.run(["tar", "-xf", "-"], cwd=folder, input=archive.stdout, check=True, timeout=WAIT)
+        self.kit_path = self._path("python_plugin_kit", "proto/python")
+        self.bridge_env = {"PYTHONPATH": self._path("bridge", "python_plugin_kit", "proto/python")}
+
+    def _path(self, *folders):
+        return os.pathsep.join(str(self.root / folder) for folder in folders)

@@ -1,0 +1,1 @@
+"""The benchmark behind docs/reference/performance.md. Run it with scripts/bench."""

@@ -1,0 +1,112 @@
+"""How long one client's costly arguments make another client wait."""
+
+import asyncio
+import json
+import random
+import time
+
+import msgspec
+
+from bench.contenders import KIT, Bridged, kit_plugin, serving
+from harness import LEGACY, MODERN
+from harness.bridge import plugin
+from harness.driver import HttpDriver
+
+SIZE = 1_000_000
+ROUNDS = 3
+# Some of these would never finish.
+CONFIG = kit_plugin() + plugin("costly", settings='timeout = "3s"\nbreaker.failures = 1000')
+GUARDRAILS = """
+[[guardrails]]
+kind = "secrets"
+action = "redact"
+[[guardrails]]
+kind = "pattern"
+action = "redact"
+patterns = ['7', 'q.*z|q']
+"""
+
+
+def filled(item):
+    """The text of an array of about SIZE bytes. `item` gives the text for each index."""
+    count = SIZE // (len(item(SIZE // 10)) + 1)
+    return "[" + ",".join(map(item, range(count))) + "]"
+
+
+def cases():
+    """Each is a tool and the text of its argument, so that the driver spends no time on encoding."""
+    letters = json.dumps("".join(random.Random(1).choices("ab", k=SIZE)))
+    keys = "{" + ",".join(f'"k{n}":0' for n in range(SIZE // 11)) + "}"
+    nests = filled(lambda n: "[" * 100 + "]" * 100)
+    huge = filled(lambda n: str(10**4299 + n))
+    plain = {
+        "`uniqueItems`, neighbours above 2^64": ("unique", filled(lambda n: str(2**64 + n))),
+        "`multipleOf`, tiny floats": ("multiples", filled(lambda n: "1e-300")),
+        "`enum`, 4,300-digit integers": ("choices", huge),
+        "A union of 200, empty objects": ("union", filled(lambda n: "{}")),
+        "A pattern with many states": ("pattern", letters),
+        "A pattern that backtracks": ("lookahead", letters),
+        "`unevaluatedProperties`, short keys": ("closed", keys),
+        "A recursive `oneOf`, 100 deep": ("tree", nests),
+        "The same, sent as a string": ("tree", json.dumps(nests)),
+        "As many values as `_meta` may hold": (
+            "in _meta",
+            "[" + ",".join(["[" * 100 + "]" * 100] * 190) + "]",
+        ),
+        "A repeated key that hides arrays 100 deep": ("anything", f'{nests},"value":1'),
+        "Echoed: empty arrays": ("echo", filled(lambda n: "[]")),
+        "Echoed: arrays 100 deep": ("echo", nests),
+        "Echoed: short keys": ("echo", keys),
+        "Echoed: 4,300-digit integers": ("echo", huge),
+    }
+    guarded = {
+        "Guardrails: a match in each character": ("anything", json.dumps("7" * SIZE)),
+        "Guardrails: each search reads to the end": ("anything", json.dumps("q" * 60_000)),
+        "Guardrails: escaped spaces": ("echo", json.dumps("\\n" * (SIZE // 3))),
+        "Guardrails: short keys, redacted": ("anything", keys),
+        "Guardrails: arrays 100 deep, redacted": ("echo", f'["7",{nests}]'),
+    }
+    return {"": plain, GUARDRAILS: guarded}
+
+
+async def longest_wait(running, other, tool, text):
+    """The longest of the small calls that are made, one after another, while the costly one lasts."""
+    arguments = {"value": msgspec.Raw(text)}
+    meta = None
+    if tool == "in _meta":
+        tool, arguments, meta = "anything", {}, arguments
+    costly = asyncio.create_task(other.call(f"costly__{tool}", arguments, meta))
+    longest = 0
+    while not costly.done():
+        started = time.perf_counter()
+        assert await running.echo("hello") == "hello"
+        longest = max(longest, time.perf_counter() - started)
+        await asyncio.sleep(0.005)
+    result = costly.result()[-1]["result"]
+    outcome = result["_meta"]["plugbridge/error"]["code"] if result.get("isError") else "served"
+    assert outcome in ("served", "deadline_exceeded", "invalid_argument"), str(result)[:500]
+    return longest * 1000, outcome
+
+
+async def stalls(report, options):
+    report.table(
+        "Another client's longest wait in ms, beside a call of 1 MB (HTTP)", "", LEGACY, MODERN, "It ends"
+    )
+    waits = []
+    for guardrails, named in cases().items():
+        contender = Bridged(KIT, CONFIG + guardrails)
+        async with serving(contender, "sse", LEGACY) as old, serving(contender, "sse", MODERN) as new:
+            for name, (tool, text) in named.items():
+                row = []
+                for running in (old, new):
+                    other = await HttpDriver(running.url, running.driver.era).open()
+                    rounds = [
+                        await longest_wait(running, other, tool, text)
+                        for _ in range(min(ROUNDS, options.rounds))
+                    ]
+                    other.close()
+                    wait, outcome = sorted(rounds)[len(rounds) // 2]
+                    row.append(wait)
+                report.row(name, *row, outcome)
+                waits += row
+    report.target("Another client's wait, beside the costliest arguments", waits, at_most=250, unit=" ms")
