@@ -88,9 +88,14 @@ def list_(sources: tuple[str, ...], as_json: bool) -> None:
 @click.argument("tool")
 @click.argument("arguments", default="{}", metavar="[JSON]")
 @_FROM
+@click.option(
+    "--debug",
+    is_flag=True,
+    help="Give the plugin the terminal, with no deadline and no health probes, so that breakpoint() works.",
+)
 @_JSON
 @_log_level("warning")
-def call(tool: str, arguments: str, sources: tuple[str, ...], as_json: bool) -> None:
+def call(tool: str, arguments: str, sources: tuple[str, ...], debug: bool, as_json: bool) -> None:
     """Call one tool, with live progress.
 
     JSON is the object of arguments, or - to read it from stdin. The result goes to stdout and
@@ -98,7 +103,7 @@ def call(tool: str, arguments: str, sources: tuple[str, ...], as_json: bool) -> 
     """
     from plugbridge.cli import calling
 
-    calling.call_tool(sources, tool, arguments, as_json)
+    calling.call_tool(sources, tool, arguments, debug, as_json)
 
 
 @main.command()

@@ -25,8 +25,12 @@ from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge_kit._common.logfmt import one_line
 
 
-def call_tool(sources: Sequence[str], name: str, text: str, as_json: bool) -> None:
+def call_tool(sources: Sequence[str], name: str, text: str, debug: bool, as_json: bool) -> None:
     config = load_for_calls(sources)
+    if debug:
+        from plugbridge.config import debugging
+
+        config = debugging(config, owner_of(name))
     try:
         arguments = jsontext.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
     except (ValueError, RecursionError) as error:
