@@ -1,4 +1,7 @@
-"""Fixtures shared by every test."""
+"""Fixtures shared by every test.
+
+The kit's tests also run where the bridge is not installed, so only the fixtures that need it import it.
+"""
 
 from contextlib import ExitStack
 
@@ -6,7 +9,6 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness.bridge import Bridge  # noqa: E402
 from harness.otlp import receiving  # noqa: E402
 from harness.programs import missing  # noqa: E402
 from harness.released import NoHistory, Released  # noqa: E402
@@ -20,6 +22,8 @@ def anyio_backend():
 
 def bridges(tmp_path_factory):
     """Starts a bridge on the text of a configuration, and stops it afterwards."""
+    from harness.bridge import Bridge
+
     with ExitStack() as stack:
         yield lambda config, *args, folder=None, **options: stack.enter_context(
             Bridge(folder or tmp_path_factory.mktemp("bridge"), config, *args, **options)

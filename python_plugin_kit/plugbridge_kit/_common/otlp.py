@@ -11,6 +11,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from plugbridge_kit._common.requirements import how_to_install
+
 # An exporter retries for many seconds when its collector is down; stopping must not wait for that.
 FLUSH_SECONDS = 2.0
 
@@ -41,6 +43,8 @@ def configure(service_name: str) -> bool:
             package = _exporter_package(signal)
             if package:
                 _shutdowns.append(install(package, _resource(service_name)))
+        except ImportError as error:
+            _log.warning("%s are not exported: %s; %s", signal.lower(), error, how_to_install("otel"))
         except Exception as error:
             _log.warning("%s are not exported: %s", signal.lower(), error)
     return bool(_shutdowns)

@@ -1,7 +1,7 @@
 """What the kit needs installed, as PEP 508 requirements.
 
-The kit's package metadata is built from this file, and the bridge resolves it together with a script's
-own dependencies. The bounds are low and open, so that a plugin's dependencies choose the versions.
+The bridge resolves them together with a script's own dependencies, and a test holds the kit's
+pyproject.toml equal to them. The bounds are low and open, so that the script chooses the versions.
 """
 
 REQUIRED: tuple[str, ...] = (
@@ -25,3 +25,9 @@ EXTRAS: dict[str, tuple[str, ...]] = {
     ),
     "jwt": ("pyjwt[crypto]>=2.13",),
 }
+
+
+def how_to_install(extra: str) -> str:
+    """The fix for a missing extra. It lists the packages, because the kit's name is not ours in an index."""
+    packages = " ".join(f"'{requirement}'" for requirement in EXTRAS[extra])
+    return f"install the kit's `{extra}` extra in the plugin's environment: pip install {packages}"

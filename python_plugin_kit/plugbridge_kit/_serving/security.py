@@ -5,12 +5,14 @@ import hmac
 import ipaddress
 import os
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import grpc
 
+from plugbridge_kit._common.requirements import how_to_install
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 if TYPE_CHECKING:
@@ -111,6 +113,12 @@ def _verifier(insecure: bool) -> "Verifier | None":
     trusted_network = parts.scheme == "http" and (insecure or _is_loopback(parts.hostname or ""))
     if parts.scheme not in ("https", "file") and not trusted_network:
         raise ValueError("PLUGBRIDGE_JWKS_URL must be https://, file://, or http:// on loopback.")
-    from plugbridge_kit._common.jwt import Verifier
-
+    try:
+        # PyJWT imports without cryptography, and would then refuse every token.
+        import_module("cryptography")
+        from plugbridge_kit._common.jwt import Verifier
+    except ImportError as error:
+        raise ValueError(
+            f"PLUGBRIDGE_JWKS_URL is set, but tokens cannot be checked: {error}; {how_to_install('jwt')}"
+        ) from None
     return Verifier(url, issuer, audience)
