@@ -16,6 +16,14 @@ _FROM = click.option(
     help="A TOML file or a Python plugin file; may be repeated.  [default: ./plugbridge.toml]",
 )
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs to read.")
+_URL = click.option(
+    "--url", metavar="URL", help="Ask a running bridge, with the token in PLUGBRIDGE_TOKEN if it wants one."
+)
+
+
+def _check_one_bridge(sources: tuple[str, ...], url: str | None) -> None:
+    if sources and url is not None:
+        raise click.UsageError("Give --url or a SOURCE, not both: a running bridge has its own plugins.")
 
 
 def _log_level(default: str) -> Callable[[Any], Any]:
@@ -72,22 +80,25 @@ def serve(sources: tuple[str, ...], http: str | None, watch: bool) -> None:
 
 @main.command("list")
 @_SOURCES
+@_URL
 @_JSON
 @_log_level("warning")
-def list_(sources: tuple[str, ...], as_json: bool) -> None:
+def list_(sources: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Show what is published, and what is left out and why.
 
     Exits 1 if a plugin does not start, or a restriction names something that does not exist.
     """
+    _check_one_bridge(sources, url)
     from plugbridge.cli import listing
 
-    listing.show(sources, as_json)
+    listing.show(sources, url, as_json)
 
 
 @main.command()
 @click.argument("tool")
 @click.argument("arguments", default="{}", metavar="[JSON]")
 @_FROM
+@_URL
 @click.option(
     "--debug",
     is_flag=True,
@@ -95,27 +106,34 @@ def list_(sources: tuple[str, ...], as_json: bool) -> None:
 )
 @_JSON
 @_log_level("warning")
-def call(tool: str, arguments: str, sources: tuple[str, ...], debug: bool, as_json: bool) -> None:
+def call(
+    tool: str, arguments: str, sources: tuple[str, ...], url: str | None, debug: bool, as_json: bool
+) -> None:
     """Call one tool, with live progress.
 
     JSON is the object of arguments, or - to read it from stdin. The result goes to stdout and
     progress to stderr. Exits 1 if the tool fails.
     """
+    _check_one_bridge(sources, url)
+    if debug and url is not None:
+        raise click.UsageError("--debug starts the plugin at this terminal, so use --from in place of --url.")
     from plugbridge.cli import calling
 
-    calling.call_tool(sources, tool, arguments, debug, as_json)
+    calling.call_tool(sources, url, tool, arguments, debug, as_json)
 
 
 @main.command()
 @click.argument("uri")
 @_FROM
+@_URL
 @_JSON
 @_log_level("warning")
-def read(uri: str, sources: tuple[str, ...], as_json: bool) -> None:
+def read(uri: str, sources: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Print one resource. Exits 1 if it cannot be read."""
+    _check_one_bridge(sources, url)
     from plugbridge.cli import calling
 
-    calling.read_resource(sources, uri, as_json)
+    calling.read_resource(sources, url, uri, as_json)
 
 
 @main.command("client-config")

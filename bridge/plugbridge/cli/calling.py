@@ -1,4 +1,4 @@
-"""`plugbridge call` and `plugbridge read`: one request through the same layers that serve clients."""
+"""`plugbridge call` and `plugbridge read`: one request, to a running bridge or one made for it."""
 
 import base64
 import difflib
@@ -12,9 +12,10 @@ import click
 
 from plugbridge.bridge import Bridge
 from plugbridge.catalog import owner_of
+from plugbridge.cli.remote import Remote
 from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load_for_calls, run
 from plugbridge.cli.terminal import CAPABILITIES, Terminal
-from plugbridge.config import Config
+from plugbridge.config import Config, debugging
 from plugbridge.core import jsontext
 from plugbridge.core.call import Caller, Client, Request
 from plugbridge.core.errors import CallError, UnknownName
@@ -25,12 +26,24 @@ from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge_kit._common.logfmt import one_line
 
 
-def call_tool(sources: Sequence[str], name: str, text: str, debug: bool, as_json: bool) -> None:
+def call_tool(
+    sources: Sequence[str], url: str | None, name: str, text: str, debug: bool, as_json: bool
+) -> None:
+    if url is not None:
+        run(_call_remote_tool(Remote(url), name, _parse_arguments(text), as_json))
     config = load_for_calls(sources)
     if debug:
-        from plugbridge.config import debugging
-
         config = debugging(config, owner_of(name))
+    run(_call_tool(config, name, _parse_arguments(text), as_json))
+
+
+def read_resource(sources: Sequence[str], url: str | None, uri: str, as_json: bool) -> None:
+    if url is not None:
+        run(_read_remote_resource(Remote(url), uri, as_json))
+    run(_read_resource(load_for_calls(sources), uri, as_json))
+
+
+def _parse_arguments(text: str) -> dict[str, Any]:
     try:
         arguments = jsontext.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
     except (ValueError, RecursionError) as error:
@@ -39,11 +52,7 @@ def call_tool(sources: Sequence[str], name: str, text: str, debug: bool, as_json
         ) from None
     if not isinstance(arguments, dict):
         raise BadUsage("""The arguments must be a JSON object, like '{"name": "value"}'.""")
-    run(_call_tool(config, name, arguments, as_json))
-
-
-def read_resource(sources: Sequence[str], uri: str, as_json: bool) -> None:
-    run(_read_resource(load_for_calls(sources), uri, as_json))
+    return arguments
 
 
 def _bridge_for(config: Config, name: str) -> Bridge:
@@ -79,6 +88,24 @@ async def _call_tool(config: Config, name: str, arguments: dict[str, Any], as_js
             result = results.tool_result(*await _converse(bridge, "tool", name, arguments, caller))
         except CallError as error:
             result = results.error_result(error, caller.correlation_id)
+    return _print_tool_result(result, as_json)
+
+
+async def _call_remote_tool(remote: Remote, name: str, arguments: dict[str, Any], as_json: bool) -> int:
+    from plugbridge.mcp_edge.client import Unknown
+
+    client = _TerminalClient()
+    async with remote.connect(client) as bridge:
+        try:
+            result = await bridge.call_tool(name, arguments)
+        except Unknown:
+            raise _unknown("tool", name, [each["name"] for each in await bridge.list_all("tools")]) from None
+        finally:
+            client.end_line()
+    return _print_tool_result(result, as_json)
+
+
+def _print_tool_result(result: Json, as_json: bool) -> int:
     if as_json:
         _print_json(result)
     elif result["isError"]:
@@ -98,6 +125,30 @@ async def _read_resource(config: Config, uri: str, as_json: bool) -> int:
         except CallError as error:
             (_print_json if as_json else _print_error)(results.error_object(error, caller.correlation_id))
             return 1
+    return _print_resource(result, as_json)
+
+
+async def _read_remote_resource(remote: Remote, uri: str, as_json: bool) -> int:
+    from plugbridge.mcp_edge.client import Failed, Unknown
+
+    client = _TerminalClient()
+    try:
+        async with remote.connect(client) as bridge:
+            try:
+                result = await bridge.read_resource(uri)
+            except Unknown:
+                known = [each["uri"] for each in await bridge.list_all("resources")]
+                known += [each["uriTemplate"] for each in await bridge.list_all("resourceTemplates")]
+                raise _unknown("resource", uri, known) from None
+            finally:
+                client.end_line()
+    except Failed as error:
+        (_print_json if as_json else _print_error)(error.body)
+        return 1
+    return _print_resource(result, as_json)
+
+
+def _print_resource(result: Json, as_json: bool) -> int:
     if as_json:
         _print_json(result)
         return 0

@@ -1,5 +1,6 @@
 """`plugbridge list`."""
 
+import asyncio
 import dataclasses
 import json
 import logging
@@ -7,14 +8,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from plugbridge.bridge import Bridge
+from plugbridge.catalog import owner_of
+from plugbridge.cli.inspecting import problem_of
+from plugbridge.cli.remote import Remote
 from plugbridge.cli.running import UNTIL_STARTED, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.core import jsontext
+from plugbridge.core.call import Client
 from plugbridge.telemetry.log import log
 
 
-def show(sources: Sequence[str], as_json: bool) -> None:
+def show(sources: Sequence[str], url: str | None, as_json: bool) -> None:
+    if url is not None:
+        run(_show_remote(Remote(url), as_json))
     log.disabled = log.level > logging.INFO  # The listing itself says what the warnings would.
     run(_show(load(sources), as_json))
 
@@ -44,14 +51,37 @@ async def _show(config: Config, as_json: bool) -> int:
             "schema_bytes": sizes,
             "left_out": [dataclasses.asdict(item) for item in catalog.left_out],
         }
-    if as_json:
-        print(json.dumps(report, indent=2, ensure_ascii=False))
-    else:
-        _print_tables(report)
+    _print_report(report, as_json)
     return int(catalog.misconfigured or any(plugin["problem"] for plugin in report["plugins"]))
 
 
-def _print_tables(report: dict[str, Any]) -> None:
+async def _show_remote(remote: Remote, as_json: bool) -> int:
+    """What the token's holder may see. A running bridge does not tell versions, or what it left out."""
+    async with remote.connect(Client()) as bridge:
+        lists = {
+            key: await bridge.list_all(key) for key in ("tools", "prompts", "resources", "resourceTemplates")
+        }
+    # The lists come first, since they wait for plugins that are still starting.
+    status = await asyncio.to_thread(remote.status)
+    sizes = {tool["name"]: _schema_bytes(tool) for tool in lists["tools"]}
+    plugins = [
+        {
+            "id": plugin["id"],
+            "name": None,
+            "version": None,
+            "problem": None if plugin["state"] == "ready" else problem_of(plugin) or plugin["state"],
+            "schema_bytes": sum(size for name, size in sizes.items() if owner_of(name) == plugin["id"]),
+        }
+        for plugin in status["plugins"]
+    ]
+    _print_report({"plugins": plugins, **lists, "schema_bytes": sizes, "left_out": []}, as_json)
+    return int(any(plugin["problem"] for plugin in plugins))
+
+
+def _print_report(report: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report, indent=2, ensure_ascii=False))
+        return
     print_table(
         ("PLUGIN", "VERSION", "SCHEMA BYTES", "STATE"),
         [

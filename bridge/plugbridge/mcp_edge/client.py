@@ -1,0 +1,203 @@
+"""The other end of /mcp: the command line's requests to a bridge that is already running."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+import mcp
+import mcp_types as types
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic import BaseModel
+
+from plugbridge.core import jsontext
+from plugbridge.core.call import Client
+from plugbridge.core.outcome import JsonChunk, Log, Progress, Question, Questions, TextChunk
+from plugbridge.mcp_edge.protocol.progress import CHUNK_KEY, STEP
+from plugbridge.mcp_edge.protocol.results import ERROR_KEY, Json
+
+# Every release speaks this one. It has no session to open, and closing a request cancels it.
+PROTOCOL_VERSION = "2026-07-28"
+# A bridge accepts connections at once. Answers have no timeout here, since the bridge sets each deadline.
+CONNECT_TIMEOUT = 10
+
+
+class NoAnswer(Exception):
+    """The request got no MCP answer. `status` is the HTTP status, if there was one."""
+
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Unknown(Exception):
+    """The bridge publishes nothing of that name to this caller."""
+
+
+class Failed(Exception):
+    """The bridge answered with an error object."""
+
+    def __init__(self, body: Json) -> None:
+        self.body = body
+
+
+class RemoteBridge:
+    """Gives results in the shapes of results.py, as if the bridge ran in this process."""
+
+    def __init__(self, sdk: mcp.Client) -> None:
+        self._sdk = sdk
+
+    async def call_tool(self, name: str, arguments: Json) -> Json:
+        try:
+            answer = _json(await self._sdk.call_tool(name, arguments, meta={"progress_token": 1}))
+        except MCPError as error:
+            if error.code == types.INVALID_PARAMS and error.message.startswith("Unknown tool"):
+                raise Unknown from None
+            body = _error_object(error)
+            text = jsontext.dumps(body)
+            return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": {ERROR_KEY: body}}
+        result = {"content": answer["content"], "isError": answer.get("isError", False)}
+        if "structuredContent" in answer:
+            result["structuredContent"] = answer["structuredContent"]
+        if result["isError"]:
+            if ERROR_KEY not in answer.get("_meta", {}):
+                raise NoAnswer("the tool failed, and the server did not answer as a bridge does")
+            result["_meta"] = {ERROR_KEY: answer["_meta"][ERROR_KEY]}
+        return result
+
+    async def read_resource(self, uri: str) -> Json:
+        try:
+            answer = await self._sdk.read_resource(uri, meta={"progress_token": 1})
+        except MCPError as error:
+            body = _error_object(error)
+            if (body["code"], body["source"]) == ("not_found", "bridge"):
+                raise Unknown from None
+            raise Failed(body) from None
+        return {"contents": _json(answer)["contents"]}
+
+    async def list_all(self, key: str) -> list[Json]:
+        """Every page of "tools", "prompts", "resources" or "resourceTemplates"."""
+        methods: dict[str, Any] = {
+            "tools": self._sdk.list_tools,
+            "prompts": self._sdk.list_prompts,
+            "resources": self._sdk.list_resources,
+            "resourceTemplates": self._sdk.list_resource_templates,
+        }
+        entries: list[Json] = []
+        cursor = None
+        while True:
+            page = _json(await methods[key](cursor=cursor))
+            entries += page[key]
+            cursor = page.get("nextCursor")
+            if not cursor:
+                return entries
+
+
+@asynccontextmanager
+async def connect(
+    url: str, headers: dict[str, str], direct: bool, client: Client
+) -> AsyncIterator[RemoteBridge]:
+    """`client` gets the events and questions. `direct` ignores the environment's proxies. Raises NoAnswer."""
+    listener = _Listener(client)
+    http = httpx2.AsyncClient(
+        headers=headers,
+        timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
+        transport=httpx2.AsyncHTTPTransport() if direct else None,
+        event_hooks={"response": [_check_status]},
+    )
+    sdk = mcp.Client(
+        # The bridge limits the size of a result, and the number of rounds of questions.
+        streamable_http_client(url, http_client=http, max_sse_event_size=None),
+        input_required_max_rounds=sys.maxsize,
+        validate_tool_results=False,
+        mode=PROTOCOL_VERSION,
+        cache=None,
+        log_level="debug",
+        message_handler=listener.hear,
+        elicitation_callback=listener.elicit,
+    )
+    try:
+        async with http, sdk:
+            yield RemoteBridge(sdk)
+    except Exception as raised:
+        # The SDK's task groups wrap whatever is raised, here or in the caller's block.
+        error = raised
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ConnectionClosedError):
+            raise NoAnswer("the connection closed before the answer came; a call may have run") from None
+        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+            raise NoAnswer(f"{str(error) or 'timed out'}; is the bridge running?") from None
+        if isinstance(error, httpx2.HTTPError | httpx2.InvalidURL | MCPError):
+            raise NoAnswer(str(error) or type(error).__name__) from None
+        raise error from None
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    """Stops the SDK from following a redirect with the token, and from hiding the status of a refusal."""
+    if response.is_success:
+        return
+    reason = f"HTTP Error {response.status_code}: {response.reason_phrase}"
+    if response.has_redirect_location:
+        raise NoAnswer(f"{reason}; redirects are not followed, and this is to {response.headers['location']}")
+    # Some JSON-RPC errors come with a status of their own.
+    if response.status_code in (401, 403) or b'"jsonrpc"' not in await response.aread():
+        raise NoAnswer(reason, response.status_code)
+
+
+class _Listener:
+    """Turns what the bridge sends during a request back into the plugin's events and questions."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        # The SDK puts the questions of one round at the same time, and a person answers one by one.
+        self._asking = asyncio.Lock()
+        self._last_progress = 0.0
+        self._completed = 0.0
+        self._shown = Progress(0, None, "")
+
+    async def hear(self, message: object) -> None:
+        if isinstance(message, types.LoggingMessageNotification):
+            line = message.params
+            await self._client.emit(Log(line.logger or "", line.level, str(line.data)))
+        elif isinstance(message, types.ProgressNotification):
+            await self._hear_progress(_json(message.params))
+
+    async def _hear_progress(self, fields: Json) -> None:
+        # The bridge adds STEP to the count of a notification that would not otherwise advance it.
+        if fields["progress"] - self._last_progress > 2 * STEP:
+            self._completed = fields["progress"]
+        self._last_progress = fields["progress"]
+        text, meta = fields.get("message") or "", fields.get("_meta") or {}
+        if CHUNK_KEY in meta:
+            chunk = meta[CHUNK_KEY]
+            await self._client.emit(TextChunk(text) if chunk == text else JsonChunk(chunk, text))
+            return
+        total = fields.get("total")
+        if total == fields["progress"]:
+            total = self._completed
+        progress = Progress(self._completed, total, text)
+        # A heartbeat repeats the last progress.
+        if progress != self._shown:
+            self._shown = progress
+            await self._client.emit(progress)
+
+    async def elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        question = Question("elicitation/create", _json(params))
+        async with self._asking:
+            resume = await self._client.ask(Questions({"only": question}, ""))
+        return types.ElicitResult.model_validate(resume.responses["only"] if resume else {"action": "cancel"})
+
+
+def _error_object(error: MCPError) -> Json:
+    """Raises the error again if it does not carry one."""
+    if not isinstance(error.data, dict) or not {"error", "code", "source"} <= error.data.keys():
+        raise error
+    return {key: value for key, value in error.data.items() if key not in ("uri", "requiredCapabilities")}
+
+
+def _json(model: BaseModel) -> Json:
+    return model.model_dump(by_alias=True, mode="json", exclude_unset=True)
