@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar, Unpack, overload
 
+from plugbridge_kit._calls.forking import disable_grpc_fork_handlers
+from plugbridge_kit._definitions.callables import name_of
 from plugbridge_kit._definitions.catalog import Catalog
 from plugbridge_kit._definitions.targets import Prompt, Resource, Sources, Tool, ToolOptions
 from plugbridge_proto.v1 import plugin_pb2 as pb
@@ -13,6 +15,9 @@ DEFAULT_MAX_REQUEST_BYTES = 64 * 1024 * 1024
 _LARGEST_REQUEST_LIMIT = 2**31 - 1
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# At import, because the author's module may open a gRPC channel of its own before it calls `run`.
+disable_grpc_fork_handlers()
 
 
 class Plugin:
@@ -67,9 +72,9 @@ class Plugin:
         """
 
         def publish(function: F) -> F:
-            if not callable(function):
+            if isinstance(function, str):
                 raise TypeError(f"to name a tool, write @plugin.tool(name={function!r})")
-            self.add_tool(getattr(function, "__name__", "") if name is None else name, function, **options)
+            self.add_tool(name_of(function) if name is None else name, function, **options)
             return function
 
         return publish if function is None else publish(function)
@@ -168,9 +173,9 @@ class Plugin:
         """
 
         def publish(function: F) -> F:
-            if not callable(function):
+            if isinstance(function, str):
                 raise TypeError(f"to name a prompt, write @plugin.prompt(name={function!r})")
-            self._catalog.add(Prompt(name or function.__name__, function, title, description, complete))
+            self._catalog.add(Prompt(name or name_of(function), function, title, description, complete))
             return function
 
         return publish if function is None else publish(function)

@@ -1,15 +1,20 @@
-"""The plugin's log: to stderr, one line of key=value pairs for each record."""
+"""The plugin's log: to stderr, one line of key=value pairs for each record, and any traceback below it."""
 
 import contextlib
 import functools
 import logging
 import os
 import sys
+import threading
 import time
+from typing import TextIO
 
-from plugbridge_kit._common.logfmt import fields
+from plugbridge_kit._common.logfmt import fields, one_line
 
 _logger = logging.getLogger("plugbridge_kit")
+
+# Held while a record is written, so that a fork can wait until stderr is free.
+writing = threading.RLock()
 
 
 class Logger:
@@ -43,7 +48,7 @@ class Logger:
         else:
             # The author has added no logging handler, so write the line directly.
             # That saves two LogRecords a call.
-            with contextlib.suppress(OSError, ValueError):
+            with contextlib.suppress(OSError, ValueError), writing:
                 _handler.stream.write(_stamped(time.time(), logging.getLevelName(level), line) + "\n")
 
 
@@ -53,11 +58,19 @@ class _Formatter(logging.Formatter):
         if not hasattr(record, "is_logfmt"):
             message = fields(msg=message, logger=record.name)
         if record.exc_info:
-            message += " " + fields(traceback=self.formatException(record.exc_info))
+            # An exception's text may quote a caller. Behind the margin, none of it can pass for a record.
+            for line in self.formatException(record.exc_info).split("\n"):
+                message += f"\n  | {one_line(line)}"
         return _stamped(record.created, record.levelname, message)
 
 
-_handler = logging.StreamHandler()
+class _Handler(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        with writing:
+            super().emit(record)
+
+
+_handler = _Handler()
 _handler.setFormatter(_Formatter())
 
 

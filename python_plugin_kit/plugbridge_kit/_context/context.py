@@ -3,7 +3,9 @@
 import math
 from collections.abc import Awaitable, Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, cast
+
+from typing_extensions import TypeVar
 
 from plugbridge_kit._calls.call import Call
 from plugbridge_kit._calls.log import Logger
@@ -15,6 +17,7 @@ from plugbridge_kit._values.jsontext import clean, loads
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 T = TypeVar("T")
+State = TypeVar("State", covariant=True, default=Any)
 
 
 class PluginFacts(NamedTuple):
@@ -23,8 +26,11 @@ class PluginFacts(NamedTuple):
     """What the gateway uses if no model is named; "" if the plugin is granted none."""
 
 
-class Context:
-    """Given to any handler parameter with this type. Safe to use from any thread."""
+class Context(Generic[State]):
+    """Given to any handler parameter with this type. Safe to use from any thread.
+
+    `Context[State]` tells a type checker what `state` is.
+    """
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -66,9 +72,9 @@ class Context:
         return self._call.time_remaining
 
     @property
-    def state(self) -> Any:
+    def state(self) -> State:
         """What the plugin's lifespan yielded; None without one."""
-        return self._call.host.state
+        return cast(State, self._call.host.state)
 
     @cached_property
     def logger(self) -> Logger:

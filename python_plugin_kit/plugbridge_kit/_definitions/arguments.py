@@ -8,7 +8,7 @@ import pydantic
 
 from plugbridge_kit._calls.call import Call
 from plugbridge_kit._definitions.handler import Handler
-from plugbridge_kit._definitions.schemas import SchemaGenerator, unsupported
+from plugbridge_kit._definitions.schemas import SchemaGenerator, accepting_typed_dicts, unsupported
 from plugbridge_kit._validation import unions
 from plugbridge_kit._validation.schema_check import SchemaCheck
 from plugbridge_kit._values import jsontext
@@ -39,7 +39,8 @@ class TypedArguments:
             alias_generator=lambda field: self._names.get(field, field),
         )
         try:
-            self._model = pydantic.create_model("Arguments", __config__=config, **fields)
+            with accepting_typed_dicts():
+                self._model = pydantic.create_model("Arguments", __config__=config, **fields)
             self.schema = self._model.model_json_schema(schema_generator=SchemaGenerator)
         except (pydantic.PydanticUserError, NameError) as error:
             raise unsupported(handler.label, "a parameter's type", error) from None

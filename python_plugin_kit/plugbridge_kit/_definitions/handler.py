@@ -10,7 +10,9 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
 from plugbridge_kit._calls.call import Call, in_thread
+from plugbridge_kit._calls.forking import children_end_here
 from plugbridge_kit._context.context import INJECTED
+from plugbridge_kit._definitions import callables
 from plugbridge_kit._values import encoding
 from plugbridge_kit._values.content import Result
 
@@ -29,17 +31,23 @@ class Handler:
     """A plain or async function or generator. `label` names it in errors, as in 'tool "search"'."""
 
     def __init__(self, function: Callable[..., Any], label: str) -> None:
+        if isinstance(function, classmethod) or (callable(function) and callables.lacks_instance(function)):
+            kind, name = label.split()[0], callables.name_of(function)
+            publish = "resource(uri)" if kind == "resource" else kind
+            raise TypeError(
+                f"{label}: a method needs its object, so it cannot be published in the class body; "
+                f"make the object first, then write plugin.{publish}(instance.{name})"
+            )
         if not callable(function):
             raise TypeError(f"{label}: the handler must be a function, not {function!r}")
         self.label = label
         self._function = function
-        outer = _underlying(function)
-        inner = inspect.unwrap(outer)
-        self._is_async = inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
-        self.is_generator = inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
-        self.docstring = inspect.cleandoc(outer.__doc__ or "")
+        self._is_async = callables.is_async(function)
+        self.is_generator = callables.is_generator(function)
+        self.docstring = callables.docstring_of(function)
+        signature = callables.signature_of(function)
         try:
-            hints = typing.get_type_hints(outer, include_extras=True)
+            hints = callables.hints_of(function, signature)
         except Exception as error:
             raise TypeError(
                 f"{label}: cannot resolve its type hints ({error}); "
@@ -50,7 +58,7 @@ class Handler:
         self.parameters: list[inspect.Parameter] = []
         self.injected: dict[str, Callable[[Call], object]] = {}
         self._positional: list[str] = []
-        for parameter in inspect.signature(function).parameters.values():
+        for parameter in signature.parameters.values():
             self._add(parameter.replace(annotation=hints.get(parameter.name, Any)))
 
     def _add(self, parameter: inspect.Parameter) -> None:
@@ -58,13 +66,14 @@ class Handler:
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             stars = "*" if parameter.kind is parameter.VAR_POSITIONAL else "**"
             raise TypeError(
-                f"{self.label}: {stars}{name} has no schema; name each parameter, or take a list or a dict"
+                f"{self.label}: {stars}{name} has no schema; name each parameter, or take a list or a dict. "
+                "If a decorator added it, give the decorator's wrapper @functools.wraps"
             )
         if name == "ctx" and parameter.annotation is Any:
             raise TypeError(f'{self.label}: write "ctx: Context"; the kit knows that parameter by its type')
         if parameter.kind is parameter.POSITIONAL_ONLY:
             self._positional.append(name)
-        members = alternatives(parameter.annotation)
+        members = [typing.get_origin(member) or member for member in alternatives(parameter.annotation)]
         for kind, make in INJECTED.items():
             if kind in members:
                 self.injected[name] = make
@@ -87,14 +96,6 @@ class Handler:
         return value
 
 
-def _underlying(function: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(function, functools.partial):
-        function = function.func
-    if inspect.isroutine(function) or hasattr(function, "__wrapped__"):
-        return function
-    return type(function).__call__
-
-
 async def _on_loop(call: Call, work: Any) -> object:
     task = asyncio.current_task()
     assert task is not None
@@ -102,9 +103,10 @@ async def _on_loop(call: Call, work: Any) -> object:
     if call.stopped:
         task.cancel()
     try:
-        if inspect.isawaitable(work):
-            work = await work
-        return await _stream_async(call, work) if inspect.isasyncgen(work) else work
+        with children_end_here():
+            if inspect.isawaitable(work):
+                work = await work
+            return await _stream_async(call, work) if inspect.isasyncgen(work) else work
     finally:
         call.interrupt = None
 
@@ -120,8 +122,9 @@ async def _stream_async(call: Call, generator: AsyncGenerator[object, Any]) -> o
 
 async def _in_thread(call: Call, start: Callable[[], object]) -> object:
     def work() -> object:
-        value = start()
-        return _stream_blocking(call, value) if inspect.isgenerator(value) else value
+        with children_end_here():
+            value = start()
+            return _stream_blocking(call, value) if inspect.isgenerator(value) else value
 
     return await in_thread(call, work)
 
@@ -138,24 +141,3 @@ def _stream_blocking(call: Call, generator: Generator[object, Any, object]) -> o
                 return piece
             call.outbox.send_blocking(encoding.chunk(piece))
     return None
-
-
-def parse_docstring(docstring: str) -> tuple[str, dict[str, str]]:
-    """The descriptions of a handler and of its parameters, from a Google, NumPy or Sphinx docstring."""
-    if "\n" not in docstring:
-        return docstring, {}
-    import docstring_parser
-
-    try:
-        parsed = docstring_parser.parse(docstring)
-    except docstring_parser.ParseError:
-        return docstring, {}
-    if not parsed.params:
-        return docstring, {}
-    paragraphs = [(parsed.description or "").strip()]
-    # Sections such as Returns and Examples help the model too.
-    for section in parsed.meta:
-        if section.description and not isinstance(section, docstring_parser.DocstringParam):
-            paragraphs.append(f"{section.args[0].capitalize()}: {section.description}")
-    parameters = {entry.arg_name: entry.description for entry in parsed.params if entry.description}
-    return "\n\n".join(filter(None, paragraphs)), parameters

@@ -1,16 +1,21 @@
 """JSON Schemas from type hints, and the output that a return hint promises."""
 
+import contextlib
+import dataclasses
+import importlib
+import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import pydantic
+import typing_extensions
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from plugbridge_kit._definitions.handler import Handler, alternatives
 from plugbridge_kit._validation import unions
-from plugbridge_kit._values import jsontext
+from plugbridge_kit._values import foreign, jsontext
 from plugbridge_kit._values.content import Result
 from plugbridge_kit._values.encoding import BLOCK_TYPES, CONTENT_TYPES
 
@@ -32,6 +37,25 @@ class SchemaGenerator(GenerateJsonSchema):
         return published
 
 
+@contextlib.contextmanager
+def accepting_typed_dicts() -> Iterator[None]:
+    """Before Python 3.12, pydantic refuses `typing.TypedDict` because it cannot see a base's pydantic config.
+
+    Its switch is private, but nothing public reaches a TypedDict that is nested in another class.
+    """
+    generator: Any = None
+    if sys.version_info < (3, 12):
+        generator = importlib.import_module("pydantic._internal._generate_schema")
+    if getattr(generator, "_SUPPORTS_TYPEDDICT", True):
+        yield
+        return
+    generator._SUPPORTS_TYPEDDICT = True
+    try:
+        yield
+    finally:
+        generator._SUPPORTS_TYPEDDICT = False
+
+
 def unsupported(label: str, what: str, error: Exception) -> TypeError:
     """The error for a hint that pydantic cannot describe."""
     # The rest of pydantic's message is advice on model settings, which do not apply to a function.
@@ -46,6 +70,7 @@ class Output(NamedTuple):
     may_be_costly: bool
 
 
+@accepting_typed_dicts()
 def output_of(handler: Handler) -> Output | None:
     """The output schema and its encoder, or None if the return hint promises no structured value."""
     hint = _value_hint(handler)
@@ -61,14 +86,22 @@ def output_of(handler: Handler) -> Output | None:
         config = pydantic.ConfigDict(ser_json_inf_nan="constants")
         adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(list[hint], config=config)  # type: ignore[valid-type]
     except (pydantic.PydanticUserError, NameError) as error:
+        if _holds_library_type(hint, set()):
+            return None
         raise unsupported(handler.label, "the return type", error) from None
 
     interruptible = unions.serializer_for(adapter.core_schema, {"ser_json_inf_nan": "constants"})
     to_python = (interruptible or adapter.serializer).to_python
 
-    def dump(value: object) -> str:
-        text = jsontext.dumps_plain(to_python([value], mode="json", by_alias=True, warnings=False)[0])
+    replace = not foreign.writes_itself(adapter.core_schema)
+
+    def encode(value: object) -> str:
+        plain = to_python([value], mode="json", by_alias=True, warnings=False, fallback=jsontext.unknown)
+        text = jsontext.dumps_plain(plain[0])
         return jsontext.without_hidden_nan(text, lambda: to_python([value], warnings=False))
+
+    def dump(value: object) -> str:
+        return jsontext.dumps_with(encode, value, replace=replace)
 
     return Output(schema, dump, interruptible is not None)
 
@@ -91,6 +124,26 @@ def _is_unstructured(hint: Any) -> bool:
     """Text and content get no output schema. With one, text would be sent as JSON, and content cannot be."""
     plain = (Any, object, str, typing.LiteralString, typing.NoReturn, typing.Never, Result)
     return hint in plain or hint in CONTENT_TYPES or _holds_content(hint)
+
+
+def _holds_library_type(hint: Any, seen: set[type]) -> bool:
+    """An array or a table does not say what it holds, so a hint with one in it promises no schema."""
+    origin = typing.get_origin(hint) or hint
+    inner = list(typing.get_args(hint))
+    if hasattr(origin, "__value__"):  # An alias, such as numpy's NDArray.
+        if origin not in seen:
+            seen.add(origin)
+            inner.append(origin.__value__)
+    elif isinstance(origin, type) and origin not in seen:
+        seen.add(origin)
+        if foreign.library_of(origin):
+            return True
+        if issubclass(origin, pydantic.BaseModel):
+            inner += [field.annotation for field in origin.model_fields.values()]
+        elif dataclasses.is_dataclass(origin) or typing_extensions.is_typeddict(origin):
+            with contextlib.suppress(NameError):
+                inner += typing.get_type_hints(origin).values()
+    return any(_holds_library_type(each, seen) for each in inner)
 
 
 def _holds_content(hint: Any) -> bool:

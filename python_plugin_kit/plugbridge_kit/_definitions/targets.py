@@ -1,5 +1,6 @@
 """What a call can address: a tool, a resource, a prompt, or the completion of an argument."""
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +9,8 @@ from urllib.parse import unquote
 
 from plugbridge_kit._calls.call import Call
 from plugbridge_kit._definitions.arguments import RawArguments, TypedArguments
-from plugbridge_kit._definitions.handler import Handler, parse_docstring
+from plugbridge_kit._definitions.docstrings import parse_docstring
+from plugbridge_kit._definitions.handler import Handler
 from plugbridge_kit._definitions.schemas import output_of
 from plugbridge_kit._validation import unions
 from plugbridge_kit._values import encoding, jsontext
@@ -47,7 +49,7 @@ class Tool:
 
     def __init__(self, name: str, function: Callable[..., Any], options: ToolOptions) -> None:
         if not isinstance(name, str) or not name:
-            raise TypeError(f"a tool needs a name, not {name!r}")
+            raise TypeError(f"a tool needs a name, not {name!r}; write plugin.add_tool(name, handler)")
         label = f'tool "{name}"'
         unknown = options.keys() - ToolOptions.__annotations__.keys()
         if unknown:
@@ -207,13 +209,21 @@ class Prompt:
     def __init__(
         self, name: str, function: Callable[..., Any], title: str, description: str | None, complete: Sources
     ) -> None:
+        if not name:
+            raise TypeError("a prompt needs a name; write plugin.prompt(name=...)(handler)")
         self.name = name
         self._handler = handler = Handler(function, f'prompt "{name}"')
         if handler.is_generator:
             raise TypeError(f"{handler.label}: a prompt cannot stream; return its messages")
         summary, described = parse_docstring(handler.docstring)
         self._arguments = TypedArguments(handler, described)
-        self._required = {p.name for p in handler.parameters if p.default is p.empty}
+        schema = self._arguments.schema
+        self._required = set(schema.get("required", ()))
+        self._written_as_json = {
+            key
+            for key, each in schema["properties"].items()
+            if not _allows_text(each, schema.get("$defs", {}))
+        }
         self.completers = Completers(name, handler, complete)
         self._described = pb.Prompt(
             name=name,
@@ -221,9 +231,9 @@ class Prompt:
             description=jsontext.clean(summary if description is None else description),
             arguments=[
                 pb.PromptArgument(
-                    name=key, description=schema.get("description"), required=key in self._required
+                    name=key, description=each.get("description"), required=key in self._required
                 )
-                for key, schema in self._arguments.schema["properties"].items()
+                for key, each in schema["properties"].items()
             ],
         )
 
@@ -233,11 +243,28 @@ class Prompt:
 
     async def run(self, call: Call) -> pb.CallResult:
         # Clients send an empty string for a blank that was left unfilled.
-        given = {
+        given: dict[str, Any] = {
             key: text for key, text in call.request.prompt.arguments.items() if text or key in self._required
         }
+        # MCP sends every argument as text. What is not JSON is left for the check to convert or refuse.
+        for key in self._written_as_json & given.keys():
+            with contextlib.suppress(ValueError):
+                given[key] = jsontext.loads(given[key])
         arguments = await self._arguments.bind(call, jsontext.dumps_plain(given))
         return encoding.prompt_result(await self._handler.run(call, arguments))
+
+
+def _allows_text(schema: dict[str, Any], definitions: dict[str, Any]) -> bool:
+    if "$ref" in schema:
+        # A definition is followed once, since it may refer to itself.
+        others = dict(definitions)
+        return _allows_text(others.pop(schema["$ref"].rpartition("/")[2], {}), others)
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        if keyword in schema:
+            return any(_allows_text(member, definitions) for member in schema[keyword])
+    if "enum" in schema:
+        return any(isinstance(choice, str) for choice in schema["enum"])
+    return "string" in schema.get("type", "string")
 
 
 class Completers:

@@ -4,17 +4,14 @@ import asyncio
 import contextlib
 import io
 import os
-import signal
 import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import uvloop
-
+from plugbridge_kit._calls import forking
 from plugbridge_kit._calls.log import Logger, log_to_stderr
 from plugbridge_kit._common import otlp
-from plugbridge_kit._common.tuning import settle_heap
 from plugbridge_kit._definitions.catalog import Catalog
 from plugbridge_kit._serving.runtime import running
 from plugbridge_kit._serving.security import Security
@@ -38,6 +35,9 @@ _log = Logger()
 
 def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
     """Serve until TERM or INT, then end the process."""
+    # multiprocessing is importing the script in a new child, which would take over the plugin's socket.
+    if sys.modules.get("__mp_main__", sys.modules["__main__"]) is not sys.modules["__main__"]:
+        raise RuntimeError('to use multiprocessing, put plugin.run() under `if __name__ == "__main__":`')
     address = os.environ.get("PLUGBRIDGE_ADDRESS", "")
     try:
         if not address:
@@ -52,7 +52,8 @@ def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
     log_to_stderr()
     otlp.configure(catalog.header.name)
 
-    loop = uvloop.new_event_loop()
+    forking.isolate_children()
+    loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     main = loop.create_task(_serve(catalog, lifespan, address, security))
     main.add_done_callback(lambda _: loop.stop())
@@ -83,7 +84,7 @@ async def _serve(
             task.cancel()
         stopping.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in forking.STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(number, stop)
     try:
         async with running(catalog, lifespan) as runtime:
@@ -100,8 +101,6 @@ async def _serve(
                 _log.error("cannot listen", address=address, hint=hint)
                 return 1
             await server.start()
-            # Rare collections let an author's garbage pile up. They pay off only while spans wait for export.
-            settle_heap(collect_seldom=runtime.telemetry is not None)
             _log.info("serving", plugin=catalog.header.name, address=address)
             await stopping.wait()
             await server.stop(DRAIN_SECONDS)

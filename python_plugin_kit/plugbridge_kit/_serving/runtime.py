@@ -37,9 +37,12 @@ class Runtime:
         self.telemetry: Telemetry | None = None
         # Without the SDK, loaded by OTEL_* settings or by the author, nothing could be recorded.
         if "opentelemetry.sdk.trace" in sys.modules or "opentelemetry.sdk.metrics" in sys.modules:
-            from plugbridge_kit._serving import telemetry
+            try:
+                from plugbridge_kit._serving import telemetry
 
-            self.telemetry = telemetry.Telemetry(catalog.header.name)
+                self.telemetry = telemetry.Telemetry(catalog.header.name)
+            except (ImportError, TypeError) as error:  # The author's own SDK may be older than the kit needs.
+                _log.warning("calls get no spans or metrics", error=error, hint="upgrade opentelemetry-sdk")
 
     def start(
         self,

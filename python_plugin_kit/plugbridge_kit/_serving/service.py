@@ -11,8 +11,9 @@ from typing import Any
 import grpc
 
 from plugbridge_kit._calls.call import Call
+from plugbridge_kit._calls.log import Logger
 from plugbridge_kit._calls.outbox import Gathered, Stream
-from plugbridge_kit._common.tuning import FRAME_BYTES, batch_scheduled_threads
+from plugbridge_kit._common.tuning import FRAME_BYTES
 from plugbridge_kit._definitions.catalog import UnknownTarget
 from plugbridge_kit._serving.runtime import Runtime
 from plugbridge_kit._serving.security import Refused, Security
@@ -130,17 +131,23 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("ExecuteBatchError")
 
 
-@batch_scheduled_threads()
+def _tracing_interceptors() -> list[Any]:
+    try:
+        from opentelemetry.instrumentation.grpc import aio_server_interceptor, filters
+    except ImportError:
+        # The author may have loaded the OpenTelemetry SDK for reasons of their own.
+        hint = "install opentelemetry-instrumentation-grpc"
+        Logger().info("the plugin's spans will not join the bridge's traces", hint=hint)
+        return []
+    # Describe is the health probe, and would start a trace every few seconds.
+    calls = filters.method_prefix("Invoke")
+    return [_ClosesStreams(), aio_server_interceptor(filter_=calls)]  # type: ignore[no-untyped-call]
+
+
 def make_server(runtime: Runtime, security: Security) -> grpc.aio.Server:
     """A server for this runtime, not yet bound."""
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
-    interceptors: list[Any] = []
-    if runtime.telemetry:
-        from opentelemetry.instrumentation.grpc import aio_server_interceptor, filters
-
-        # Describe is the health probe, and would start a trace every few seconds.
-        calls = filters.method_prefix("Invoke")
-        interceptors = [_ClosesStreams(), aio_server_interceptor(filter_=calls)]  # type: ignore[no-untyped-call]
+    interceptors = _tracing_interceptors() if runtime.telemetry else []
     options = [
         # With port sharing, a second plugin on the same port would silently take some of the calls.
         ("grpc.so_reuseport", 0),

@@ -1,5 +1,6 @@
 """Turns what handlers return, yield and raise into the contract's messages."""
 
+import base64
 import datetime
 from collections.abc import Callable
 
@@ -43,16 +44,36 @@ def resource_result(returned: object, mime_type: str) -> pb.CallResult:
 
 
 def prompt_result(returned: object) -> pb.CallResult:
-    """Encode a prompt's messages. Whatever is not a Message is said by the user."""
+    """Encode a prompt's messages. Whatever names no role is said by the user."""
     result = pb.CallResult()
     for item in _as_list(returned):
-        content, role = (item.content, item.role) if isinstance(item, Message) else (item, "user")
-        if content is None or role not in ("user", "assistant"):
+        contents, role = _contents_and_role(item)
+        if any(content is None for content in contents) or role not in ("user", "assistant"):
             raise TypeError('a prompt returns text, content or Messages, whose role is "user" or "assistant"')
-        result.messages.add(
-            role=pb.ROLE_USER if role == "user" else pb.ROLE_ASSISTANT, content=_block(content)
-        )
+        for block in contents:
+            result.messages.add(
+                role=pb.ROLE_USER if role == "user" else pb.ROLE_ASSISTANT, content=_block(block)
+            )
     return result
+
+
+def _contents_and_role(item: object) -> tuple[list[object], object]:
+    if isinstance(item, Message):
+        return [item.content], item.role
+    if isinstance(item, dict) and item.keys() == {"role", "content"}:
+        return [_from_mcp(block) for block in _as_list(item["content"])], item["role"]
+    return [item], "user"
+
+
+def _from_mcp(block: object) -> object:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "image", "data": str(data), "mimeType": str(mime_type)}:
+            return Image(base64.b64decode(data), mime_type)
+        case {"type": "audio", "data": str(data), "mimeType": str(mime_type)}:
+            return Audio(base64.b64decode(data), mime_type)
+    return block
 
 
 def chunk(piece: object) -> pb.Chunk:

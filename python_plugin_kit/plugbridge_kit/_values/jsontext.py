@@ -8,6 +8,8 @@ from typing import Any
 import msgspec
 import pydantic_core
 
+from plugbridge_kit._values import foreign
+
 _ANY = pydantic_core.SchemaSerializer(pydantic_core.core_schema.any_schema())
 
 
@@ -27,7 +29,48 @@ def loads(text: str) -> Any:
 
 
 def dumps(value: object) -> str:
-    """Encode anything that pydantic can, or raise ValueError."""
+    """Encode anything that pydantic can, bytes and the values of data libraries, or raise ValueError."""
+    return dumps_with(_dumps_any, value)
+
+
+def dumps_with(encode: Callable[[object], str], value: object, *, replace: bool = True) -> str:
+    """Replace the value's foreign parts and encode it. An error names the part that cannot be written."""
+    try:
+        if replace:
+            value = foreign.replaced(value)
+        try:
+            return encode(value)
+        except (ValueError, TypeError):
+            if replace:
+                _refuse_bad_part(value, "$")
+            raise
+    except RecursionError:
+        raise ValueError("the value contains itself, or is nested too deeply for JSON") from None
+
+
+def _refuse_bad_part(value: object, path: str) -> None:
+    parts = list(foreign.parts(value))
+    for key, part in parts:
+        is_name = isinstance(key, str) and key.isidentifier()
+        _refuse_bad_part(part, f"{path}.{key}" if is_name else f"{path}[{key!r}]")
+    if not parts:
+        try:
+            _dumps_any(value)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"cannot write {path} as JSON: {error}") from None
+
+
+def unknown(value: object) -> object:
+    """pydantic's fallback, for the parts that `foreign.replaced` does not reach, such as a generator's."""
+    kind: type = type(value)
+    if foreign.library_of(kind):
+        plain = foreign.from_library(value)
+        if plain is not value:
+            return plain
+    raise ValueError(f"JSON has no {kind.__qualname__}; convert it to a dict, a list, a string or a number")
+
+
+def _dumps_any(value: object) -> str:
     try:
         return without_hidden_nan(dumps_plain(_plain(value)), lambda: _ANY.to_python(value))
     except UnicodeEncodeError:
@@ -62,7 +105,7 @@ def without_hidden_nan(text: str, fields: Callable[[], object]) -> str:
 
 
 def _plain(value: object) -> object:
-    return pydantic_core.to_jsonable_python(value, by_alias=True, inf_nan_mode="constants")
+    return pydantic_core.to_jsonable_python(value, by_alias=True, inf_nan_mode="constants", fallback=unknown)
 
 
 def _dumps_slowly(value: object) -> str:

@@ -12,13 +12,14 @@ from harness.bridge import plugin
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the policy is Linux's")
-def test_only_the_threads_of_grpc_are_patient(serve):
+def test_only_the_bridges_grpc_threads_are_patient(serve):
     bridge = serve(plugin("good"), "stdio")
     bridge.client().call("good__same", text="up").value()
     (child,) = (each for each in bridge.descendants() if "good.py" in each.cmdline()[-1])
-    for process in (psutil.Process(bridge.process.pid), child):
-        assert os.sched_getscheduler(process.pid) == os.SCHED_OTHER
-        assert os.SCHED_BATCH in {os.sched_getscheduler(thread.id) for thread in process.threads()}
+    process = psutil.Process(bridge.process.pid)
+    assert os.sched_getscheduler(process.pid) == os.SCHED_OTHER
+    assert os.SCHED_BATCH in {os.sched_getscheduler(thread.id) for thread in process.threads()}
+    assert {os.sched_getscheduler(thread.id) for thread in child.threads()} == {os.SCHED_OTHER}
 
 
 def test_a_quiet_answer_of_the_handshake_era_is_kept_alive(serve, tmp_path):

@@ -1,6 +1,7 @@
 """Real plugin processes, reached over gRPC as the bridge reaches them."""
 
 import json
+import subprocess
 import sys
 import tempfile
 import uuid
@@ -26,8 +27,8 @@ CHANNEL_OPTIONS = [
 
 
 class PluginProcess(Program):
-    def __init__(self, script, address, env):
-        super().__init__([sys.executable, script], {"PLUGBRIDGE_ADDRESS": address, **env})
+    def __init__(self, script, address, env, stdin=subprocess.DEVNULL):
+        super().__init__([sys.executable, script], {"PLUGBRIDGE_ADDRESS": address, **env}, stdin=stdin)
         self.address = address
         self.lines = self.log.items
         self._channel = grpc.insecure_channel(address or "unix:unused", CHANNEL_OPTIONS)
@@ -69,9 +70,9 @@ def launch():
         # A socket's path must be short, whatever TMPDIR is.
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
 
-        def start(script=SPECIMEN, address=None, **env):
+        def start(script=SPECIMEN, address=None, stdin=subprocess.DEVNULL, **env):
             address = f"unix:{folder}/{uuid.uuid4().hex[:8]}" if address is None else address
-            plugin = PluginProcess(script, address, env)
+            plugin = PluginProcess(script, address, env, stdin)
             stack.callback(plugin.close)
             return plugin
 

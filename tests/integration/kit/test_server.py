@@ -72,7 +72,8 @@ def test_a_crash_fails_one_call_and_its_traceback_goes_to_the_log(specimen, how)
     error = specimen.invoke(request).error
     assert error.code == "internal"
     assert "Traceback" not in error.message
-    specimen.line_with(request.call_id, "Traceback")
+    specimen.line_with(request.call_id, "handler failed")
+    specimen.line_with("  | ", "Traceback")
     assert specimen.call("echo", text="alive").HasField("result")
 
 

@@ -79,7 +79,7 @@ def test_schema_comes_from_hints_and_docstring():
         """
 
     tool = described(find)
-    assert tool.description == "Find things.\n\nReturns: The things."
+    assert tool.description == "Find things.\n\nReturns:\n    The things."
     assert json.loads(tool.input_schema_json) == {
         "type": "object",
         "properties": {
@@ -150,7 +150,7 @@ async def test_wrapped_functions_and_callable_objects_work():
         async def __call__(self, a: int, b: int) -> int:
             return a + b
 
-    for handler in (wrapper, Adder(), Adder().__call__, functools.partial(add, b=0)):
+    for handler in (wrapper, Adder(), Adder().__call__, functools.partial(add)):
         assert (await call(handler, {"a": 1, "b": "2"})).value == 3
     assert Plugin("test").tool(add) is add
 

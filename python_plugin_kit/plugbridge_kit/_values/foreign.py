@@ -1,0 +1,174 @@
+"""Replaces what pydantic cannot write as JSON: bytes, and the values of numpy, pandas, polars and pyarrow.
+
+A library is known by the modules of a value's classes, so none is imported.
+"""
+
+import base64
+import collections
+import copy
+import dataclasses
+import datetime
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import pydantic
+
+_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SEQUENCES = (list, tuple, set, frozenset, collections.deque)
+# Far more than the classes that a plugin returns, yet classes that are made per call cannot pile up.
+_CACHED_CLASSES = 1024
+
+
+def replaced(value: Any, *, nan_is_missing: bool = False) -> Any:
+    """The value with every foreign part replaced. What holds such a part is copied, never changed."""
+    kind: type = type(value)
+    if kind is not dict and kind is not list:
+        if library_of(kind):
+            return from_library(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            # Still bytes, so that it fits a hint of `bytes`. pydantic writes them as they are.
+            return base64.b64encode(value)
+        if nan_is_missing and kind is float and math.isnan(value):
+            return None
+    if isinstance(value, dict) and not _SCALARS.issuperset(map(type, value)):
+        value = {_key(key): item for key, item in value.items()}
+
+    changes = {}
+    for key, part in parts(value):
+        if type(part) in _SCALARS and not (nan_is_missing and part != part):
+            continue
+        new = replaced(part, nan_is_missing=nan_is_missing)
+        if new is not part:
+            changes[key] = new
+    return _changed(value, changes) if changes else value
+
+
+def parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys and parts of a container, a dataclass or a model. Anything else has none."""
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, _SEQUENCES):
+        return enumerate(value)
+    kind: type = type(value)
+    if not _has_plain_fields(kind):
+        return ()
+    if isinstance(value, pydantic.BaseModel):
+        return (vars(value) | (value.model_extra or {})).items()
+    return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+
+
+def _changed(value: Any, changes: dict[Any, Any]) -> Any:
+    if isinstance(value, dict):
+        return {**value, **changes}
+    if isinstance(value, _SEQUENCES):
+        items = [changes.get(index, item) for index, item in enumerate(value)]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_copy(update=changes)
+    value = copy.copy(value)
+    for name, part in changes.items():
+        object.__setattr__(value, name, part)  # The dataclass may be frozen.
+    return value
+
+
+def _key(key: object) -> object:
+    if isinstance(key, tuple):
+        return tuple(map(_key, key))
+    return replaced(key)
+
+
+@functools.lru_cache(_CACHED_CLASSES)
+def _has_plain_fields(kind: type) -> bool:
+    if not (issubclass(kind, pydantic.BaseModel) or dataclasses.is_dataclass(kind)):
+        return False
+    return not writes_itself(getattr(kind, "__pydantic_core_schema__", None))
+
+
+def writes_itself(schema: object) -> bool:
+    """Whether a core schema has serializers or settings of the author's, which expect the original values."""
+    if isinstance(schema, list | tuple):
+        return any(map(writes_itself, schema))
+    if not isinstance(schema, dict):
+        return False
+    if schema.get("computed_fields") or "ser_json_bytes" in schema:
+        return True
+    serialization = schema.get("serialization")
+    if isinstance(serialization, dict) and "function" in serialization:
+        # pydantic has serializers of its own, for types such as Path and Sequence.
+        module = getattr(serialization["function"], "__module__", None) or ""
+        if not module.startswith(("pydantic._internal", "pydantic.networks")):
+            return True
+    return any(map(writes_itself, schema.values()))
+
+
+@functools.lru_cache(_CACHED_CLASSES)
+def library_of(kind: type) -> str | None:
+    """The data library that this class, or one of its bases, belongs to."""
+    packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
+    return next((package for package in packages if package in _LIBRARIES), None)
+
+
+def from_library(value: Any) -> Any:
+    """A library's value in Python's own types, with None for what is missing. An unknown one is unchanged."""
+    kind: type = type(value)
+    library = library_of(kind)
+    if library == "numpy":
+        plain = _from_numpy(value)
+    elif library == "pandas":
+        plain = _from_pandas(value)
+    else:
+        plain = _exported(value, "to_dicts", "to_list", "to_pylist", "as_py")
+    return value if plain is value else replaced(plain, nan_is_missing=True)
+
+
+def _exported(value: Any, *methods: str) -> Any:
+    for method in methods:
+        if hasattr(type(value), method):
+            return getattr(value, method)()
+    return value
+
+
+def _from_numpy(value: Any) -> Any:
+    dtype = getattr(value, "dtype", None)
+    if dtype is None or dtype.kind == "c":
+        return value
+    if dtype.kind in "Mm" and dtype.name.endswith(("[ns]", "[ps]", "[fs]", "[as]")):
+        # Python's times stop at microseconds, and numpy would give finer ones as bare integers.
+        value = value.astype(f"{dtype.kind}8[us]")
+    elif dtype.char == "g":  # A long double has no Python type.
+        value = value.astype("float64")
+    return _exported(value, "tolist")
+
+
+def _from_pandas(value: Any) -> Any:
+    classes = {base.__name__ for base in type(value).__mro__}
+    if classes & {"NaTType", "NAType"}:
+        return None
+    if classes & {"Period", "Interval"}:
+        return str(value)
+    if isinstance(value, datetime.datetime):
+        return value.to_pydatetime(warn=False)  # type: ignore[attr-defined]
+    if "DataFrame" in classes:
+        return _rows(value)
+    if "Series" in classes and _has_labels(value.index):
+        if value.index.is_unique and value.index.nlevels == 1:
+            return value.to_dict()
+        return _rows(value.to_frame("value" if value.name in (None, *value.index.names) else value.name))
+    return _exported(value, "to_pytimedelta" if "Timedelta" in classes else "tolist")
+
+
+def _rows(frame: Any) -> Any:
+    if not frame.columns.is_unique:
+        raise ValueError("a DataFrame has two columns of the same name; rename one")
+    if _has_labels(frame.index):
+        levels = [level for level, name in enumerate(frame.index.names) if name not in list(frame.columns)]
+        frame = frame.reset_index(levels)
+    return frame.to_dict("records")
+
+
+def _has_labels(index: Any) -> bool:
+    """Unnamed integers only number the rows. Any other index is data, such as the keys of a groupby."""
+    return len(index) > 0 and (index.name is not None or index.dtype.kind not in "iu")
