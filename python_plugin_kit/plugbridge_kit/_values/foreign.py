@@ -25,7 +25,10 @@ _CACHED_CLASSES = 1024
 def replaced(value: Any, *, nan_is_missing: bool = False) -> Any:
     """The value with every foreign part replaced. What holds such a part is copied, never changed."""
     kind: type = type(value)
-    if kind is not dict and kind is not list:
+    if kind is dict or kind is list:
+        if not nan_is_missing and _holds_only_scalars(value):
+            return value
+    else:
         if library_of(kind):
             return from_library(value)
         if isinstance(value, bytes | bytearray | memoryview):
@@ -44,6 +47,13 @@ def replaced(value: Any, *, nan_is_missing: bool = False) -> Any:
         if new is not part:
             changes[key] = new
     return _changed(value, changes) if changes else value
+
+
+def _holds_only_scalars(value: dict[Any, Any] | list[Any]) -> bool:
+    """Most of a large result is such lists and rows, and this check is much quicker than a loop."""
+    if isinstance(value, dict) and not _SCALARS.issuperset(map(type, value.values())):
+        return False
+    return _SCALARS.issuperset(map(type, value))
 
 
 def parts(value: Any) -> Iterable[tuple[Any, Any]]:
