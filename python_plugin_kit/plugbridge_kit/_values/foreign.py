@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import datetime
 import functools
+import itertools
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -50,10 +51,15 @@ def replaced(value: Any, *, nan_is_missing: bool = False) -> Any:
 
 
 def _holds_only_scalars(value: dict[Any, Any] | list[Any]) -> bool:
-    """Most of a large result is such lists and rows, and this check is much quicker than a loop."""
-    if isinstance(value, dict) and not _SCALARS.issuperset(map(type, value.values())):
-        return False
-    return _SCALARS.issuperset(map(type, value))
+    """Also true of a list of such dicts. Most large results are one, and this is much quicker than a loop."""
+    kinds = set(map(type, value))
+    if isinstance(value, dict):
+        kinds.update(map(type, value.values()))
+    elif kinds == {dict}:
+        keys = itertools.chain.from_iterable(value)
+        cells = itertools.chain.from_iterable(map(dict.values, value))
+        kinds = set(map(type, keys)) | set(map(type, cells))
+    return kinds <= _SCALARS
 
 
 def parts(value: Any) -> Iterable[tuple[Any, Any]]:
