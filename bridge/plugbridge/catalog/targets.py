@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from plugbridge import schemas
 from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
 from plugbridge.config.access import RateLimit
+from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.units import parse_rate
 from plugbridge.core import jsontext, uris
 from plugbridge.core.manifest import PromptManifest, ResourceManifest, ToolManifest
@@ -97,13 +98,14 @@ def tool_target(
         _meta=read_meta(tool.meta_json, limits),
     )
     quotas = quotas_of(settings.rate_limit or declared_limit(tool), tool.name) + quotas_of(config.rate_limit)
+    is_debugged = isinstance(config, LaunchedPlugin) and config.debug
     harmless = tool.hints.get("read_only", False) or tool.hints.get("idempotent", False)
     return Target(
         kind="tool",
         plugin=plugin,
         name=name,
         own_name=tool.name,
-        timeout=settings.timeout or tool.timeout or config.timeout,
+        timeout=config.timeout if is_debugged else settings.timeout or tool.timeout or config.timeout,
         listing=listing,
         streaming=tool.streaming,
         repeatable=harmless if settings.retry is None else settings.retry,

@@ -56,7 +56,7 @@ class Subject:
 
     @classmethod
     async def start(cls, config: PluginConfig, samples: Sequence[Sample]) -> Self:
-        replica = Replica(
+        replica = await Replica.create(
             ID, config, LIMITS, config.addresses[0] if isinstance(config, RemotePlugin) else None
         )
         try:

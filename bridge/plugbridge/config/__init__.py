@@ -7,7 +7,7 @@ from .address import check_address, is_loopback
 from .errors import ConfigError
 from .loader import load
 from .plugins import DEFAULT_MAX_CONCURRENCY, BreakerConfig, PluginConfig, PromptConfig, ToolConfig
-from .settings import Config, HttpConfig, Limits
+from .settings import Config, HttpConfig, Limits, debugging
 from .sources import read_text
 from .units import parse_duration
 
@@ -22,6 +22,7 @@ __all__ = [
     "PromptConfig",
     "ToolConfig",
     "check_address",
+    "debugging",
     "is_loopback",
     "load",
     "parse_duration",

@@ -1,5 +1,6 @@
 """`[plugins.<id>]`: where a plugin is, and the operator's settings for it."""
 
+import glob
 import sys
 from collections.abc import Collection
 from pathlib import Path
@@ -20,6 +21,7 @@ from .fields import (
     VariableName,
     between,
     matching,
+    resolve_path,
 )
 from .spending import LlmGrant, Money, Reserve
 
@@ -51,6 +53,10 @@ MetadataName = Annotated[
     ),
 ]
 ToolName = Annotated[str, matching(r"[a-zA-Z0-9_-]{1,64}", 'use 1 to 64 letters, digits, "_" and "-"')]
+
+
+def _absolute_pattern(pattern: str, folder: Path) -> str:
+    return str(resolve_path(pattern, Path(glob.escape(str(folder)))))
 
 
 class PromptConfig(Struct, frozen=True, kw_only=True):
@@ -115,6 +121,9 @@ class LaunchedPlugin(PluginConfig, frozen=True, kw_only=True):
     pass_env: tuple[VariableName, ...] = ()
     replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
     transport: Literal["unix", "tcp"] = "unix"
+    watch: tuple[Annotated[str, Check(_absolute_pattern)], ...] = ()
+    debug: bool = False
+    """Not a key: `debugging` sets it."""
 
     @property
     def launch_command(self) -> tuple[str, ...]:
@@ -209,6 +218,7 @@ def own_keys(kind: type[PluginConfig], base: type[PluginConfig] = PluginConfig) 
 def choose_type(keys: Collection[str]) -> type[PluginConfig]:
     """The type of a plugin whose table has these keys."""
     known = dict.fromkeys(key for kind in PLUGIN_TYPES.values() for key in kind.__struct_fields__)
+    del known["debug"]
     for key in keys:
         if key not in known:
             raise KeyRuleError(key, unknown_key(key, known))

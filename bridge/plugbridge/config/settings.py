@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .access import BASE_SCOPE, AuthConfig, IdentityConfig, Network, Url
 from .address import is_local, is_store_url
@@ -16,8 +17,9 @@ from .fields import (
     between,
 )
 from .guardrails import GuardrailConfig
-from .plugins import PluginConfig, PluginId, RemotePlugin, choose_type
+from .plugins import LaunchedPlugin, PluginConfig, PluginId, RemotePlugin, choose_type
 from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig
+from .units import MAX_DURATION
 
 # Room for a document or a few images in base64.
 DEFAULT_REQUEST_SIZE = 16 * 2**20
@@ -154,3 +156,16 @@ class Config(Struct, frozen=True, kw_only=True):
                     plugin.scopes, *(tool.scopes for tool in plugin.tools.values() if not tool.hidden)
                 )
         return [BASE_SCOPE, *sorted(named - {BASE_SCOPE})]
+
+
+def debugging(config: Config, plugin: str) -> Config:
+    """Gives the terminal to one copy of the plugin, and lets it take any time.
+
+    If there is no such plugin, as when names have no prefix, that applies to every launched one.
+    """
+    plugins = dict(config.plugins)
+    for id, each in plugins.items():
+        if isinstance(each, LaunchedPlugin) and (id == plugin or plugin not in plugins):
+            waits = dict.fromkeys(("timeout", "start_timeout", "probe_interval"), MAX_DURATION)
+            plugins[id] = replace(each, debug=True, replicas=1, **waits)
+    return replace(config, plugins=plugins)

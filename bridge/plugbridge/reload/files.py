@@ -1,6 +1,8 @@
 """The files that a configuration and its plugins are made of, and how to tell that one has changed."""
 
 import ast
+import glob
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +12,9 @@ from plugbridge.config.plugins import CommandPlugin, GrpcService, LaunchedPlugin
 
 # The endings of a command's arguments that name code. Other files, such as a database, change as it runs.
 _CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".dll", ".rb", ".php", ".sh")
+
+# Programs that run a plugin's code, and are not that code.
+_INTERPRETER = re.compile(r"python[\d.]*|uv|node|npm|npx|deno|bun|java|ruby|php|dotnet|go|cargo|env")
 
 # For each file: when it was modified, its size and its inode; or None if it is missing.
 Stamps = dict[Path, tuple[int, int, int] | None]
@@ -41,11 +46,39 @@ def plugin_files(plugin: PluginConfig) -> set[Path]:
         files.update(plugin.cwd / word for word in arguments if word.endswith(_CODE))
     for script in [file for file in files if file.suffix == ".py"]:
         _add_imports(script, script.parent, files)
+    if isinstance(plugin, LaunchedPlugin):
+        files.update(matching(plugin.watch))
     if isinstance(plugin, GrpcService | RemotePlugin) and plugin.tls:
         files.update(file for file in plugin.tls.files if file)
     if isinstance(plugin, GrpcService) and plugin.descriptor_set:
         files.add(plugin.descriptor_set)
     return files
+
+
+def watch_patterns(config: Config) -> list[str]:
+    launched = [plugin for plugin in config.plugins.values() if isinstance(plugin, LaunchedPlugin)]
+    return [pattern for plugin in launched for pattern in plugin.watch]
+
+
+def matching(patterns: Iterable[str]) -> set[Path]:
+    """Python's caches are left out, since starting the plugin writes them."""
+    found = (Path(name) for pattern in patterns for name in glob.iglob(pattern, recursive=True))  # noqa: PTH207
+    return {file for file in found if "__pycache__" not in file.parts and file.is_file()}
+
+
+def blind_spots(id: str, plugin: PluginConfig) -> list[str]:
+    """Warnings of edits that watching would miss."""
+    if not isinstance(plugin, LaunchedPlugin):
+        return []
+    if plugin.watch:
+        empty = [pattern for pattern in plugin.watch if not matching([pattern])]
+        return [f"plugin {id}: the `watch` pattern {pattern} matches no file" for pattern in empty]
+    if not isinstance(plugin, CommandPlugin):
+        return []
+    if any(not _INTERPRETER.fullmatch(file.name) for file in plugin_files(plugin)):
+        return []
+    fix = f'add watch = ["src/**/*.py"], or the like, under [plugins.{id}]'
+    return [f"plugin {id}: its command names none of its source files, so no edit reloads it; {fix}"]
 
 
 def _add_imports(module: Path, root: Path, files: set[Path]) -> None:

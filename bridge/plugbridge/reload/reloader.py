@@ -11,7 +11,15 @@ from plugbridge.config import Config, ConfigError
 from plugbridge.config.access import AuthConfig
 from plugbridge.core.tasks import spawn
 from plugbridge.quotas.budget import check_ledger
-from plugbridge.reload.files import Stamps, plugin_files, settings_files, stamps_of
+from plugbridge.reload.files import (
+    Stamps,
+    blind_spots,
+    matching,
+    plugin_files,
+    settings_files,
+    stamps_of,
+    watch_patterns,
+)
 from plugbridge.telemetry.log import log
 
 # A few files are polled, which works for editors that rename, mounted volumes and ConfigMaps alike.
@@ -38,6 +46,8 @@ class Reloader:
         self._watch = watch
         self._requested = asyncio.Event()
         self._refusal = ""
+        self._warned: list[str] = []
+        self._follow(config)
         self._running = _plugin_stamps(config)
         self._seen = stamps_of(settings_files(config)) | _merged(self._running)
 
@@ -49,7 +59,7 @@ class Reloader:
         while True:
             changed = await self._until_wanted()
             self._requested.clear()
-            self._seen = stamps_of(self._seen)
+            self._seen = await asyncio.to_thread(self._look)
             try:
                 await self._reload(bridge)
                 self._refusal = ""
@@ -70,7 +80,8 @@ class Reloader:
         for key, read in _FIXED_AT_START.items():
             if read(config) != read(self._first):
                 log.warning("the change to %s takes full effect only after a restart", key)
-        stamps = _plugin_stamps(config)
+        self._follow(config)
+        stamps = await asyncio.to_thread(_plugin_stamps, config)
         settings = stamps_of(settings_files(config))
         self._seen = {file: self._seen.get(file, now) for file, now in settings.items()} | _merged(stamps)
         replacing = await bridge.reload(config, {id for id in stamps if stamps[id] != self._running.get(id)})
@@ -83,6 +94,19 @@ class Reloader:
 
         spawn(report(), "the reload")
 
+    def _look(self) -> Stamps:
+        """The files that are known, and any new ones that match a `watch` pattern."""
+        return stamps_of([*self._seen, *matching(self._patterns)])
+
+    def _follow(self, config: Config) -> None:
+        self._patterns = watch_patterns(config)
+        if self._watch:
+            warnings = [each for id, plugin in config.plugins.items() for each in blind_spots(id, plugin)]
+            for warning in warnings:
+                if warning not in self._warned:
+                    log.warning("%s", warning)
+            self._warned = warnings
+
     async def _until_wanted(self) -> bool:
         """Says whether anything has changed.
 
@@ -93,7 +117,7 @@ class Reloader:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._requested.wait(), POLL_INTERVAL if self._watch else None)
                 return True
-            now = stamps_of(self._seen)
+            now = await asyncio.to_thread(self._look)
             changed, holds_still = now != self._seen, now == last
             if holds_still and (changed or self._refusal):
                 return changed

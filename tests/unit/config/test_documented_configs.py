@@ -110,7 +110,7 @@ def tables(annotation):
 
 
 def keys_to_document(table):
-    keys = set(table.__struct_fields__)
+    keys = set(table.__struct_fields__) - {"debug"}  # Set by `call --debug`, and not a key.
     if table is Config:
         # Its tables have sections of their own, and `sources` is set by `load`.
         return {key for key, kind in typing.get_type_hints(Config).items() if not tables(kind)} - {"sources"}

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from contextlib import suppress
+from typing import Self
 
 from grpc import StatusCode
 
@@ -12,7 +13,8 @@ from plugbridge.config.plugins import LaunchedPlugin, RemotePlugin, ScriptPlugin
 from plugbridge.core import pauses
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.tasks import InFlight
-from plugbridge.plugin_edge.supervision.process import Process
+from plugbridge.plugin_edge.supervision.dependencies import InstallFailed, interpreter_for
+from plugbridge.plugin_edge.supervision.launch import PluginProcess
 from plugbridge.plugin_edge.wire.channel import open_channel
 from plugbridge.plugin_edge.wire.connection import Connection, DescribeFailed, Sign
 
@@ -41,24 +43,32 @@ class Replica:
     manifest: Manifest
     """What it last described; set by `start`."""
 
-    def __init__(
-        self,
+    @classmethod
+    async def create(
+        cls,
         plugin: str,
         config: PluginConfig,
         limits: Limits,
         address: str | None,
         authority: str = "",
         sign: Sign | None = None,
+    ) -> Self:
+        """Unless it has dependencies to install, its process is launched before anything is awaited."""
+        process = await _launch(plugin, config) if isinstance(config, LaunchedPlugin) else None
+        return cls(plugin, config, limits, process, address, authority, sign)
+
+    def __init__(
+        self,
+        plugin: str,
+        config: PluginConfig,
+        limits: Limits,
+        process: PluginProcess | None,
+        address: str | None,
+        authority: str,
+        sign: Sign | None,
     ) -> None:
-        """With no address, launches the process at once, so that it starts while the bridge is loading."""
         self._config = config
-        self.process: Process | None = None
-        if isinstance(config, LaunchedPlugin):
-            try:
-                self.process = Process(plugin, config)
-            except OSError as error:
-                program = error.filename or config.launch_command[0]
-                raise StartFailed(f"could not be launched: {program}: {error.strerror}") from None
+        self.process = process
         self.address = self.process.address if self.process else str(address)
         tls = config.tls if isinstance(config, RemotePlugin) else None
         try:
@@ -148,7 +158,7 @@ class Replica:
             if self.process:
                 await self.process.stop()
 
-    async def _start(self, process: Process) -> None:
+    async def _start(self, process: PluginProcess) -> None:
         """The plugin gets its time again if the bridge was paused meanwhile."""
         while True:
             began = time.monotonic()
@@ -158,7 +168,7 @@ class Replica:
                 if process.exited.done() or not pauses.since(began):
                     raise
 
-    async def _await_first_describe(self, process: Process) -> None:
+    async def _await_first_describe(self, process: PluginProcess) -> None:
         problem = "it never listened at $PLUGBRIDGE_ADDRESS"
         try:
             async with asyncio.timeout(self._config.start_timeout):
@@ -177,12 +187,26 @@ class Replica:
             ) from None
         raise StartFailed(f"{process.ending} before it was ready{self._python_hint(process)}")
 
-    def _python_hint(self, process: Process) -> str:
+    def _python_hint(self, process: PluginProcess) -> str:
         if not isinstance(self._config, ScriptPlugin):
             return ""
-        if process.ending.endswith("code 0"):
+        if process.succeeded:
             return "; does it call plugin.run()?"
         for file in sorted(self._config.python.parent.glob("*.py")):
             if file.stem in sys.stdlib_module_names:
                 return f"; {file} hides Python's own {file.stem} module, so rename that file"
         return ""
+
+
+async def _launch(plugin: str, config: LaunchedPlugin) -> PluginProcess:
+    command = config.launch_command
+    try:
+        if isinstance(config, ScriptPlugin):
+            command = await interpreter_for(plugin, config), *command[1:]
+        return PluginProcess(plugin, config, command)
+    except InstallFailed as failure:
+        raise StartFailed(failure.reason, failure.quoted) from None
+    except OSError as error:
+        raise StartFailed(
+            f"could not be launched: {error.filename or command[0]}: {error.strerror}"
+        ) from None

@@ -110,7 +110,7 @@ class Supervisor:
     async def _start(self) -> Replica | None:
         owner, replica = self._owner, None
         try:
-            replica = Replica(
+            replica = await Replica.create(
                 owner.id, owner.config, owner.limits, self._address, self._authority, owner.sign
             )
             await replica.start()

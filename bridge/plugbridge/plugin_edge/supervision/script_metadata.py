@@ -1,0 +1,115 @@
+"""What a Python script says that it needs, in its PEP 723 block."""
+
+import platform
+import re
+import tokenize
+import tomllib
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomli_w
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+# The bridge supplies these itself. No index is asked for them, since a stranger could own the names there.
+OWN_NAMES = ("plugbridge", "plugbridge-kit")
+
+_OPENING, _CLOSING = "# /// script", "# ///"
+_INSIDE = re.compile(r"#( .*)?")
+
+
+class _Block(msgspec.Struct, rename="kebab"):
+    dependencies: list[str] = []
+    requires_python: str = ""
+    tool: dict[str, dict[str, Any]] = {}
+
+
+@dataclass(frozen=True)
+class Needs:
+    requirements: list[Requirement]
+    kit_extras: frozenset[str]
+    python: SpecifierSet
+    uv_settings: dict[str, Any]
+    """Its `[tool.uv]`, which may say where packages must come from."""
+
+    def as_project(self, kit_requirements: list[str]) -> str:
+        """A pyproject.toml for uv.
+
+        Given the script itself, `uv pip` ignores `[tool.uv]` and asks the public index for private names.
+        """
+        dependencies = [*map(str, self.requirements), *kit_requirements]
+        excluded = [*self.uv_settings.get("exclude-dependencies", ()), *OWN_NAMES]
+        project = {"name": "plugbridge-script", "version": "0", "dependencies": dependencies}
+        return tomli_w.dumps(
+            {"project": project, "tool": {"uv": self.uv_settings | {"exclude-dependencies": excluded}}}
+        )
+
+    def are_met_here(self) -> bool:
+        """Whether the bridge's own environment will do."""
+        return self.suit_this_python() and not self.uv_settings and all(map(_is_met, self.requirements))
+
+    def suit_this_python(self) -> bool:
+        return self.python.contains(platform.python_version(), prereleases=True)
+
+
+def read_needs(script: Path) -> Needs | None:
+    """None if it has no block. Raises ValueError if its block is wrong."""
+    try:
+        with tokenize.open(script) as file:
+            lines = [line.rstrip() for line in file]
+    except (SyntaxError, UnicodeDecodeError):
+        return None  # Python explains that better, when it runs the script.
+    if _OPENING not in lines:
+        return None
+    block = msgspec.convert(tomllib.loads(_block(lines)), _Block)
+    requirements = list(map(Requirement, block.dependencies))
+    own = [each for each in requirements if canonicalize_name(each.name) in OWN_NAMES]
+    return Needs(
+        requirements=[each for each in requirements if each not in own],
+        kit_extras=frozenset(extra for each in own for extra in each.extras),
+        python=SpecifierSet(block.requires_python),
+        uv_settings=_with_absolute_paths(block.tool.get("uv", {}), script.parent),
+    )
+
+
+def _block(lines: list[str]) -> str:
+    """It ends at the last closing line among the comment lines that follow its opening."""
+    comments = []
+    for line in lines[lines.index(_OPENING) + 1 :]:
+        if not _INSIDE.fullmatch(line):
+            break
+        comments.append(line)
+    if _CLOSING not in comments:
+        raise ValueError(f'it has no closing "{_CLOSING}"; each line up to that must begin with "# "')
+    end = len(comments) - 1 - comments[::-1].index(_CLOSING)
+    return "".join(f"{line[2:]}\n" for line in comments[:end])
+
+
+def _with_absolute_paths(settings: Any, folder: Path, key: str = "") -> Any:
+    """A path in the settings is relative to the script's folder."""
+    if isinstance(settings, dict):
+        return {name: _with_absolute_paths(value, folder, name) for name, value in settings.items()}
+    if isinstance(settings, list):
+        return [_with_absolute_paths(value, folder, key) for value in settings]
+    if key in ("path", "url", "find-links") and isinstance(settings, str) and "://" not in settings:
+        return str(folder / settings)
+    return settings
+
+
+def _is_met(requirement: Requirement, extra: str = "") -> bool:
+    """`extra` is the one that was asked of the package whose requirement this is."""
+    if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
+        return True
+    try:
+        installed = metadata.distribution(requirement.name)
+    except metadata.PackageNotFoundError:
+        return False
+    if requirement.url or not requirement.specifier.contains(installed.version, prereleases=True):
+        return False
+    # A package's plain requirements came with it. Those of its extras may not have.
+    optional = [each for each in map(Requirement, installed.requires or ()) if "extra" in str(each.marker)]
+    return all(_is_met(each, extra) for extra in requirement.extras for each in optional)
