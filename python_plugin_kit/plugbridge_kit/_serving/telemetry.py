@@ -1,7 +1,6 @@
 """A span and a duration for each call. Imported only when telemetry is on."""
 
 import inspect
-import logging
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,10 +8,7 @@ from opentelemetry import metrics, trace
 
 from plugbridge_kit._calls.call import Call
 from plugbridge_kit._common.labels import DURATION_BUCKETS, Outcomes
-from plugbridge_kit._common.requirements import how_to_install
 from plugbridge_kit._definitions.catalog import Target
-
-_log = logging.getLogger(__name__)
 
 
 class Telemetry:
@@ -31,19 +27,6 @@ class Telemetry:
             description="How long a plugin's handler ran.",
             **buckets,
         )
-
-    def server_interceptor(self) -> Any | None:
-        """The interceptor that joins calls to the bridge's trace. Warns and returns None if it is missing."""
-        try:
-            from opentelemetry.instrumentation.grpc import aio_server_interceptor, filters
-        except ImportError as error:
-            fix = how_to_install("otel")
-            if error.name == "pkg_resources":
-                fix = "the `otel` extra's last release for protobuf 4 also needs 'setuptools<81'"
-            _log.warning("spans do not join the bridge's traces: %s; %s", error, fix)
-            return None
-        # Describe is the health probe, and would start a trace every few seconds.
-        return aio_server_interceptor(filter_=filters.method_prefix("Invoke"))  # type: ignore[no-untyped-call]
 
     def span(self, target: Target, call: Call) -> AbstractContextManager[object]:
         """Start the call's span, which is current within the returned context and ends with it."""
