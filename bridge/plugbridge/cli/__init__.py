@@ -57,6 +57,9 @@ def main() -> None:
       plugbridge call notes__search '{"keyword": "milk"}' --from notes.py
       plugbridge serve notes.py
     """
+    from plugbridge.cli.installation import check_installation
+
+    check_installation()
 
 
 @main.command()

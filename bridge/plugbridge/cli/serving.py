@@ -10,9 +10,9 @@ from plugbridge.bridge import Bridge
 from plugbridge.cli.running import BadUsage, load_for_calls, run
 from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
+from plugbridge.core.tuning import settle_heap
 from plugbridge.mcp_edge.transports.pipes import claim_stdio
 from plugbridge.reload.reloader import Reloader
-from plugbridge_kit._common.tuning import settle_heap
 
 # Connections that may wait to be accepted while the bridge is busy or still loading.
 BACKLOG = 2048
@@ -67,7 +67,7 @@ async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event
         from plugbridge.mcp_edge.transports.stdio import serve_stdio
 
         serving = serve_stdio(bridge, *transport, finish)
-    settle_heap(collect_seldom=True)
+    settle_heap()
     await serving
 
 

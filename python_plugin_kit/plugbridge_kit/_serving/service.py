@@ -13,7 +13,7 @@ import grpc
 from plugbridge_kit._calls.call import Call
 from plugbridge_kit._calls.log import Logger
 from plugbridge_kit._calls.outbox import Gathered, Stream
-from plugbridge_kit._common.tuning import FRAME_BYTES
+from plugbridge_kit._common.requirements import how_to_install
 from plugbridge_kit._definitions.catalog import UnknownTarget
 from plugbridge_kit._serving.runtime import Runtime
 from plugbridge_kit._serving.security import Refused, Security
@@ -26,6 +26,8 @@ CANCEL_WAIT_SHARE = 0.5
 MAX_CANCEL_WAIT_SECONDS = 0.25
 # A status message travels in metadata, which fails from 8 KB, and non-ASCII text grows ninefold there.
 MAX_STATUS_CHARACTERS = 400
+# With HTTP/2's default frame size, a megabyte would take 64 frames.
+FRAME_BYTES = 256 * 1024
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 
@@ -134,10 +136,12 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 def _tracing_interceptors() -> list[Any]:
     try:
         from opentelemetry.instrumentation.grpc import aio_server_interceptor, filters
-    except ImportError:
+    except ImportError as error:
         # The author may have loaded the OpenTelemetry SDK for reasons of their own.
-        hint = "install opentelemetry-instrumentation-grpc"
-        Logger().info("the plugin's spans will not join the bridge's traces", hint=hint)
+        hint = how_to_install("otel")
+        if error.name == "pkg_resources":
+            hint = "install 'setuptools<81', which the `otel` extra needs on protobuf 4"
+        Logger().warning("the plugin's spans will not join the bridge's traces", hint=hint)
         return []
     # Describe is the health probe, and would start a trace every few seconds.
     calls = filters.method_prefix("Invoke")

@@ -84,7 +84,7 @@ def test_the_opentelemetry_sdk_without_its_grpc_instrumentation_does_no_harm(lau
     plugin = launch(script)
     plugin.describe()
     assert value(plugin, "commands") == [3, 4]
-    plugin.line_with("install opentelemetry-instrumentation-grpc")
+    plugin.line_with("will not join", "`otel` extra")
 
 
 def test_a_spawned_child_does_not_serve_in_the_plugins_place(launch, tmp_path):

@@ -3,7 +3,7 @@
 import grpc
 
 from plugbridge.config.access import TlsConfig
-from plugbridge_kit._common.tuning import FRAME_BYTES, batch_scheduled_threads
+from plugbridge.core.tuning import batch_scheduled_threads
 
 # Room for a Describe with the most tools allowed, whatever the limit on results.
 MIN_RECEIVE_BYTES = 64 * 1024 * 1024
@@ -11,6 +11,8 @@ MIN_RECEIVE_BYTES = 64 * 1024 * 1024
 MAX_METADATA_BYTES = 1024 * 1024
 # A plugin that comes back is noticed within this time; gRPC's own back-off grows to two minutes.
 MAX_RECONNECT_MS = 1000
+# With HTTP/2's default frame size, a megabyte would take 64 frames.
+FRAME_BYTES = 256 * 1024
 
 
 @batch_scheduled_threads()

@@ -1,4 +1,4 @@
-"""Settings of the garbage collector, the allocator and the scheduler for a serving bridge or plugin."""
+"""Settings of the garbage collector, the allocator and the scheduler for a serving bridge."""
 
 import gc
 import os
@@ -12,16 +12,13 @@ GC_THRESHOLD = 20_000
 # Once glibc has freed a block of some size, it reuses the memory of smaller ones. Until then it gives
 # each back to the kernel, and getting it again is half the cost of a call with a large payload.
 REUSED_BYTES = 8 * 1024 * 1024
-# With HTTP/2's default frame size, a megabyte would take 64 frames.
-FRAME_BYTES = 256 * 1024
 
 
-def settle_heap(*, collect_seldom: bool) -> None:
+def settle_heap() -> None:
     """Call after start-up. Objects made until now last as long as the process, so collections skip them."""
     gc.freeze()
-    if collect_seldom:
-        # The zeros collect older generations promptly, so that a closed session's garbage is freed soon.
-        gc.set_threshold(GC_THRESHOLD, 0, 0)
+    # The zeros collect older generations promptly, so that a closed session's garbage is freed soon.
+    gc.set_threshold(GC_THRESHOLD, 0, 0)
     bytes(REUSED_BYTES)  # Allocated and freed at once, which makes glibc reuse smaller blocks.
 
 
