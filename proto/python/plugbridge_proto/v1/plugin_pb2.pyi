@@ -46,7 +46,7 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     """The model."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
-    """The speaker of a PromptMessage."""
+    """The speaker of a PromptMessage, or the audience of some content."""
 
 ROLE_UNSPECIFIED: Role.ValueType  # 0
 """Read as ROLE_USER."""
@@ -193,6 +193,7 @@ class Tool(_message.Message):
     HINTS_FIELD_NUMBER: _builtins.int
     RATE_LIMIT_FIELD_NUMBER: _builtins.int
     META_JSON_FIELD_NUMBER: _builtins.int
+    ICONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Published as "<plugin id>__<name>", which must match ^[a-zA-Z0-9_-]{1,64}$."""
     title: _builtins.str
@@ -219,6 +220,10 @@ class Tool(_message.Message):
     def rate_limit(self) -> Global___RateLimit:
         """The author's limits, such as "60/minute"; the operator's replace them."""
 
+    @_builtins.property
+    def icons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Icon]:
+        """Pictures that a client may show for it; empty means none."""
+
     def __init__(
         self,
         *,
@@ -232,14 +237,85 @@ class Tool(_message.Message):
         hints: Global___ToolHints | None = ...,
         rate_limit: Global___RateLimit | None = ...,
         meta_json: _builtins.str = ...,
+        icons: _abc.Iterable[Global___Icon] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["hints", b"hints", "rate_limit", b"rate_limit", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "hints", b"hints", "input_schema_json", b"input_schema_json", "meta_json", b"meta_json", "name", b"name", "output_schema_json", b"output_schema_json", "rate_limit", b"rate_limit", "streaming", b"streaming", "timeout", b"timeout", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "hints", b"hints", "icons", b"icons", "input_schema_json", b"input_schema_json", "meta_json", b"meta_json", "name", b"name", "output_schema_json", b"output_schema_json", "rate_limit", b"rate_limit", "streaming", b"streaming", "timeout", b"timeout", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tool: _TypeAlias = Tool  # noqa: Y015
+
+@_typing.final
+class Icon(_message.Message):
+    """A picture for a client's user interface."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SRC_FIELD_NUMBER: _builtins.int
+    MIME_TYPE_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    THEME_FIELD_NUMBER: _builtins.int
+    src: _builtins.str
+    """An https: URL, or a data: URI. Required."""
+    mime_type: _builtins.str
+    """Such as "image/png"; empty means that the source says."""
+    theme: _builtins.str
+    """The background that it is drawn for: "light", "dark", or empty for both."""
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each such as "48x48", or "any" for a scalable one; empty means any."""
+
+    def __init__(
+        self,
+        *,
+        src: _builtins.str = ...,
+        mime_type: _builtins.str = ...,
+        sizes: _abc.Iterable[_builtins.str] | None = ...,
+        theme: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["mime_type", b"mime_type", "sizes", b"sizes", "src", b"src", "theme", b"theme"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Icon: _TypeAlias = Icon  # noqa: Y015
+
+@_typing.final
+class Annotations(_message.Message):
+    """Hints that tell a client how to use or show some content or a resource."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AUDIENCE_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    LAST_MODIFIED_FIELD_NUMBER: _builtins.int
+    priority: _builtins.float
+    """From 0, entirely optional, to 1, required; unset means unknown."""
+    last_modified: _builtins.str
+    """An ISO 8601 moment, such as "2030-01-31T12:00:00Z"; empty means unknown."""
+    @_builtins.property
+    def audience(self) -> _containers.RepeatedScalarFieldContainer[Global___Role.ValueType]:
+        """Who it is meant for; empty means anyone."""
+
+    def __init__(
+        self,
+        *,
+        audience: _abc.Iterable[Global___Role.ValueType] | None = ...,
+        priority: _builtins.float | None = ...,
+        last_modified: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "priority", b"priority"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "audience", b"audience", "last_modified", b"last_modified", "priority", b"priority"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
+
+Global___Annotations: _TypeAlias = Annotations  # noqa: Y015
 
 @_typing.final
 class ToolHints(_message.Message):
@@ -329,8 +405,13 @@ class Resource(_message.Message):
     MIME_TYPE_FIELD_NUMBER: _builtins.int
     META_JSON_FIELD_NUMBER: _builtins.int
     CACHE_TTL_FIELD_NUMBER: _builtins.int
+    ICONS_FIELD_NUMBER: _builtins.int
+    ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    UNLISTED_FIELD_NUMBER: _builtins.int
     uri: _builtins.str
-    """"stats", or a template: {x} matches one path segment, a final {+x} the rest.
+    """"stats", or an RFC 6570 template, such as "notes/{id}", "files/{+path}" or
+    "search{?q,limit}". {x} matches within one path segment.
     It is published under the plugin's prefix. One with a scheme of its own is
     published as it is, if the operator allows that.
     """
@@ -344,9 +425,23 @@ class Resource(_message.Message):
     """The type of a body that does not state its own; empty means unknown."""
     meta_json: _builtins.str
     """A JSON object published as the resource's `_meta`; empty means none."""
+    size: _builtins.int
+    """The bytes of its body; unset means unknown. A template has none."""
+    unlisted: _builtins.bool
+    """It can be read, but is in no list: for URIs that results link to. Whatever
+    is listed wins over it.
+    """
     @_builtins.property
     def cache_ttl(self) -> _duration_pb2.Duration:
         """How long a client may reuse what it read, for the same caller; unset means not at all."""
+
+    @_builtins.property
+    def icons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Icon]:
+        """Pictures that a client may show for it; empty means none."""
+
+    @_builtins.property
+    def annotations(self) -> Global___Annotations:
+        """Unset means none."""
 
     def __init__(
         self,
@@ -358,12 +453,18 @@ class Resource(_message.Message):
         mime_type: _builtins.str = ...,
         meta_json: _builtins.str = ...,
         cache_ttl: _duration_pb2.Duration | None = ...,
+        icons: _abc.Iterable[Global___Icon] | None = ...,
+        annotations: Global___Annotations | None = ...,
+        size: _builtins.int | None = ...,
+        unlisted: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "cache_ttl", b"cache_ttl", "size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_ttl", b"cache_ttl", "description", b"description", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "title", b"title", "uri", b"uri"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "cache_ttl", b"cache_ttl", "description", b"description", "icons", b"icons", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "size", b"size", "title", b"title", "unlisted", b"unlisted", "uri", b"uri"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__size: _TypeAlias = _typing.Literal["size"]  # noqa: Y015
+    _WhichOneofArgType__size: _TypeAlias = _typing.Literal["_size", b"_size"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size) -> _WhichOneofReturnType__size | None: ...
 
 Global___Resource: _TypeAlias = Resource  # noqa: Y015
 
@@ -377,15 +478,23 @@ class Prompt(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     ARGUMENTS_FIELD_NUMBER: _builtins.int
+    ICONS_FIELD_NUMBER: _builtins.int
+    META_JSON_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Published and restricted like a tool's name."""
     title: _builtins.str
     """A label for people; empty means none."""
     description: _builtins.str
     """What the prompt is for; empty means none."""
+    meta_json: _builtins.str
+    """A JSON object published as the prompt's `_meta`; empty means none."""
     @_builtins.property
     def arguments(self) -> _containers.RepeatedCompositeFieldContainer[Global___PromptArgument]:
         """In the order in which a client should ask for them."""
+
+    @_builtins.property
+    def icons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Icon]:
+        """Pictures that a client may show for it; empty means none."""
 
     def __init__(
         self,
@@ -394,10 +503,12 @@ class Prompt(_message.Message):
         title: _builtins.str = ...,
         description: _builtins.str = ...,
         arguments: _abc.Iterable[Global___PromptArgument] | None = ...,
+        icons: _abc.Iterable[Global___Icon] | None = ...,
+        meta_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "description", b"description", "name", b"name", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "description", b"description", "icons", b"icons", "meta_json", b"meta_json", "name", b"name", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -412,22 +523,26 @@ class PromptArgument(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     REQUIRED_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Its key in PromptGet.arguments."""
     description: _builtins.str
     """What to fill in; empty means none."""
     required: _builtins.bool
     """The bridge refuses a request that lacks it."""
+    title: _builtins.str
+    """A label for people; empty means none."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         description: _builtins.str = ...,
         required: _builtins.bool = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "required", b"required"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "name", b"name", "required", b"required", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -638,21 +753,29 @@ class ResourceRead(_message.Message):
 
     URI_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
+    REQUESTED_URI_FIELD_NUMBER: _builtins.int
     uri: _builtins.str
     """Resource.uri exactly as described."""
+    requested_uri: _builtins.str
+    """The URI that was asked for, less the plugin's prefix."""
     @_builtins.property
     def variables(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """The template's variables, percent-decoded."""
+        """The template's variables, percent-decoded. One that the URI leaves out is
+        absent: only those of {x} and {+x} are always there. An exploded one, such as
+        {/x*} or {?x*}, is a JSON array of strings; or, if the URI gives it as pairs
+        under other names, a JSON object.
+        """
 
     def __init__(
         self,
         *,
         uri: _builtins.str = ...,
         variables: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        requested_uri: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["uri", b"uri", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["requested_uri", b"requested_uri", "uri", b"uri", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -824,16 +947,21 @@ Global___InvokeResponse: _TypeAlias = InvokeResponse  # noqa: Y015
 
 @_typing.final
 class CallResult(_message.Message):
-    """What a call produced. With no field set it is an empty result."""
+    """What a call produced. With no value, content or messages it is an empty result."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     VALUE_JSON_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
+    META_JSON_FIELD_NUMBER: _builtins.int
     value_json: _builtins.str
     """Any JSON value. For a tool it is the structured result, for a resource the
     body, for a completion an array of strings.
+    """
+    meta_json: _builtins.str
+    """A JSON object published as the result's `_meta`; empty means none. Keys that
+    begin with "plugbridge/" or "io.modelcontextprotocol/" are dropped.
     """
     @_builtins.property
     def content(self) -> _containers.RepeatedCompositeFieldContainer[Global___Content]:
@@ -851,10 +979,11 @@ class CallResult(_message.Message):
         value_json: _builtins.str = ...,
         content: _abc.Iterable[Global___Content] | None = ...,
         messages: _abc.Iterable[Global___PromptMessage] | None = ...,
+        meta_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "messages", b"messages", "value_json", b"value_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "messages", b"messages", "meta_json", b"meta_json", "value_json", b"value_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -871,6 +1000,12 @@ class Content(_message.Message):
     MIME_TYPE_FIELD_NUMBER: _builtins.int
     URI_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    META_JSON_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    ICONS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Text, passed on as it is."""
     data: _builtins.bytes
@@ -883,6 +1018,24 @@ class Content(_message.Message):
     """
     name: _builtins.str
     """A link's label."""
+    meta_json: _builtins.str
+    """A JSON object published as `_meta`; empty means none. For a resource's body,
+    embedded or read, it goes on the resource's contents.
+    """
+    title: _builtins.str
+    """A link's title for people; empty means none."""
+    description: _builtins.str
+    """What a link leads to; empty means none."""
+    size: _builtins.int
+    """The bytes that a link leads to; unset means unknown."""
+    @_builtins.property
+    def annotations(self) -> Global___Annotations:
+        """Unset means none. A resource's own body cannot have any."""
+
+    @_builtins.property
+    def icons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Icon]:
+        """Pictures that a client may show for a link; empty means none."""
+
     def __init__(
         self,
         *,
@@ -891,13 +1044,24 @@ class Content(_message.Message):
         mime_type: _builtins.str = ...,
         uri: _builtins.str = ...,
         name: _builtins.str = ...,
+        annotations: Global___Annotations | None = ...,
+        meta_json: _builtins.str = ...,
+        title: _builtins.str = ...,
+        description: _builtins.str = ...,
+        size: _builtins.int | None = ...,
+        icons: _abc.Iterable[Global___Icon] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "data", b"data", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "body", b"body", "data", b"data", "size", b"size", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "data", b"data", "mime_type", b"mime_type", "name", b"name", "text", b"text", "uri", b"uri"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "body", b"body", "data", b"data", "description", b"description", "icons", b"icons", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "size", b"size", "text", b"text", "title", b"title", "uri", b"uri"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__size: _TypeAlias = _typing.Literal["size"]  # noqa: Y015
+    _WhichOneofArgType__size: _TypeAlias = _typing.Literal["_size", b"_size"]  # noqa: Y015
     _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["text", "data"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__size) -> _WhichOneofReturnType__size | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
 Global___Content: _TypeAlias = Content  # noqa: Y015
@@ -1248,8 +1412,8 @@ Global___Progress: _TypeAlias = Progress  # noqa: Y015
 
 @_typing.final
 class Chunk(_message.Message):
-    """A piece of the result, passed on as it comes. If `done` carries a CallResult
-    with no field set, the chunks together are the result.
+    """A piece of the result, passed on as it comes. If `done` carries an empty
+    CallResult, the chunks together are the result.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
