@@ -5,6 +5,10 @@ COPY pyproject.toml README.md ./
 COPY bridge bridge
 COPY proto proto
 COPY python_plugin_kit python_plugin_kit
+COPY typescript_plugin_kit typescript_plugin_kit
+COPY go_plugin_kit go_plugin_kit
+COPY rust_plugin_kit rust_plugin_kit
+COPY java_plugin_kit java_plugin_kit
 RUN python -m venv /opt/plugbridge && /opt/plugbridge/bin/pip install --no-cache-dir .
 
 FROM python:3.13-slim

@@ -164,6 +164,23 @@ def new(folder: Path, language: str) -> None:
     setup.new_plugin(folder, language)
 
 
+@main.group()
+def kit() -> None:
+    """Manage a project's copy of its language's kit."""
+
+
+@kit.command("update")
+@click.argument("project", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
+def update_kit(project: Path) -> None:
+    """Replace DIR/plugbridge-kit with the kit of this plugbridge.
+
+    Exits 1, and changes nothing, if that folder was edited.
+    """
+    from plugbridge.cli import setup
+
+    setup.update_kit(project)
+
+
 @main.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option(

@@ -1,4 +1,4 @@
-"""The commands that write something for a person to start from: `new`, `client-config` and `token new`."""
+"""The commands that write something for a person to start from: `new`, `kit`, `client-config`, `token`."""
 
 import datetime
 import hashlib
@@ -18,6 +18,7 @@ from plugbridge.cli.running import load
 from plugbridge.config import parse_duration
 from plugbridge.config.access import BASE_SCOPE, SCOPE
 from plugbridge.config.plugins import CommandPlugin
+from plugbridge.scaffold import kit
 
 
 def new_plugin(folder: Path, language: str) -> None:
@@ -30,8 +31,21 @@ def new_plugin(folder: Path, language: str) -> None:
     except OSError as error:
         raise click.UsageError(f"{error.filename}: {error.strerror}. Choose another folder.") from None
     facts = scaffold.LANGUAGES[language]
-    print(f"Wrote a plugin that needs {facts.needs}. Its tools are in {facts.tools}. Next:\n")
+    print(f"Wrote a plugin that needs {facts.needs}. Its tools are in {facts.source}. Next:\n")
     print(*(f"    {step}" for step in steps), sep="\n")
+
+
+def update_kit(project: Path) -> None:
+    try:
+        changed = kit.update(project)
+    except kit.UpdateRefused as refusal:
+        raise click.ClickException(str(refusal)) from None
+    except OSError as error:
+        raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
+    if changed:
+        print(f"Updated {project / kit.FOLDER}; files changed: {changed}. Build the project again.")
+    else:
+        print(f"{project / kit.FOLDER} is up to date.")
 
 
 _FILES = {

@@ -1,12 +1,13 @@
-"""Writes a new plugin project: the files that all languages share, the language's own, and the contract."""
+"""Writes a new plugin project: the files that all languages share, the language's own, and its kit."""
 
 import json
 import re
 import shlex
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 from string import Template
+
+from plugbridge.scaffold import kit
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Stands for the plugin's id in the templates, which are working projects as they are.
@@ -15,50 +16,58 @@ _SAMPLE_ID = "my-plugin"
 _MAX_ID_LENGTH = 24
 
 
+_KIT_ROW = (
+    f"| `{kit.FOLDER}/` | The kit. Commit it, and never edit it: `plugbridge kit update` replaces it |\n"
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Language:
     needs: str
     build: str
+    test: str
     run: str
-    tools: str
-    plumbing: str
+    source: str
+    # What a build changes besides the files that `run` names.
+    watch: tuple[str, ...] = ()
 
 
 LANGUAGES = {
     "python": Language(
         needs="nothing but plugbridge, whose Python runs it",
         build="",
+        test="python -m unittest",
         run="plugin.py",
-        tools="plugin.py",
-        plumbing="plugbridge_kit",
+        source="plugin.py",
     ),
     "typescript": Language(
         needs="Node.js 20 or later",
         build="npm install && npm run build",
-        run="node dist/server.js",
-        tools="src/tools.ts",
-        plumbing="src/server.ts",
+        test="npm test",
+        run="node dist/plugin.js",
+        source="src/plugin.ts",
+        watch=("dist/**/*.js",),
     ),
     "go": Language(
         needs="Go 1.26 or later",
         build="go build -o plugin .",
+        test="go test",
         run="./plugin",
-        tools="tools.go",
-        plumbing="server.go",
+        source="main.go",
     ),
     "rust": Language(
         needs="Rust 1.88 or later",
         build="cargo build",
+        test="cargo test",
         run="target/debug/plugin",
-        tools="src/tools.rs",
-        plumbing="src/main.rs",
+        source="src/main.rs",
     ),
     "java": Language(
         needs="JDK 17 or later and Maven",
         build="mvn -q package",
+        test="mvn -q test",
         run="java -jar target/plugin.jar",
-        tools="src/main/java/plugin/Tools.java",
-        plumbing="src/main/java/plugin/Main.java",
+        source="src/main/java/plugin/Main.java",
     ),
 }
 
@@ -92,20 +101,23 @@ def _steps(language: Language, id: str) -> list[str]:
 
 
 def _contents(language: str, id: str, steps: list[str]) -> dict[str, str]:
-    contents = {
-        str(path.relative_to(root)): path.read_text(encoding="utf-8").replace(_SAMPLE_ID, id)
-        for root in (_TEMPLATES / "common", _TEMPLATES / language)
-        for path in root.rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
-    }
     facts = LANGUAGES[language]
-    location = (
-        f'python = "{facts.run}"' if language == "python" else f"command = {json.dumps(facts.run.split())}"
-    )
-    contents["plugbridge.toml"] = f"[plugins.{id}]\n{location}\n"
+    contents = {
+        name: (root / name).read_text(encoding="utf-8").replace(_SAMPLE_ID, id)
+        for root in (_TEMPLATES / "common", _TEMPLATES / language)
+        for name in kit.source_files(root)
+    }
+    if language == "python":
+        settings = f'python = "{facts.run}"\n'
+        kit_row = ""
+    else:
+        settings = f"command = {json.dumps(facts.run.split())}\n"
+        kit_row = _KIT_ROW
+        contents |= {f"{kit.FOLDER}/{name}": text for name, text in kit.contents(language).items()}
+    if facts.watch:
+        settings += f"watch = {json.dumps(facts.watch)}\n"
+    contents["plugbridge.toml"] = f"[plugins.{id}]\n{settings}"
     contents["README.md"] = Template(contents["README.md"]).substitute(
-        vars(facts), steps="\n    ".join(steps)
+        vars(facts), steps="\n    ".join(steps), kit=kit_row
     )
-    contract = files("plugbridge_proto") / "v1/plugin.proto"
-    contents["proto/plugbridge/v1/plugin.proto"] = contract.read_text(encoding="utf-8")
     return contents

@@ -1,0 +1,11 @@
+import unittest
+
+from plugin import plugin
+
+from plugbridge_kit.testing import Harness
+
+
+class TestPlugin(unittest.IsolatedAsyncioTestCase):
+    async def test_add(self) -> None:
+        reply = await Harness(plugin).call("add", a=2, b=3)
+        self.assertEqual(reply.value, {"sum": 5})
