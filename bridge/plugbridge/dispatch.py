@@ -73,6 +73,7 @@ class Dispatcher:
             client_deadline=client_deadline,
             resume=request.resume,
             judging=request.judging,
+            uri=request.name if target.kind == "resource" else "",
         )
         try:
             outcome = await self._run(call)

@@ -4,16 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "Annotations",
     "Audio",
     "BudgetExceeded",
     "Context",
     "File",
+    "Icon",
     "Image",
     "Link",
     "LlmGateway",
     "Message",
     "Plugin",
     "Result",
+    "Text",
     "ToolError",
 ]
 
@@ -21,22 +24,35 @@ if TYPE_CHECKING:
     from plugbridge_kit._context.context import Context
     from plugbridge_kit._context.gateway import LlmGateway
     from plugbridge_kit._plugin import Plugin
-    from plugbridge_kit._values.content import Audio, File, Image, Link, Message, Result
+    from plugbridge_kit._values.content import (
+        Annotations,
+        Audio,
+        File,
+        Icon,
+        Image,
+        Link,
+        Message,
+        Result,
+        Text,
+    )
     from plugbridge_kit._values.errors import BudgetExceeded, ToolError
 else:
     # The names load on first use. The bridge and the schema workers import only `_common`,
     # and should not wait for pydantic and protobuf.
     _HOMES = {
+        "Annotations": "_values.content",
         "Audio": "_values.content",
         "BudgetExceeded": "_values.errors",
         "Context": "_context.context",
         "File": "_values.content",
+        "Icon": "_values.content",
         "Image": "_values.content",
         "Link": "_values.content",
         "LlmGateway": "_context.gateway",
         "Message": "_values.content",
         "Plugin": "_plugin",
         "Result": "_values.content",
+        "Text": "_values.content",
         "ToolError": "_values.errors",
     }
 

@@ -1,12 +1,13 @@
 """The object that an author builds a plugin on."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, Unpack, overload
 
 from plugbridge_kit._calls.forking import disable_grpc_fork_handlers
 from plugbridge_kit._definitions.callables import name_of
 from plugbridge_kit._definitions.catalog import Catalog
 from plugbridge_kit._definitions.targets import Prompt, Resource, Sources, Tool, ToolOptions
+from plugbridge_kit._values.content import Annotations, Icon
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 # Well above the bridge's 16 MiB, so that the operator's limit is the one that governs.
@@ -96,6 +97,7 @@ class Plugin:
             output_schema: A JSON Schema in place of the return hint.
             meta: Published as the tool's `_meta`.
             rate_limit: "per_tenant" and "per_user", each such as "60/minute". The bridge enforces them.
+            icons: Pictures that a client may show for it.
         """
         self._catalog.add(Tool(name, handler, options))
 
@@ -114,12 +116,16 @@ class Plugin:
         meta: Mapping[str, Any] | None = None,
         cache_ttl: float | None = None,
         complete: Sources = None,
+        icons: Sequence[Icon] = (),
+        annotations: Annotations | None = None,
+        size: int | None = None,
+        listed: bool = True,
     ) -> Callable[[F], F]:
         """Publish a function as a resource. A string is sent as it is, bytes as data, the rest as JSON.
 
-        In `uri`, `{x}` matches one path segment and a final `{+x}` the rest; each fills the
-        parameter of that name. Clients may reuse what they read for `cache_ttl` seconds.
-        `complete` is as for `prompt`.
+        `uri` may be an RFC 6570 template, such as "notes/{id}", "files/{+path}" or "search{?q}". Each
+        variable fills the parameter of that name. Clients may reuse what they read for `cache_ttl` seconds.
+        With `listed=False` it is in no list, and is found through a `Link`. `complete` is as for `prompt`.
         """
         if not isinstance(uri, str) or not uri:
             raise TypeError('a resource needs a URI, as in @plugin.resource("stats")')
@@ -136,6 +142,10 @@ class Plugin:
                     meta=meta,
                     cache_ttl=cache_ttl,
                     complete=complete,
+                    icons=icons,
+                    annotations=annotations,
+                    size=size,
+                    listed=listed,
                 )
             )
             return function
@@ -154,6 +164,8 @@ class Plugin:
         title: str = "",
         description: str | None = None,
         complete: Sources = None,
+        icons: Sequence[Icon] = (),
+        meta: Mapping[str, Any] | None = None,
     ) -> Callable[[F], F]: ...
 
     def prompt(
@@ -165,6 +177,8 @@ class Plugin:
         title: str = "",
         description: str | None = None,
         complete: Sources = None,
+        icons: Sequence[Icon] = (),
+        meta: Mapping[str, Any] | None = None,
     ) -> F | Callable[[F], F]:
         """Publish a function as a prompt. It returns text, content or a Message, or a list of them.
 
@@ -175,7 +189,17 @@ class Plugin:
         def publish(function: F) -> F:
             if isinstance(function, str):
                 raise TypeError(f"to name a prompt, write @plugin.prompt(name={function!r})")
-            self._catalog.add(Prompt(name or name_of(function), function, title, description, complete))
+            self._catalog.add(
+                Prompt(
+                    name or name_of(function),
+                    function,
+                    title=title,
+                    description=description,
+                    complete=complete,
+                    icons=icons,
+                    meta=meta,
+                )
+            )
             return function
 
         return publish if function is None else publish(function)

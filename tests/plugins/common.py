@@ -80,7 +80,7 @@ def whoami(ctx: Context):
 
 @plugin.tool
 def fail(how: Literal["structured", "plain", "bug"]):
-    """Fail. "plain" is the language's ordinary error, returned or thrown; "bug" is a panic, where it has one."""
+    """Fail. "plain" is the language's ordinary error; "bug" is a panic, where it has one."""
     if how == "structured":
         raise ToolError(
             "No such learner.",

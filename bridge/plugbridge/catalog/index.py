@@ -13,6 +13,7 @@ from plugbridge.core.manifest import Manifest
 from plugbridge.core.notices import ListKind
 from plugbridge.core.target import Kind, Target
 from plugbridge.telemetry.log import log
+from plugbridge_kit._common.uri_template import Template
 
 _HIDDEN = "it is hidden from clients"
 
@@ -37,7 +38,8 @@ class Catalog:
         self.hidden_tools: dict[str, Target] = {}
         """Those that only guardrails may call."""
         self.left_out: list[LeftOut] = []
-        self._matchers: list[tuple[uris.Template, Target]] = []
+        self._readable: list[tuple[dict[str, Target], list[tuple[Template, Target]]]] = []
+        """Resources by URI, and templates: first those that are listed, then the others."""
 
     def publish(self, plugin: str, manifest: Manifest, *, is_old_version: bool = False) -> None:
         settings = self._settings[plugin] if is_old_version else self._config.plugins[plugin]
@@ -102,11 +104,15 @@ class Catalog:
                 found = found or self.hidden_tools.get(name)
             return (found, {}) if found else None
         uri = uris.normalise(name)
-        if uri in self.resources:
-            return self.resources[uri], {}
-        for template, target in self._matchers:
-            if (variables := template.match(uri)) is not None:
-                return target, variables
+        if len(uri) > uris.MAX_TEMPLATED_LENGTH:
+            return None
+        for resources, templates in self._readable:
+            if uri in resources:
+                return resources[uri], {}
+            for template, target in templates:
+                variables = template.match(uri)
+                if variables is not None:
+                    return target, variables
         return None
 
     def _merge(self) -> None:
@@ -115,7 +121,7 @@ class Catalog:
         resources: dict[str, Target] = {}
         templates: dict[str, Target] = {}
         left_out: list[LeftOut] = []
-        self._matchers = []
+        matchers: list[tuple[Template, Target]] = []
         for plugin in self._config.plugins:
             section = self._sections.get(plugin) or Section()
             left_out += section.left_out
@@ -129,10 +135,15 @@ class Catalog:
                     continue
                 names[target.name] = target
                 if template and not target.hidden:
-                    self._matchers.append((template, target))
+                    matchers.append((template, target))
 
         self.tools, self.prompts = _visible(tools), _visible(prompts)
         self.resources, self.templates = _visible(resources), _visible(templates)
+        unlisted = {uri: each for uri, each in resources.items() if not each.listed and not each.hidden}
+        self._readable = [
+            (self.resources, [each for each in matchers if each[1].listed]),
+            (unlisted, [each for each in matchers if not each[1].listed]),
+        ]
         self.hidden_tools = {name: target for name, target in tools.items() if target.hidden}
         for target in self.hidden_tools.values():
             left_out.append(LeftOut(target.plugin, "tool", target.own_name, _HIDDEN))
@@ -171,4 +182,6 @@ class Catalog:
 
 
 def _visible(targets: dict[str, Target]) -> dict[str, Target]:
-    return {name: targets[name] for name in sorted(targets) if not targets[name].hidden}
+    return {
+        name: targets[name] for name in sorted(targets) if targets[name].listed and not targets[name].hidden
+    }

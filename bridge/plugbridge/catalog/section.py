@@ -21,6 +21,7 @@ from plugbridge.core import uris
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.target import Target
 from plugbridge.guardrails.descriptions import screened
+from plugbridge_kit._common.uri_template import Template
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class LeftOut:
 @dataclass(slots=True)
 class Section:
     targets: list[Target] = field(default_factory=list)
-    templates: dict[str, uris.Template] = field(default_factory=dict)
+    templates: dict[str, Template] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     instructions: str = ""
     scopes: frozenset[str] = frozenset()
@@ -66,7 +67,7 @@ def build_section(
                     replace(target, listing=screened(target.listing, whole.guardrails, target.name)),
                 )
                 if "uriTemplate" in target.listing:
-                    uris.Template(target.name)
+                    uris.compile_template(target.name)
             except (Unpublishable, ValueError) as reason:
                 built = source, LeftOut(plugin, kind, name, str(reason))
         section.built[kind, name] = built
@@ -104,13 +105,13 @@ def build_section(
             "prompt",
             prompt.name,
             source,
-            partial(prompt_target, plugin, config, prompt, manifest.completions),
+            partial(prompt_target, plugin, config, limits, prompt, manifest.completions),
         )
     for resource in manifest.resources:
         make = partial(resource_target, plugin, config, limits, resource, manifest.completions)
         add("resource", resource.uri, (resource, manifest.completions), make)
     section.templates = {
-        target.name: uris.Template(target.name)
+        target.name: uris.compile_template(target.name)
         for target in section.targets
         if "uriTemplate" in target.listing
     }

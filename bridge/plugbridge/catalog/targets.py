@@ -10,7 +10,7 @@ from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
 from plugbridge.config.access import RateLimit
 from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.units import parse_rate
-from plugbridge.core import jsontext, uris
+from plugbridge.core import jsontext, presentation, uris
 from plugbridge.core.manifest import PromptManifest, ResourceManifest, ToolManifest
 from plugbridge.core.target import Amount, Quota, Target
 
@@ -96,6 +96,7 @@ def tool_target(
         **listed,
         annotations={_ANNOTATIONS[hint]: value for hint, value in tool.hints.items()},
         _meta=read_meta(tool.meta_json, limits),
+        **presentation.checked(tool.presentation),
     )
     quotas = quotas_of(settings.rate_limit or declared_limit(tool), tool.name) + quotas_of(config.rate_limit)
     is_debugged = isinstance(config, LaunchedPlugin) and config.debug
@@ -122,7 +123,9 @@ def tool_target(
     )
 
 
-def prompt_target(plugin: str, config: PluginConfig, prompt: PromptManifest, completes: bool) -> Target:
+def prompt_target(
+    plugin: str, config: PluginConfig, limits: Limits, prompt: PromptManifest, completes: bool
+) -> Target:
     settings = config.prompts.get(prompt.name) or PromptConfig()
     name = _published_name(plugin, config, "prompt", prompt.name, settings)
     listing = _without_blanks(
@@ -130,9 +133,12 @@ def prompt_target(plugin: str, config: PluginConfig, prompt: PromptManifest, com
         title=prompt.title,
         description=prompt.description if settings.description is None else settings.description,
         arguments=[
-            _without_blanks(description=each.description) | {"name": each.name, "required": each.required}
+            _without_blanks(title=each.title, description=each.description)
+            | {"name": each.name, "required": each.required}
             for each in prompt.arguments
         ],
+        _meta=read_meta(prompt.meta_json, limits),
+        **presentation.checked(prompt.presentation),
     )
     return Target(
         kind="prompt",
@@ -170,6 +176,7 @@ def resource_target(
         mimeType=resource.mime_type,
         _meta=read_meta(resource.meta_json, limits),
     )
+    listing |= presentation.checked(resource.presentation)
     return Target(
         kind="resource",
         plugin=plugin,
@@ -182,6 +189,7 @@ def resource_target(
         scopes=frozenset(config.scopes),
         quotas=quotas_of(config.rate_limit),
         cache_ttl=resource.cache_ttl,
+        listed=resource.listed,
         repeatable=True,
         breaker=config.breaker,
     )

@@ -105,6 +105,8 @@ class Call(Struct, frozen=True, eq=False):
     resume: Resume | None = None
     judging: bool = False
     """Whether a guardrail made this call, which guardrails must then leave alone."""
+    uri: str = ""
+    """The URI that is being read, as the client wrote it."""
     llm: LlmAccess | None = None
     state: CallState = field(default_factory=CallState)
 

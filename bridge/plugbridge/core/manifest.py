@@ -1,6 +1,8 @@
 """A plugin's manifest: what it says that it offers, before the catalog has judged any of it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from plugbridge.core.presentation import Presentation
 
 
 class ToolManifest(Struct, frozen=True, kw_only=True):
@@ -16,6 +18,7 @@ class ToolManifest(Struct, frozen=True, kw_only=True):
     rate_limit: tuple[str, str]
     """For each tenant, and for each user; empty for none."""
     meta_json: str
+    presentation: Presentation = field(default_factory=dict)
 
 
 class ResourceManifest(Struct, frozen=True, kw_only=True):
@@ -26,12 +29,15 @@ class ResourceManifest(Struct, frozen=True, kw_only=True):
     mime_type: str
     meta_json: str
     cache_ttl: float
+    listed: bool = True
+    presentation: Presentation = field(default_factory=dict)
 
 
 class PromptArgument(Struct, frozen=True, kw_only=True):
     name: str
     description: str
     required: bool
+    title: str = ""
 
 
 class PromptManifest(Struct, frozen=True, kw_only=True):
@@ -39,6 +45,8 @@ class PromptManifest(Struct, frozen=True, kw_only=True):
     title: str
     description: str
     arguments: tuple[PromptArgument, ...]
+    meta_json: str = ""
+    presentation: Presentation = field(default_factory=dict)
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,8 @@ from typing import Any, Final
 
 from msgspec import Struct, field
 
+from plugbridge.core.presentation import Presentation
+
 # A result with no JSON value, which differs from one whose value is null.
 ABSENT: Final[Any] = object()
 
@@ -62,6 +64,7 @@ class Content(Struct, frozen=True):
     mime_type: str = ""
     uri: str = ""
     name: str = ""
+    presentation: Presentation = field(default_factory=dict)
 
 
 class Outcome(Struct):
@@ -74,3 +77,4 @@ class Outcome(Struct):
     """For a prompt, who says each block of the content."""
     questions: Questions | None = None
     """If this is set, the other fields are not."""
+    meta: dict[str, Any] | None = None

@@ -53,6 +53,8 @@ class Target(Struct, frozen=True, kw_only=True):
     completes: bool = False
     """Whether its plugin suggests values for arguments."""
     cache_ttl: float = 0
+    listed: bool = True
+    """Whether it is in a list. A resource that is not can still be read."""
     hidden: bool = False
     """Whether only guardrails may call it."""
     scopes: frozenset[str] = frozenset()

@@ -25,7 +25,8 @@ async def guard_arguments(
     if passed is not sent:
         arguments, responses = jsontext.items(passed)
         resume = call.resume and Resume(jsontext.parsed(responses), call.resume.state)
-        call = replace(call, arguments=arguments, resume=resume)
+        # A resource's URI would still hold what was redacted from its variables.
+        call = replace(call, arguments=arguments, resume=resume, uri="")
         await _validate_again(call, call.target.input_validator, arguments, inspector, checker)
     return await inner(call)
 
@@ -64,17 +65,22 @@ async def guard_results(
 async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker: Checker) -> Outcome:
     questions = outcome.questions.by_key if outcome.questions else {}
     has_value = outcome.value is not ABSENT
-    blocks = [[_text(block), block.uri, block.name] for block in outcome.content]
-    parts = [outcome.value if has_value else None, blocks, [each.params for each in questions.values()]]
+    blocks = [[_text(block), block.uri, block.name, block.presentation] for block in outcome.content]
+    parts = [
+        outcome.value if has_value else None,
+        blocks,
+        [each.params for each in questions.values()],
+        outcome.meta,
+    ]
     if (passed := await inspector.value(parts)) is parts:
         return outcome
     value, *others = jsontext.items(passed)
-    new_blocks, params = map(jsontext.parsed, others)
+    new_blocks, params, outcome.meta = map(jsontext.parsed, others)
     as_text = jsontext.dumps(parts[0])
     if has_value:
         outcome.value = value
         await _validate_again(call, call.target.output_validator, value, inspector, checker)
-    for position, (block, old, (text, uri, name)) in enumerate(
+    for position, (block, old, (text, uri, name, presentation)) in enumerate(
         zip(outcome.content, blocks, new_blocks, strict=True)
     ):
         if has_value and old[0] == as_text:  # Escaping can hide from a pattern what it found in the value.
@@ -82,7 +88,7 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker
         body = block.body
         if text != old[0]:
             body = text.encode() if isinstance(block.body, bytes) else text
-        outcome.content[position] = Content(body, block.mime_type, uri, name)
+        outcome.content[position] = Content(body, block.mime_type, uri, name, presentation)
     for key, each in zip(list(questions), params, strict=True):
         questions[key] = Question(questions[key].method, each)
     return outcome

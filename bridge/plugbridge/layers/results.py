@@ -91,8 +91,12 @@ def _present(target: Target, outcome: Outcome) -> int:
 def _content_size(outcome: Outcome, limit: int) -> int:
     """Exact if it is over the limit. Text that would fit however it is escaped is not encoded to find out."""
     size, texts = 0, []
+    if outcome.meta:
+        size += len(jsontext.encode(outcome.meta))
     for block in outcome.content:
         size += len(block.mime_type) + len(block.uri) + len(block.name) + BLOCK_OVERHEAD
+        if block.presentation:
+            size += len(jsontext.encode(block.presentation))
         if isinstance(block.body, bytes):
             size += len(block.body) * 4 // 3
         elif block.body:

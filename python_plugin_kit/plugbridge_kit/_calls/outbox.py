@@ -41,8 +41,8 @@ class Gathered:
     def close(self, done: pb.InvokeResponse) -> None:
         for usage in self._charges:
             encoding.add_usage(done.usage, usage)
-        if self._chunks and done.HasField("result") and not done.result.ListFields():
-            done.result.CopyFrom(encoding.joined(self._chunks))
+        if self._chunks and done.HasField("result"):
+            done.result.CopyFrom(encoding.joined(self._chunks, done.result))
 
 
 class Stream:

@@ -3,21 +3,20 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, cast
-from urllib.parse import unquote
 
 from plugbridge_kit._calls.call import Call
+from plugbridge_kit._common.uri_template import Template
 from plugbridge_kit._definitions.arguments import RawArguments, TypedArguments
+from plugbridge_kit._definitions.callables import parameter_names
 from plugbridge_kit._definitions.docstrings import parse_docstring
 from plugbridge_kit._definitions.handler import Handler
 from plugbridge_kit._definitions.schemas import output_of
 from plugbridge_kit._validation import unions
 from plugbridge_kit._values import encoding, jsontext
+from plugbridge_kit._values.content import Annotations, Icon
 from plugbridge_proto.v1 import plugin_pb2 as pb
-
-_VARIABLE = re.compile(r"\{(\+?)([A-Za-z_][A-Za-z0-9_]*)\}")
-
 
 Sources = Mapping[str, Iterable[str] | Callable[..., Any]] | None
 
@@ -36,6 +35,7 @@ class ToolOptions(TypedDict, total=False):
     output_schema: Mapping[str, Any] | None
     meta: Mapping[str, Any] | None
     rate_limit: Mapping[str, str] | None
+    icons: Sequence[Icon]
 
 
 _RATE = re.compile("[1-9][0-9]{0,8}/(second|minute|hour|day)")
@@ -63,7 +63,7 @@ class Tool:
 
         self.name = name
         self._handler = handler = Handler(function, label)
-        description, parameters = parse_docstring(handler.docstring)
+        description, parameters = parse_docstring(handler.docstring, parameter_names(function))
         schema = options.get("input_schema")
         self._arguments = (
             TypedArguments(handler, parameters) if schema is None else RawArguments(handler, schema)
@@ -79,7 +79,6 @@ class Tool:
                 output_schema, self._dump, self._dump_may_be_costly = output
 
         hints: dict[str, Any] = {hint: options.get(hint) for hint in _HINTS if options.get(hint) is not None}
-        meta = options.get("meta")
         self._described = pb.Tool(
             name=name,
             title=options.get("title", ""),
@@ -89,7 +88,8 @@ class Tool:
             streaming=handler.is_generator or bool(handler.injected),
             timeout=encoding.duration(timeout),
             hints=pb.ToolHints(**hints) if hints else None,
-            meta_json=jsontext.dumps(dict(meta)) if meta else "",
+            meta_json=encoding.meta_json(options.get("meta")),
+            icons=encoding.icons(options.get("icons", ())),
             rate_limit=pb.RateLimit(**rates) if rates else None,
         )
 
@@ -134,21 +134,30 @@ class Resource:
         meta: Mapping[str, Any] | None,
         cache_ttl: float | None,
         complete: Sources,
+        icons: Sequence[Icon],
+        annotations: Annotations | None,
+        size: int | None,
+        listed: bool,
     ) -> None:
         self.name = uri
         self._handler = Handler(function, f'resource "{uri}"')
-        _check_template(uri, self._handler)
+        template = _checked_template(uri, self._handler)
+        self._exploded = {each.name for each in template.variables if each.exploded}
         self._arguments = TypedArguments(self._handler, {})
         self.completers = Completers(uri, self._handler, complete)
         if description is None:
-            description, _ = parse_docstring(self._handler.docstring)
+            description, _ = parse_docstring(self._handler.docstring, parameter_names(function))
         self._described = pb.Resource(
             uri=uri,
             name=name,
             title=title,
             description=jsontext.clean(description),
             mime_type=mime_type,
-            meta_json=jsontext.dumps(dict(meta)) if meta else "",
+            meta_json=encoding.meta_json(meta),
+            icons=encoding.icons(icons),
+            annotations=encoding.annotations(annotations),
+            size=size,
+            unlisted=not listed,
             cache_ttl=encoding.duration(cache_ttl),
         )
 
@@ -157,48 +166,36 @@ class Resource:
         catalog.completions |= bool(self.completers)
 
     async def run(self, call: Call) -> pb.CallResult:
-        arguments = await self._arguments.bind(
-            call, jsontext.dumps_plain(dict(call.request.resource.variables))
-        )
+        variables = {
+            name: jsontext.loads(text) if name in self._exploded else text
+            for name, text in call.request.resource.variables.items()
+        }
+        arguments = await self._arguments.bind(call, jsontext.dumps_plain(variables))
         return encoding.resource_result(await self._handler.run(call, arguments), self._described.mime_type)
 
 
-def match_template(template: str, uri: str) -> dict[str, str] | None:
-    """The template's variables in this URI, percent-decoded; None if it does not fit."""
-    pattern, end = "", 0
-    for variable in _VARIABLE.finditer(template):
-        pattern += re.escape(template[end : variable.start()])
-        takes_the_rest, name = variable.groups()
-        matches = ".+" if takes_the_rest else "[^/]+"
-        pattern += f"(?P<{name}>{matches})"
-        end = variable.end()
-    found = re.fullmatch(pattern + re.escape(template[end:]), uri)
-    if found is None:
-        return None
-    return {name: unquote(value) for name, value in found.groupdict().items()}
-
-
-def _check_template(uri: str, handler: Handler) -> None:
+def _checked_template(uri: str, handler: Handler) -> Template:
     label = handler.label
     if handler.is_generator:
         raise TypeError(f"{label}: a resource cannot stream; return its body")
-    found = list(_VARIABLE.finditer(uri))
-    if re.search("[{}]", _VARIABLE.sub("", uri)) or any(v[1] and v.end() < len(uri) for v in found):
-        raise ValueError(
-            f"{label}: a template has {{x}} for one path segment, and a final {{+x}} for the rest"
-        )
-    variables = [variable[2] for variable in found]
-    if len(set(variables)) < len(variables):
-        raise ValueError(f"{label}: a variable appears twice; give each its own name")
-    missing = set(variables) - {p.name for p in handler.parameters}
+    try:
+        template = Template(uri)
+    except ValueError as error:
+        raise ValueError(f"{label}: {error}") from None
+    variables = {each.name for each in template.variables}
+    missing = variables - {p.name for p in handler.parameters}
     if missing:
         raise TypeError(
             f"{label}: the function has no parameter for {{{min(missing)}}}; add one of that name"
         )
-    unfilled = {p.name for p in handler.parameters if p.default is p.empty} - set(variables)
+    always_given = {each.name for each in template.variables if not each.optional}
+    unfilled = {p.name for p in handler.parameters if p.default is p.empty} - always_given
     if unfilled:
         name = min(unfilled)
+        if name in variables:
+            raise TypeError(f"{label}: a URI may leave out {name}; give that parameter a default")
         raise TypeError(f"{label}: nothing fills the parameter {name}; add {{{name}}} to the URI")
+    return template
 
 
 class Prompt:
@@ -207,7 +204,15 @@ class Prompt:
     kind = "prompt"
 
     def __init__(
-        self, name: str, function: Callable[..., Any], title: str, description: str | None, complete: Sources
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *,
+        title: str,
+        description: str | None,
+        complete: Sources,
+        icons: Sequence[Icon],
+        meta: Mapping[str, Any] | None,
     ) -> None:
         if not name:
             raise TypeError("a prompt needs a name; write plugin.prompt(name=...)(handler)")
@@ -215,7 +220,7 @@ class Prompt:
         self._handler = handler = Handler(function, f'prompt "{name}"')
         if handler.is_generator:
             raise TypeError(f"{handler.label}: a prompt cannot stream; return its messages")
-        summary, described = parse_docstring(handler.docstring)
+        summary, described = parse_docstring(handler.docstring, parameter_names(function))
         self._arguments = TypedArguments(handler, described)
         schema = self._arguments.schema
         self._required = set(schema.get("required", ()))
@@ -235,6 +240,8 @@ class Prompt:
                 )
                 for key, each in schema["properties"].items()
             ],
+            icons=encoding.icons(icons),
+            meta_json=encoding.meta_json(meta),
         )
 
     def describe(self, catalog: pb.DescribeResponse) -> None:

@@ -2,34 +2,37 @@
 
 import base64
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 
-from plugbridge_kit._values.content import Audio, File, Image, Link, Message, Result
+from plugbridge_kit._values.content import Annotations, Audio, File, Icon, Image, Link, Message, Result, Text
 from plugbridge_kit._values.errors import BudgetExceeded, ToolError
 from plugbridge_kit._values.jsontext import clean, dumps, loads
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
-BLOCK_TYPES = (Image, Audio, File, Link)
+BLOCK_TYPES = (Text, Image, Audio, File, Link)
 CONTENT_TYPES = (*BLOCK_TYPES, bytes, bytearray)
 
 _UNKNOWN_TYPE = "application/octet-stream"
+_ROLES = {"user": pb.ROLE_USER, "assistant": pb.ROLE_ASSISTANT}
 
 
 def tool_result(returned: object, dump_typed: Callable[[object], str] | None) -> pb.CallResult:
     """Encode what a tool returned. `dump_typed` is given if the tool has an output schema."""
+    meta = ""
     if isinstance(returned, Result):
-        value, content = returned.value, blocks(returned.content)
+        value, content, meta = returned.value, blocks(returned.content), meta_json(returned.meta)
     elif _is_content(returned):
         value, content = None, blocks(returned)
     else:
         value, content = returned, []
     if dump_typed is not None:
-        return pb.CallResult(value_json=dump_typed(value), content=content)
+        return pb.CallResult(value_json=dump_typed(value), content=content, meta_json=meta)
     if isinstance(value, str) and not content:
         value, content = None, blocks(value)
-    return pb.CallResult(value_json="" if value is None else dumps(value), content=content)
+    return pb.CallResult(value_json="" if value is None else dumps(value), content=content, meta_json=meta)
 
 
 def resource_result(returned: object, mime_type: str) -> pb.CallResult:
@@ -51,9 +54,7 @@ def prompt_result(returned: object) -> pb.CallResult:
         if any(content is None for content in contents) or role not in ("user", "assistant"):
             raise TypeError('a prompt returns text, content or Messages, whose role is "user" or "assistant"')
         for block in contents:
-            result.messages.add(
-                role=pb.ROLE_USER if role == "user" else pb.ROLE_ASSISTANT, content=_block(block)
-            )
+            result.messages.add(role=_ROLES[str(role)], content=_block(block))
     return result
 
 
@@ -87,13 +88,16 @@ def chunk(piece: object) -> pb.Chunk:
     return pb.Chunk(value_json=dumps(piece))
 
 
-def joined(chunks: list[pb.Chunk]) -> pb.CallResult:
-    """The result that the chunks stand for, when a stream ends without one of its own."""
+def joined(chunks: list[pb.Chunk], result: pb.CallResult) -> pb.CallResult:
+    """A stream's result. If it ends with an empty one, that is what the chunks stand for."""
+    if result.value_json or result.content or result.messages:
+        return result
     texts = [piece.text for piece in chunks if piece.HasField("text")]
     values = [piece.value_json for piece in chunks if piece.HasField("value_json")]
     return pb.CallResult(
         value_json='{"chunks":[' + ",".join(values) + "]}" if values else "",
         content=[pb.Content(text="".join(texts))] if texts else [],
+        meta_json=result.meta_json,
     )
 
 
@@ -137,6 +141,25 @@ def blocks(content: object) -> list[pb.Content]:
     return list(map(_block, _as_list(content)))
 
 
+def meta_json(meta: Mapping[str, Any] | None) -> str:
+    return dumps(dict(meta)) if meta else ""
+
+
+def icons(given: Sequence[Icon]) -> list[pb.Icon]:
+    if isinstance(given, Icon) or not all(isinstance(icon, Icon) for icon in given):
+        raise TypeError('write icons=[Icon("https://...")]')
+    return [pb.Icon(src=i.src, mime_type=i.mime_type, sizes=i.sizes, theme=i.theme or "") for i in given]
+
+
+def annotations(given: Annotations | None) -> pb.Annotations | None:
+    if given is None:
+        return None
+    if not set(given.audience) <= _ROLES.keys():
+        raise TypeError('an audience is a list of "user" and "assistant"')
+    audience = [_ROLES[role] for role in given.audience]
+    return pb.Annotations(audience=audience, priority=given.priority, last_modified=given.last_modified)
+
+
 def add_usage(total: pb.Usage, more: pb.Usage) -> None:
     total.input_tokens += more.input_tokens
     total.output_tokens += more.output_tokens
@@ -163,9 +186,18 @@ def _as_list(content: object) -> list[object]:
 
 
 def _block(block: object) -> pb.Content:
+    content = _body(block)
+    if isinstance(block, BLOCK_TYPES):
+        content.MergeFrom(
+            pb.Content(annotations=annotations(block.annotations), meta_json=meta_json(block.meta))
+        )
+    return content
+
+
+def _body(block: object) -> pb.Content:
     match block:
-        case str():
-            return pb.Content(text=clean(block))
+        case str(text) | Text(text):
+            return pb.Content(text=clean(text))
         case bytes() | bytearray():
             return pb.Content(data=bytes(block), mime_type=_UNKNOWN_TYPE)
         case Image() | Audio():
@@ -176,7 +208,15 @@ def _block(block: object) -> pb.Content:
             mime_type = _type_of(block, _UNKNOWN_TYPE)
             return pb.Content(data=_bytes(block.data), uri=clean(block.uri), mime_type=mime_type)
         case Link():
-            return pb.Content(uri=clean(block.uri), name=clean(block.name), mime_type=block.mime_type)
+            return pb.Content(
+                uri=clean(block.uri),
+                name=clean(block.name),
+                mime_type=block.mime_type,
+                title=clean(block.title),
+                description=clean(block.description),
+                size=block.size,
+                icons=icons(block.icons),
+            )
     return pb.Content(text=dumps(block))
 
 

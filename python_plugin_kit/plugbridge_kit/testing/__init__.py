@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from plugbridge_kit._definitions.targets import match_template
+from plugbridge_kit._common.uri_template import Template
 from plugbridge_kit._plugin import Plugin
 from plugbridge_kit._serving.runtime import Runtime, running
 from plugbridge_kit._values import encoding, jsontext
@@ -146,13 +146,14 @@ class Harness:
     ) -> Reply:
         """Read a resource by the plugin's own URI for it, such as "tables/users"."""
         target = pb.ResourceRead(uri=uri)
-        templates = [resource.uri for resource in self._plugin._catalog.describe().resources]
-        if uri not in templates:
-            for template in templates:
-                variables = match_template(template, uri)
-                if variables is not None:
-                    target = pb.ResourceRead(uri=template, variables=variables)
-                    break
+        # In the bridge's order: what is listed first, and a plain resource before a template.
+        resources = self._plugin._catalog.describe().resources
+        for resource in sorted(resources, key=lambda each: (each.unlisted, "{" in each.uri)):
+            variables = Template(resource.uri).match(uri)
+            if variables is not None:
+                target = pb.ResourceRead(uri=resource.uri, variables=variables)
+                break
+        target.requested_uri = uri
         return await self._start(pb.InvokeRequest(resource=target), caller, timeout, answers).result()
 
     async def prompt(

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, cast
 
 from plugbridge_kit._calls.outbox import Stream
 from plugbridge_kit._serving.runtime import Runtime
 from plugbridge_kit._values import encoding, jsontext
-from plugbridge_kit._values.content import Audio, Block, File, Image, Link, Message
+from plugbridge_kit._values.content import Annotations, Audio, Block, File, Icon, Image, Link, Message, Text
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 # Longer than the bridge waits, so that a busy machine does not fail a test.
@@ -36,12 +36,14 @@ class Reply:
     messages: list[Message] = field(default_factory=list)
     charged_tokens: int = 0
     charged_cost: float = 0
+    meta: dict[str, Any] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
         """The text that the model reads: the text blocks, or else the value."""
         if self.content or self.value is None:
-            return "\n".join(block for block in self.content if isinstance(block, str))
+            blocks = (block.text if isinstance(block, Text) else block for block in self.content)
+            return "\n".join(block for block in blocks if isinstance(block, str))
         return self.value if isinstance(self.value, str) else jsontext.dumps(self.value)
 
 
@@ -119,7 +121,7 @@ class RunningCall:
         assert self._done is not None
         if self._done.HasField("error"):
             raise encoding.read_error(self._done.error)
-        result = self._done.result if self._done.result.ListFields() else encoding.joined(self._pieces)
+        result = encoding.joined(self._pieces, self._done.result)
         return Reply(
             value=jsontext.loads(result.value_json) if result.value_json else None,
             content=[_block(content) for content in result.content],
@@ -129,10 +131,8 @@ class RunningCall:
             charged_tokens=sum(each.input_tokens + each.output_tokens for each in self._charges),
             charged_cost=sum(each.cost_micros for each in self._charges) / 1e6,
             questions=self.questions,
-            messages=[
-                Message(_block(each.content), "assistant" if each.role == pb.ROLE_ASSISTANT else "user")
-                for each in result.messages
-            ],
+            meta=jsontext.loads(result.meta_json or "{}"),
+            messages=[Message(_block(each.content), _role(each.role)) for each in result.messages],
         )
 
     async def cancel(self, *, wait: float = _CANCEL_WAIT_SECONDS) -> bool:
@@ -154,14 +154,45 @@ def _response(method: str, params: dict[str, Any], answer: Any) -> dict[str, Any
 
 
 def _block(content: pb.Content) -> Block:
+    shared: dict[str, Any] = {}
+    if content.HasField("annotations"):
+        shared["annotations"] = _annotations(content.annotations)
+    if content.meta_json:
+        shared["meta"] = jsontext.loads(content.meta_json)
     body = content.WhichOneof("body")
     if body is None:
-        return Link(content.uri, name=content.name, mime_type=content.mime_type)
+        return Link(
+            content.uri,
+            name=content.name,
+            mime_type=content.mime_type,
+            title=content.title,
+            description=content.description,
+            size=content.size if content.HasField("size") else None,
+            icons=tuple(map(_icon, content.icons)),
+            **shared,
+        )
     if not content.uri:
         if body == "text":
-            return content.text
+            return Text(content.text, **shared) if shared else content.text
         if content.mime_type.startswith("image/"):
-            return Image(content.data, content.mime_type)
+            return Image(content.data, content.mime_type, **shared)
         if content.mime_type.startswith("audio/"):
-            return Audio(content.data, content.mime_type)
-    return File(getattr(content, body), uri=content.uri, mime_type=content.mime_type)
+            return Audio(content.data, content.mime_type, **shared)
+    return File(getattr(content, body), uri=content.uri, mime_type=content.mime_type, **shared)
+
+
+def _annotations(given: pb.Annotations) -> Annotations:
+    return Annotations(
+        audience=tuple(map(_role, given.audience)),
+        priority=given.priority if given.HasField("priority") else None,
+        last_modified=given.last_modified,
+    )
+
+
+def _icon(given: pb.Icon) -> Icon:
+    theme = cast(Literal["light", "dark"] | None, given.theme or None)
+    return Icon(given.src, mime_type=given.mime_type, sizes=tuple(given.sizes), theme=theme)
+
+
+def _role(role: int) -> Literal["user", "assistant"]:
+    return "assistant" if role == pb.ROLE_ASSISTANT else "user"

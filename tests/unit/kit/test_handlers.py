@@ -16,7 +16,19 @@ from typing import Annotated, Any
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
 
-from plugbridge_kit import Audio, Context, File, Image, Link, Plugin, Result, ToolError
+from plugbridge_kit import (
+    Annotations,
+    Audio,
+    Context,
+    File,
+    Icon,
+    Image,
+    Link,
+    Plugin,
+    Result,
+    Text,
+    ToolError,
+)
 from plugbridge_kit.testing import Caller, Harness, Progress
 
 pytestmark = pytest.mark.anyio
@@ -174,7 +186,8 @@ def opaque(x: threading.Thread): ...
         (lambda: plugin_of(lambda: None).resource(lambda: None), "needs a URI"),
         (lambda: plugin_of(lambda: None).resource("a/{x}")(lambda: None), "no parameter for {x}"),
         (lambda: plugin_of(lambda: None).resource("a")(lambda x: None), "nothing fills"),
-        (lambda: plugin_of(lambda: None).resource("{+x}/a")(lambda x: None), "a final"),
+        (lambda: plugin_of(lambda: None).resource("{x}{y}")(lambda x, y: None), "some text before"),
+        (lambda: plugin_of(lambda: None).resource("a{?q}")(lambda q: None), "give that parameter a default"),
     ],
 )
 def test_a_mistake_is_reported_at_definition(define, advice):
@@ -334,6 +347,20 @@ async def test_resources_and_templates():
         assert (await harness.read("pages/7/a/b%20c")).value == [7, "a/b c"]
         with pytest.raises(LookupError):
             await harness.read("pages/7")
+
+
+async def test_a_reply_shows_annotations_and_meta_as_they_were_returned():
+    content = [
+        Text("a", annotations=Annotations(audience=["user"], priority=0)),
+        Link("b", size=0, icons=[Icon("data:,", sizes=["any"])], meta={"c": 1}),
+    ]
+    plugin = Plugin("test")
+    plugin.resource("search{?q,tag*}", listed=False)(lambda q="", tag=(): [q, tag])
+    plugin.add_tool("rich", lambda: Result(content=content, meta={"d": 2}))
+    async with Harness(plugin) as harness:
+        reply = await harness.call("rich")
+        assert (reply.content, reply.meta, reply.text) == (content, {"d": 2}, "a")
+        assert (await harness.read("search?tag=a&tag=b")).value == ["", ["a", "b"]]
 
 
 def test_the_revision_changes_with_the_catalog():

@@ -21,7 +21,7 @@ def tool_result(target: Target, outcome: Outcome) -> Json:
     result: Json = {"content": [content_block(target, block) for block in outcome.content], "isError": False}
     if jsontext.is_object(outcome.value):
         result["structuredContent"] = outcome.value
-    return result
+    return _with_meta(result, outcome)
 
 
 def error_result(error: CallError, correlation_id: str) -> Json:
@@ -55,7 +55,7 @@ def resource_result(target: Target, uri: str, outcome: Outcome) -> Json:
     is_json = outcome.value is not ABSENT and not isinstance(outcome.value, str)
     mime_type = target.listing.get("mimeType", "application/json" if is_json else "")
     blocks = outcome.content or [Content("")]
-    return {"contents": [_contents(block, uri, mime_type) for block in blocks]}
+    return _with_meta({"contents": [_contents(block, uri, mime_type) for block in blocks]}, outcome)
 
 
 def prompt_result(target: Target, outcome: Outcome) -> Json:
@@ -65,7 +65,7 @@ def prompt_result(target: Target, outcome: Outcome) -> Json:
     }
     if description := target.listing.get("description"):
         result["description"] = description
-    return result
+    return _with_meta(result, outcome)
 
 
 def completion_result(values: list[str]) -> Json:
@@ -76,22 +76,37 @@ def completion_result(values: list[str]) -> Json:
 def content_block(target: Target, block: Content) -> Json:
     if block.body is None:
         link = {"type": "resource_link", "uri": block.uri, "name": block.name or block.uri}
-        return {**link, "mimeType": block.mime_type} if block.mime_type else link
+        if block.mime_type:
+            link["mimeType"] = block.mime_type
+        return link | block.presentation
     if not block.uri:
+        shown = _shown(block, "annotations", "_meta")
         if isinstance(block.body, str):
-            return {"type": "text", "text": block.body}
-        if (media := block.mime_type.partition("/")[0].lower()) in ("image", "audio"):
-            return {"type": media, "data": _base64(block.body), "mimeType": block.mime_type}
+            return {"type": "text", "text": block.body, **shown}
+        media = block.mime_type.partition("/")[0].lower()
+        if media in ("image", "audio"):
+            return {"type": media, "data": _base64(block.body), "mimeType": block.mime_type, **shown}
     # MCP carries any other file only as a resource, which must have a URI.
     nameless = uris.publish(target.plugin, f"attachments/{block.name or 'file'}")
-    return {"type": "resource", "resource": _contents(block, nameless, "")}
+    return {"type": "resource", "resource": _contents(block, nameless, ""), **_shown(block, "annotations")}
 
 
 def _contents(block: Content, uri: str, mime_type: str) -> Json:
-    uri, mime_type = block.uri or uri, block.mime_type or mime_type
+    uri, mime_type, meta = block.uri or uri, block.mime_type or mime_type, _shown(block, "_meta")
     if isinstance(block.body, bytes):
-        return {"uri": uri, "mimeType": mime_type or _BINARY, "blob": _base64(block.body)}
-    return {"uri": uri, "mimeType": mime_type or "text/plain", "text": block.body}
+        return {"uri": uri, "mimeType": mime_type or _BINARY, "blob": _base64(block.body), **meta}
+    return {"uri": uri, "mimeType": mime_type or "text/plain", "text": block.body, **meta}
+
+
+def _shown(block: Content, *keys: str) -> Json:
+    """The parts of its presentation that MCP has a place for, in this kind of block."""
+    return {key: value for key, value in block.presentation.items() if key in keys}
+
+
+def _with_meta(result: Json, outcome: Outcome) -> Json:
+    if outcome.meta:
+        result["_meta"] = outcome.meta
+    return result
 
 
 def _base64(data: bytes) -> str:

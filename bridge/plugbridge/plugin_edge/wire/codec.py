@@ -1,4 +1,4 @@
-"""Converts between the contract's messages and the bridge's own types."""
+"""Converts a call and its answers between the contract's messages and the bridge's own types."""
 
 import math
 import os
@@ -9,10 +9,9 @@ from grpc.aio import AioRpcError
 from msgspec import Raw
 
 from plugbridge.config import Limits
-from plugbridge.core import jsontext, uris
+from plugbridge.core import jsontext, presentation, uris
 from plugbridge.core.call import Call
 from plugbridge.core.errors import MAX_ERROR_PART, CallError, bad_json, invalid_response, too_large
-from plugbridge.core.manifest import Manifest, PromptArgument, PromptManifest, ResourceManifest, ToolManifest
 from plugbridge.core.outcome import (
     Content,
     Event,
@@ -25,68 +24,9 @@ from plugbridge.core.outcome import (
     TextChunk,
 )
 from plugbridge.core.target import Amount
+from plugbridge.plugin_edge.wire.manifests import read_presentation, read_role
 from plugbridge_kit._common.logfmt import LOG_LEVELS
 from plugbridge_proto.v1 import plugin_pb2 as pb
-
-# What a gRPC server accepts unless told otherwise.
-DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
-
-
-def read_manifest(
-    response: pb.DescribeResponse, previous: tuple[pb.DescribeResponse, Manifest] | None = None
-) -> Manifest:
-    """A tool that is as it was in the `previous` response is not read again."""
-    known: dict[bytes, ToolManifest] = {}
-    if previous:
-        known = dict(zip(map(pb.Tool.SerializeToString, previous[0].tools), previous[1].tools, strict=True))
-    return Manifest(
-        name=response.name,
-        version=response.version,
-        tools=tuple(known.get(tool.SerializeToString()) or _tool(tool) for tool in response.tools),
-        resources=tuple(_resource(resource) for resource in response.resources),
-        prompts=tuple(_prompt(prompt) for prompt in response.prompts),
-        instructions=response.instructions,
-        completions=response.completions,
-        max_request_bytes=response.max_request_bytes or DEFAULT_MAX_REQUEST_BYTES,
-        max_concurrency=response.max_concurrency or None,
-    )
-
-
-def _tool(tool: pb.Tool) -> ToolManifest:
-    timeout = tool.timeout.ToNanoseconds() / 1e9
-    return ToolManifest(
-        name=tool.name,
-        title=tool.title,
-        description=tool.description,
-        input_schema_json=tool.input_schema_json,
-        output_schema_json=tool.output_schema_json,
-        streaming=tool.streaming,
-        timeout=timeout if timeout > 0 else None,
-        hints={field.name: value for field, value in tool.hints.ListFields()},
-        meta_json=tool.meta_json,
-        rate_limit=(tool.rate_limit.per_tenant, tool.rate_limit.per_user),
-    )
-
-
-def _resource(resource: pb.Resource) -> ResourceManifest:
-    return ResourceManifest(
-        uri=resource.uri,
-        name=resource.name,
-        title=resource.title,
-        description=resource.description,
-        mime_type=resource.mime_type,
-        meta_json=resource.meta_json,
-        cache_ttl=max(resource.cache_ttl.ToNanoseconds() / 1e9, 0),
-    )
-
-
-def _prompt(prompt: pb.Prompt) -> PromptManifest:
-    arguments = (
-        PromptArgument(name=a.name, description=a.description, required=a.required) for a in prompt.arguments
-    )
-    return PromptManifest(
-        name=prompt.name, title=prompt.title, description=prompt.description, arguments=tuple(arguments)
-    )
 
 
 def write_request(call: Call) -> pb.InvokeRequest:
@@ -108,7 +48,11 @@ def write_request(call: Call) -> pb.InvokeRequest:
         request.tool.arguments_json = jsontext.dumps(call.arguments)
     elif target.kind == "resource":
         request.resource.CopyFrom(
-            pb.ResourceRead(uri=target.own_name, variables=jsontext.parsed(call.arguments))
+            pb.ResourceRead(
+                uri=target.own_name,
+                variables=jsontext.parsed(call.arguments),
+                requested_uri=uris.own(target.plugin, call.uri),
+            )
         )
     elif target.kind == "prompt":
         request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=jsontext.parsed(call.arguments)))
@@ -122,6 +66,8 @@ def write_request(call: Call) -> pb.InvokeRequest:
     return request
 
 
+# Clients believe these keys of `_meta` to come from the bridge or from the protocol.
+_RESERVED_META = ("plugbridge/", "io.modelcontextprotocol/")
 _QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
 # A line for a person to read; and far within every client's limit on a message.
 MAX_LOG_CHARACTERS = 32 * 1024
@@ -190,19 +136,35 @@ class Reader:
         outcome = Outcome(content=[self._content(block) for block in result.content])
         if result.messages:
             outcome.content = [self._content(message.content) for message in result.messages]
-            outcome.roles = [
-                "assistant" if each.role == pb.ROLE_ASSISTANT else "user" for each in result.messages
-            ]
+            outcome.roles = [read_role(each.role) for each in result.messages]
         if text := result.value_json:
             outcome.value = self._value(text, "a result")
+        if result.meta_json:
+            outcome.meta = self._meta(result.meta_json)
         return outcome
+
+    def _meta(self, text: str) -> dict[str, Any]:
+        meta = self._json(text, "a meta_json")
+        if not isinstance(meta, dict):
+            raise invalid_response(self._plugin, "sent a meta_json that is not a JSON object.")
+        return {key: value for key, value in meta.items() if not key.startswith(_RESERVED_META)}
 
     def _content(self, block: pb.Content) -> Content:
         body = block.WhichOneof("body")
         if body is None and not block.uri:
             raise invalid_response(self._plugin, "sent a block of content with no text, data or URI.")
         uri = uris.publish(self._plugin, block.uri) if block.uri else ""
-        return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name)
+        try:
+            shown = presentation.checked(read_presentation(block))
+        except ValueError as error:
+            raise invalid_response(self._plugin, f"sent content that is not valid: {error}.") from None
+        if block.title:
+            shown["title"] = block.title
+        if block.description:
+            shown["description"] = block.description
+        if block.meta_json:
+            shown["_meta"] = self._meta(block.meta_json)
+        return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name, shown)
 
     def _error(self, error: pb.CallError) -> CallError:
         return CallError(

@@ -17,6 +17,7 @@ from plugbridge.plugin_edge.wire import codec
 from plugbridge.plugin_edge.wire.batching import Batcher
 from plugbridge.plugin_edge.wire.cancellation import Cancellations
 from plugbridge.plugin_edge.wire.codec import Reader, charge
+from plugbridge.plugin_edge.wire.manifests import read_manifest
 from plugbridge.plugin_edge.wire.polling import Poller
 from plugbridge.telemetry import tracing
 from plugbridge_proto.v1 import plugin_pb2 as pb
@@ -79,7 +80,7 @@ class Connection:
         number = next(self._describes)
         response = await self._apart(self._describe(request, timeout))
         if not known or not (response == known[0] or response.revision == known[0].revision != ""):
-            known = response, codec.read_manifest(response, known)
+            known = response, read_manifest(response, known)
         if number > self._newest_describe:  # A late answer must not undo a later change.
             self._newest_describe, self._described = number, known
         return (self._described or known)[1]

@@ -1,0 +1,106 @@
+"""Reads what a plugin describes."""
+
+from plugbridge.core.manifest import Manifest, PromptArgument, PromptManifest, ResourceManifest, ToolManifest
+from plugbridge.core.presentation import Presentation
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+# What a gRPC server accepts unless told otherwise.
+DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
+
+
+def read_manifest(
+    response: pb.DescribeResponse, previous: tuple[pb.DescribeResponse, Manifest] | None = None
+) -> Manifest:
+    """A tool that is as it was in the `previous` response is not read again."""
+    known: dict[bytes, ToolManifest] = {}
+    if previous:
+        known = dict(zip(map(pb.Tool.SerializeToString, previous[0].tools), previous[1].tools, strict=True))
+    return Manifest(
+        name=response.name,
+        version=response.version,
+        tools=tuple(known.get(tool.SerializeToString()) or _tool(tool) for tool in response.tools),
+        resources=tuple(_resource(resource) for resource in response.resources),
+        prompts=tuple(_prompt(prompt) for prompt in response.prompts),
+        instructions=response.instructions,
+        completions=response.completions,
+        max_request_bytes=response.max_request_bytes or DEFAULT_MAX_REQUEST_BYTES,
+        max_concurrency=response.max_concurrency or None,
+    )
+
+
+def _tool(tool: pb.Tool) -> ToolManifest:
+    timeout = tool.timeout.ToNanoseconds() / 1e9
+    return ToolManifest(
+        name=tool.name,
+        title=tool.title,
+        description=tool.description,
+        input_schema_json=tool.input_schema_json,
+        output_schema_json=tool.output_schema_json,
+        streaming=tool.streaming,
+        timeout=timeout if timeout > 0 else None,
+        hints={field.name: value for field, value in tool.hints.ListFields()},
+        meta_json=tool.meta_json,
+        rate_limit=(tool.rate_limit.per_tenant, tool.rate_limit.per_user),
+        presentation=read_presentation(tool),
+    )
+
+
+def _resource(resource: pb.Resource) -> ResourceManifest:
+    return ResourceManifest(
+        uri=resource.uri,
+        name=resource.name,
+        title=resource.title,
+        description=resource.description,
+        mime_type=resource.mime_type,
+        meta_json=resource.meta_json,
+        cache_ttl=max(resource.cache_ttl.ToNanoseconds() / 1e9, 0),
+        listed=not resource.unlisted,
+        presentation=read_presentation(resource),
+    )
+
+
+def _prompt(prompt: pb.Prompt) -> PromptManifest:
+    arguments = (
+        PromptArgument(name=a.name, title=a.title, description=a.description, required=a.required)
+        for a in prompt.arguments
+    )
+    return PromptManifest(
+        name=prompt.name,
+        title=prompt.title,
+        description=prompt.description,
+        arguments=tuple(arguments),
+        meta_json=prompt.meta_json,
+        presentation=read_presentation(prompt),
+    )
+
+
+def read_presentation(message: pb.Tool | pb.Prompt | pb.Resource | pb.Content) -> Presentation:
+    presentation: Presentation = {}
+    if message.icons:
+        presentation["icons"] = [_icon(icon) for icon in message.icons]
+    if isinstance(message, pb.Resource | pb.Content):
+        if message.HasField("annotations"):
+            presentation["annotations"] = _annotations(message.annotations)
+        if message.HasField("size"):
+            presentation["size"] = message.size
+    return presentation
+
+
+def _icon(icon: pb.Icon) -> Presentation:
+    fields = {"src": icon.src, "mimeType": icon.mime_type, "sizes": list(icon.sizes), "theme": icon.theme}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _annotations(annotations: pb.Annotations) -> Presentation:
+    fields: Presentation = {}
+    if annotations.audience:
+        fields["audience"] = [read_role(role) for role in annotations.audience]
+    if annotations.HasField("priority"):
+        fields["priority"] = annotations.priority
+    if annotations.last_modified:
+        fields["lastModified"] = annotations.last_modified
+    return fields
+
+
+def read_role(role: int) -> str:
+    return "assistant" if role == pb.ROLE_ASSISTANT else "user"
