@@ -8,6 +8,7 @@ from plugbridge.check import description, protocol, results, stopping
 from plugbridge.check.findings import Finding, judge
 from plugbridge.check.samples import Sample
 from plugbridge.check.subject import Subject
+from plugbridge.check.tls import tls
 from plugbridge.config import PluginConfig
 from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.plugin_edge.supervision.replica import StartFailed
@@ -38,7 +39,7 @@ _CASES = (
 _START_FIXES = {
     "tcp": 'Listen at $PLUGBRIDGE_ADDRESS when it is "127.0.0.1:PORT", and answer Describe.',
     "unix": 'Listen at $PLUGBRIDGE_ADDRESS when it is "unix:/path", or have operators set transport = "tcp".',
-    "address": "Start the plugin at this address, in plain text and with no PLUGBRIDGE_SECRET.",
+    "address": "Start the plugin at this address, with no PLUGBRIDGE_SECRET. For TLS, give --tls-ca.",
 }
 
 
@@ -75,6 +76,9 @@ async def check(
                 yield Finding(finding.case, "fail", f"The plugin {crash}", "Mend the crash, and check again.")
                 return
             yield finding
+        await subject.close()
+        subject = None
+        yield await judge(tls, working[0][0])
     finally:
         if subject:
             await subject.close()

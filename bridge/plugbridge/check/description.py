@@ -14,12 +14,20 @@ from plugbridge.catalog.targets import (
 )
 from plugbridge.check.findings import KEEP_CASE, Verdict, report
 from plugbridge.check.subject import LIMITS, Subject
-from plugbridge.core import uris
+from plugbridge.core import jsontext, presentation, uris
+from plugbridge.core.manifest import PromptManifest, ResourceManifest, ToolManifest
 
 # An unordered map of two entries would pass this many comparisons by luck once in a thousand times.
 DESCRIBES = 10
 # Of 64 characters, this leaves 32 for the plugin's id and a prefix such as "mcp__plugbridge__".
 PORTABLE_NAME_LENGTH = 32
+_LABELS = {"type", "$schema", "$id", "$comment", "title", "description"}
+# The keywords by which a schema can say something of an object.
+_CONSTRAINTS = {
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("required", "minProperties", "maxProperties", "dependentRequired", "dependentSchemas"),
+    *("$ref", "$dynamicRef", "allOf", "anyOf", "oneOf", "not", "if", "const", "enum"),
+}
 
 
 async def stable_describe(subject: Subject) -> None:
@@ -82,6 +90,21 @@ async def schemas(subject: Subject) -> None:
     if tools and not any(tool.input_schema_json for tool in tools):
         fix = f'If none takes arguments, say so with {{"type": "object"}}. {KEEP_CASE}'
         raise Verdict("warn", "No tool has an input schema", fix)
+    report(
+        "warn",
+        (
+            f"{tool.name}: its input schema says nothing"
+            for tool in tools
+            if _says_nothing(tool.input_schema_json)
+        ),
+        "Give a JSON Schema with `properties`. Convert a library's own object, such as zod's.",
+    )
+
+
+def _says_nothing(text: str) -> bool:
+    """Whether it is some other JSON than a schema. An empty one, or a bare type, means no arguments."""
+    schema = jsontext.loads(text or "{}", LIMITS.json_depth)
+    return isinstance(schema, dict) and bool(schema.keys() - _LABELS) and not schema.keys() & _CONSTRAINTS
 
 
 async def resource_uris(subject: Subject) -> None:
@@ -91,7 +114,7 @@ async def resource_uris(subject: Subject) -> None:
                 yield f"{resource.uri!r} is empty, or has the bridge's own scheme"
             elif "{" in resource.uri:
                 try:
-                    uris.Template(resource.uri)
+                    uris.compile_template(resource.uri)
                 except ValueError as error:
                     yield f"{resource.uri!r}: {error}"
 
@@ -104,16 +127,19 @@ async def resource_uris(subject: Subject) -> None:
 
 
 async def annotations(subject: Subject) -> None:
-    described = await subject.describe()
-    metas = [(t.name, t.meta_json) for t in described.tools] + [
-        (r.uri, r.meta_json) for r in described.resources
+    manifest = subject.manifest
+    items: list[ToolManifest | PromptManifest | ResourceManifest] = [
+        *manifest.tools,
+        *manifest.prompts,
+        *manifest.resources,
     ]
     problems = []
-    for name, text in metas:
+    for item in items:
         try:
-            read_meta(text, LIMITS)
-        except Unpublishable as reason:
-            problems.append(f"{name}: {reason}")
+            read_meta(item.meta_json, LIMITS)
+            presentation.checked(item.presentation)
+        except (Unpublishable, ValueError) as reason:
+            problems.append(f"{item.uri if isinstance(item, ResourceManifest) else item.name}: {reason}")
     for tool in subject.manifest.tools:
         try:
             declared_limit(tool)
@@ -122,7 +148,7 @@ async def annotations(subject: Subject) -> None:
     report(
         "fail",
         problems,
-        'Write meta_json like {"key": 1} and a rate limit like "60/minute", or leave them empty.',
+        'Write meta_json like {"key": 1} and a rate limit like "60/minute". Any of these may be left empty.',
     )
 
 

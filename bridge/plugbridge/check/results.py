@@ -4,7 +4,9 @@ from functools import partial
 
 import msgspec
 from grpc import StatusCode
+from msgspec.structs import replace
 
+from plugbridge.check.answers import resume
 from plugbridge.check.findings import KEEP_CASE, Verdict, report, status_of
 from plugbridge.check.samples import Sample
 from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
@@ -43,8 +45,9 @@ async def results(subject: Subject) -> None:
 
 
 async def stream_done(subject: Subject) -> None:
-    streams = [(s, subject.exchanges[n]) for n, s in _quick(subject) if n in subject.exchanges]
-    if not (streams := [(s, exchange) for s, exchange in streams if subject.call_for(s).target.streaming]):
+    runs = [(subject.samples[position], exchange) for (position, _), exchange in subject.exchanges.items()]
+    streams = [(sample, exchange) for sample, exchange in runs if subject.call_for(sample).target.streaming]
+    if not streams:
         raise Verdict("skip", "No sample ran a streaming tool")
     report(
         "fail",
@@ -100,13 +103,29 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
     """What the bridge would make of the sample's answer. Raises CallError as it would."""
     reader = Reader(ID, LIMITS)
 
-    async def replay(call: Call) -> Outcome:
-        if position not in subject.exchanges:
+    async def converse(call: Call) -> Outcome:
+        answers = iter(sample.answers)
+        for round in range(LIMITS.input_rounds + 1):
+            outcome = await replay(call, round)
+            # For a sample with no answers, a question is the outcome.
+            if not outcome.questions or not sample.answers:
+                if list(answers):
+                    raise CallError(
+                        "unasked", 'the plugin asked fewer questions than the sample has "answers"'
+                    )
+                return outcome
+            call = replace(call, resume=resume(outcome.questions, answers))
+        raise CallError(
+            "too_many_rounds", f"the plugin still had questions after {LIMITS.input_rounds} rounds"
+        )
+
+    async def replay(call: Call, round: int) -> Outcome:
+        if (position, round) not in subject.exchanges:
             request = codec.write_request(call)
-            subject.exchanges[position] = await subject.exchange(
+            subject.exchanges[position, round] = await subject.exchange(
                 request, call.target.streaming, sample.timeout
             )
-        exchange = subject.exchanges[position]
+        exchange = subject.exchanges[position, round]
         for message in exchange.events:
             if message.HasField("done"):
                 return reader.outcome(message.done)
@@ -116,7 +135,7 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
 
     call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
     checker = Checker(None)
-    handler = partial(check_bulky_answers, LIMITS, checker, inner=replay)
+    handler = partial(check_bulky_answers, LIMITS, checker, inner=converse)
     handler = partial(join_chunks, LIMITS, inner=handler)
     handler = partial(validate_result, LIMITS, checker, inner=handler)
     outcome = await validate_arguments(LIMITS, checker, call, handler)
@@ -130,7 +149,8 @@ def _same(expected: object, value: object) -> bool:
 
 
 def _text(outcome: Outcome) -> str:
-    return "".join(block.body for block in outcome.content if isinstance(block.body, str))
+    separator = "\n" if outcome.roles else ""
+    return separator.join(block.body for block in outcome.content if isinstance(block.body, str))
 
 
 def _shown(outcome: Outcome) -> str:

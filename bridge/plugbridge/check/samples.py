@@ -15,6 +15,8 @@ class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tool: str = ""
     arguments: dict[str, Any] = {}
     resource: str = ""
+    prompt: str = ""
+    answers: list[Any] = []
     result: Any = msgspec.UNSET
     error: str = ""
     echoes: str = ""
@@ -23,18 +25,22 @@ class Sample(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
-        if bool(self.tool) == bool(self.resource):
-            raise ValueError('a sample has either "tool" or "resource"')
+        if sum(map(bool, (self.tool, self.resource, self.prompt))) != 1:
+            raise ValueError('a sample has one of "tool", "resource" and "prompt"')
         if sum(map(bool, (self.result is not msgspec.UNSET, self.error, self.echoes, self.slow))) > 1:
             raise ValueError('a sample has at most one of "result", "error", "echoes" and "slow"')
         if self.ended and not self.slow:
             raise ValueError('"ended" goes with "slow": true')
         if self.resource and (self.arguments or self.echoes):
             raise ValueError("a resource has no arguments; put its variables in the URI")
+        if self.prompt and (
+            self.echoes or not all(isinstance(each, str) for each in self.arguments.values())
+        ):
+            raise ValueError("a prompt's arguments are strings")
 
     @property
     def name(self) -> str:
-        return self.tool or self.resource
+        return self.tool or self.resource or self.prompt
 
 
 def read_samples(file: Path) -> list[Sample]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 from grpc.aio import AioRpcError
 
 from plugbridge.catalog import Catalog
+from plugbridge.check.answers import CAPABILITIES
 from plugbridge.check.findings import Verdict
 from plugbridge.check.samples import Sample
 from plugbridge.config import Config, Limits, PluginConfig
@@ -22,7 +23,7 @@ from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 ID = "checked"
 LIMITS = Limits()
-CALLER = Caller(correlation_id="plugbridge-check", unrestricted=True)
+CALLER = Caller(correlation_id="plugbridge-check", capabilities=CAPABILITIES, unrestricted=True)
 # For an RPC that has no work to do. It is generous, since CI machines are slow and a JVM starts cold.
 RPC_TIMEOUT = 10.0
 # An RPC fails a moment before the exit that broke it is known.
@@ -44,10 +45,11 @@ class Subject:
         self.process = replica.process
         self.manifest = manifest
         self.samples = samples
-        self.exchanges: dict[int, Exchange] = {}
-        """By the sample's position, so that several cases can judge one run of it."""
+        self.exchanges: dict[tuple[int, int], Exchange] = {}
+        """By the sample's position and round, so that several cases can judge one run of it."""
         self._replica = replica
-        self._channel = open_channel(replica.address, LIMITS.result_size)
+        tls = config.tls if isinstance(config, RemotePlugin) else None
+        self._channel = open_channel(replica.address, LIMITS.result_size, tls=tls)
         self.stub = PluginServiceStub(self._channel)
         self.secret = self.process.secret if self.process else ""
         self.metadata = (("plugbridge-secret", self.secret),) if self.secret else ()
@@ -128,10 +130,11 @@ class Subject:
 
     def call_for(self, sample: Sample, **changes: Any) -> Call:
         if sample.resource:
-            if found := self._catalog.find("resource", uris.publish(ID, sample.resource)):
-                return Call(*found, CALLER)
-        elif target := self._catalog.tools.get(sample.tool):
-            return Call(target, sample.arguments | changes, CALLER)
+            uri = uris.publish(ID, sample.resource)
+            if found := self._catalog.find("resource", uri):
+                return Call(*found, CALLER, uri=uri)
+        elif found := self._catalog.find("tool" if sample.tool else "prompt", sample.name):
+            return Call(found[0], sample.arguments | changes, CALLER)
         raise Verdict(
             "fail",
             f"A sample names {sample.name!r}, which the bridge would not publish",

@@ -15,6 +15,7 @@ _FROM = click.option(
     metavar="SOURCE",
     help="A TOML file or a Python plugin file; may be repeated.  [default: ./plugbridge.toml]",
 )
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs to read.")
 _URL = click.option(
     "--url", metavar="URL", help="Ask a running bridge, with the token in PLUGBRIDGE_TOKEN if it wants one."
@@ -192,10 +193,21 @@ def update_kit(project: Path) -> None:
     help="A JSON list of calls to make. Without it, none of the plugin's tools is run.",
 )
 @click.option("--transport", type=click.Choice(["unix", "tcp"]), help="Try only this one.  [default: both]")
+@click.option("--tls-ca", type=_PEM, help="With --address: the authority of the plugin's certificate.")
+@click.option("--tls-cert", type=_PEM, help="With --address: a client certificate, for mutual TLS.")
+@click.option("--tls-key", type=_PEM, help="Its key.")
+@click.option(
+    "--tls-server-name", metavar="NAME", help="The name in the plugin's certificate, if not ADDR's."
+)
 @_JSON
 @_log_level("warning")
 def check(
-    command: tuple[str, ...], address: str | None, samples: Path | None, transport: str | None, as_json: bool
+    command: tuple[str, ...],
+    address: str | None,
+    samples: Path | None,
+    transport: str | None,
+    as_json: bool,
+    **tls: Any,
 ) -> None:
     """Hold a plugin to the contract, and say how to mend what it gets wrong.
 
@@ -203,7 +215,8 @@ def check(
     """
     from plugbridge.cli import checking
 
-    checking.check_plugin(command, address, transport, samples, as_json)
+    settings = {name.removeprefix("tls_"): value for name, value in tls.items() if value}
+    checking.check_plugin(command, address, transport, settings, samples, as_json)
 
 
 @main.command()

@@ -17,6 +17,7 @@ from plugbridge.check import check
 from plugbridge.check.findings import Finding
 from plugbridge.check.samples import read_samples
 from plugbridge.cli.running import BadUsage, run
+from plugbridge.config.access import TlsConfig
 from plugbridge.config.plugins import CommandPlugin, RemotePlugin, ScriptPlugin
 from plugbridge.telemetry import log
 from plugbridge_kit._common.logfmt import one_line
@@ -25,12 +26,21 @@ _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 
 
 def check_plugin(
-    command: Sequence[str], address: str | None, transport: str | None, samples: Path | None, as_json: bool
+    command: Sequence[str],
+    address: str | None,
+    transport: str | None,
+    tls: dict[str, Any],
+    samples: Path | None,
+    as_json: bool,
 ) -> None:
     if bool(command) == (address is not None) or (transport and not command):
         raise BadUsage("Give either --address ADDR, or [--transport T] -- COMMAND, as in: check -- ./plugin")
+    if tls and command:
+        raise BadUsage(
+            "The --tls options go with --address. A COMMAND is given a certificate by the checker."
+        )
     try:
-        plugin = _plugin(command, address)
+        plugin = _plugin(command, address, TlsConfig(**tls) if tls else None)
         calls = read_samples(samples) if samples else []
     except (ValueError, config.ConfigError) as error:
         raise BadUsage(str(error)) from None
@@ -40,11 +50,13 @@ def check_plugin(
     run(_report(check(plugin, transports, calls), as_json))
 
 
-def _plugin(command: Sequence[str], address: str | None) -> config.PluginConfig:
+def _plugin(command: Sequence[str], address: str | None, tls: TlsConfig | None) -> config.PluginConfig:
     # Names and URIs are checked as the plugin gives them.
     unchanged: dict[str, Any] = {"prefix": False, "absolute_uris": True}
     if address is not None:
-        return RemotePlugin(address=config.check_address(address, Path.cwd()), insecure=True, **unchanged)
+        return RemotePlugin(
+            address=config.check_address(address, Path.cwd()), tls=tls, insecure=tls is None, **unchanged
+        )
     is_script = len(command) == 1 and command[0].endswith(".py")
     if not (Path(command[0]).is_file() if is_script else shutil.which(command[0])):
         raise ValueError(

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import grpc
 
@@ -26,6 +27,7 @@ FLAWED_TOOLS = {
     "bad-name": tool("has space"),
     "duplicate": tool("count", streaming=True),
     "bad-schema": tool("typo", input_schema_json='{"type": "integr"}'),
+    "zod-object": tool("unconverted", input_schema_json='{"type": "object", "def": {"shape": {}}}'),
     "bad-rate": tool("limited", rate_limit=pb.RateLimit(per_user="often")),
     "long-name": tool("n" * 40),
     "undescribed": tool("mystery", description=""),
@@ -116,7 +118,15 @@ class Service:
 async def main():
     server = grpc.aio.server()
     plugin_pb2_grpc.add_PluginServiceServicer_to_server(Service(), server)
-    server.add_insecure_port(ADDRESS)
+    if "PLUGBRIDGE_TLS_CERT" in os.environ and "plain-text" not in FLAWS:
+        key, cert, ca = (
+            Path(os.environ[f"PLUGBRIDGE_TLS_{n}"]).read_bytes() for n in ("KEY", "CERT", "CLIENT_CA")
+        )
+        server.add_secure_port(
+            ADDRESS, grpc.ssl_server_credentials([(key, cert)], ca, "any-client" not in FLAWS)
+        )
+    else:
+        server.add_insecure_port(ADDRESS)
     await server.start()
     print("serving", flush=True)
     await server.wait_for_termination()

@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
-from harness import ROOT
+from harness import PLUGINS, ROOT
 from harness.bridge import plugbridge
 from harness.programs import Program, free_port
 
@@ -33,6 +34,7 @@ RUNS = [
             "answers-anything": ("unknown-target", "fail"),
             "cancel-not-found": ("cancel-unknown", "fail"),
             "overclaims": ("message-size", "fail"),
+            "any-client": ("tls", "fail"),
         },
     ),
     (
@@ -42,8 +44,10 @@ RUNS = [
             "no-tcp": ("start-tcp", "warn"),
             "long-name": ("name-length", "warn"),
             "undescribed": ("descriptions", "warn"),
+            "zod-object": ("schemas", "warn"),
         },
     ),
+    (["--transport", "tcp"], None, {"plain-text": ("tls", "warn")}),
     ([], None, {"no-tcp": ("start-tcp", "fail"), "no-unix": ("start-unix", "fail")}),
     (
         UNIX,
@@ -121,11 +125,35 @@ def test_by_default_no_tool_runs():
     assert "FAIL  start-address" in done.stdout
 
 
+def test_a_running_plugin_is_checked_over_mutual_tls(tmp_path):
+    authority, ca, pem = trustme.CA(), str(tmp_path / "ca.pem"), str(tmp_path / "both.pem")
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    settings = {"ADDRESS": f"127.0.0.1:{free_port()}", "TLS_CLIENT_CA": ca, "TLS_CERT": pem, "TLS_KEY": pem}
+    with Program([sys.executable, FLAWED], {f"PLUGBRIDGE_{k}": v for k, v in settings.items()}) as plugin:
+        plugin.line_with("serving")
+        flags = "--tls-ca", ca, "--tls-cert", pem, "--tls-key", pem
+        done = plugbridge("check", "--address", settings["ADDRESS"], *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_too_few_answers_too_many_and_a_wrong_prompt_are_named(tmp_path):
+    erase = {"tool": "erase", "arguments": {"what": "it"}}
+    samples = [
+        erase | {"answers": [True]},
+        erase | {"answers": [False, True]},
+        {"prompt": "review", "arguments": {"text": "a"}, "result": "other"},
+    ]
+    (tmp_path / "samples.json").write_text(json.dumps(samples))
+    done = plugbridge("check", "--samples", tmp_path / "samples.json", *UNIX, "--", PLUGINS / "common.py")
+    assert re.search("FAIL +results .*asked 'Who are you.*fewer questions.*review: expected", done.stdout)
+
+
 @pytest.mark.parametrize(
     ("samples", "message"),
     [
         ('[{"tool": "a", "slo": true}]', "unknown field `slo`"),
-        ("[{}]", '"tool" or "resource"'),
+        ("[{}]", '"tool", "resource" and "prompt"'),
         ("{", "JSON list"),
     ],
 )
