@@ -27,7 +27,7 @@ def test_the_grpcurl_exchanges(tmp_path):
     with Program([sys.executable, tmp_path / "plugin.py"], {"PLUGBRIDGE_ADDRESS": address}) as plugin:
         plugin.line_with("serving")
         for command, shown in exchanges:
-            printed = list(documents(shell(f"{define}; {command}", tmp_path)))
+            printed = list(documents(shell(f"{define}; {command}", ROOT)))
             assert printed == list(documents(shown)) if shown else printed[0]["tools"]
 
 

@@ -1,28 +1,48 @@
-"""Each template, scaffolded, built and checked as its README says; then all of them behind one bridge."""
+"""Each template, from an installed wheel, built as its README says; then all of them behind one bridge."""
 
 import asyncio
+import hashlib
 import json
 import os
 import re
 import shutil
+import sys
 import tomllib
 
 import pytest
 from mcp import Client
 
-from harness import ERAS, LEGACY, WAIT
+from harness import ERAS, LEGACY, ROOT, WAIT
 from harness.bridge import plugbridge, shell
+from harness.kits import BUILD_TIMEOUT, SHARED_BUILD, TOOLCHAINS
 from harness.otlp import attributes, spans_of
 from harness.programs import needs
+from plugbridge.scaffold import LANGUAGES
 
-TOOLCHAINS = {"python": [], "typescript": ["npm"], "go": ["go"], "rust": ["cargo"], "java": ["java", "mvn"]}
-# A cold build downloads and compiles everything.
-BUILD_TIMEOUT = 1200
 pytestmark = pytest.mark.timeout(2 * BUILD_TIMEOUT)
+
+MAX_SOURCE_LINES = 70
 
 
 @pytest.fixture(scope="module")
-def projects(tmp_path_factory):
+def as_a_user(tmp_path_factory):
+    """Runs a line with plugbridge installed outside the checkout, from a wheel made from the sdist."""
+    folder, uv = tmp_path_factory.mktemp("installed"), "uv --quiet --system-certs"
+    steps = [
+        f"{uv} build {ROOT} --out-dir dist",
+        f"{uv} venv --python {sys.executable} venv",
+        f"{uv} pip install --python venv dist/*.whl",
+    ]
+    shell(" && ".join(steps), folder, BUILD_TIMEOUT)
+    return lambda line, cwd: shell(line, cwd, BUILD_TIMEOUT, SHARED_BUILD, folder / "venv/bin/python")
+
+
+def printed_steps(text):
+    return re.findall("^    (.+)", text, re.M)
+
+
+@pytest.fixture(scope="module")
+def projects(tmp_path_factory, as_a_user):
     """Builds a language's project once, and gives its folder and what the printed commands printed."""
     root, built = tmp_path_factory.mktemp("templates"), {}
 
@@ -30,11 +50,25 @@ def projects(tmp_path_factory):
         for program in TOOLCHAINS[language]:
             needs(program)
         if language not in built:
-            steps = re.findall(
-                "^    (.+)", plugbridge("new", language, "--lang", language, cwd=root).stdout, re.M
-            )
-            built[language] = shell(" && ".join(steps), root, BUILD_TIMEOUT)
+            steps = printed_steps(as_a_user(f"plugbridge new {language} --lang {language}", root))
+            built[language] = as_a_user(" && ".join(steps), root)
         return root / language, built[language]
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def released_projects(tmp_path_factory, released):
+    """Builds a project that the released `plugbridge new` wrote, once."""
+    root = tmp_path_factory.mktemp("released-templates")
+
+    def build(language):
+        for program in TOOLCHAINS[language]:
+            needs(program)
+        if not (root / language).exists():
+            done = plugbridge("new", language, "--lang", language, cwd=root, env=released.bridge_env)
+            shell(" && ".join(printed_steps(done.stdout)[:2]), root, BUILD_TIMEOUT)
+        return root / language
 
     return build
 
@@ -48,10 +82,41 @@ def configs(projects):
 
 
 @pytest.mark.parametrize("language", TOOLCHAINS)
-def test_the_printed_commands_work_and_the_checker_finds_nothing(projects, language):
-    _, printed = projects(language)
+def test_the_printed_commands_work_and_the_checker_finds_nothing(projects, as_a_user, language):
+    folder, printed = projects(language)
     assert " passed, 0 failed, 0 warnings, 0 skipped" in printed
     assert '{"sum":5}' in printed
+    assert len((folder / LANGUAGES[language].source).read_text().splitlines()) <= MAX_SOURCE_LINES
+    as_a_user(LANGUAGES[language].test, folder)
+
+
+@pytest.mark.parametrize("language", ["typescript", "go", "rust", "java"])
+def test_a_built_project_takes_an_update_of_its_kit(projects, as_a_user, language):
+    folder, _ = projects(language)
+    # As an earlier release would have left it: its README differs.
+    record_file = folder / "plugbridge-kit/.plugbridge-kit.json"
+    record = json.loads(record_file.read_text())
+    (folder / "plugbridge-kit/README.md").write_text("old")
+    record["sha256"]["README.md"] = hashlib.sha256(b"old").hexdigest()
+    record_file.write_text(json.dumps(record))
+
+    call = f"""plugbridge call {language}__add '{{"a": 2, "b": 3}}'"""
+    printed = as_a_user(f"plugbridge kit update && {LANGUAGES[language].build} && {call}", folder)
+    assert "files changed: 1." in printed
+    assert '{"sum":5}' in printed
+
+
+@pytest.mark.parametrize("language", ["typescript", "go"])
+def test_a_project_from_the_released_template_still_works(released_projects, language):
+    folder = released_projects(language)
+    done = plugbridge("check", "--json", "--samples", "samples.json", "--", *command_of(folder), cwd=folder)
+    assert [each["case"] for each in json.loads(done.stdout)["cases"] if each["status"] != "pass"] == ["tls"]
+    assert done.returncode == 0
+    assert '{"sum":5}' in plugbridge("call", f"{language}__add", '{"a": 2, "b": 3}', cwd=folder).stdout
+
+
+def command_of(folder):
+    return tomllib.loads((folder / "plugbridge.toml").read_text())["plugins"][folder.name]["command"]
 
 
 @pytest.mark.anyio
@@ -93,10 +158,13 @@ async def test_one_bridge_serves_them_all(configs, serve, receiver, era):
             s for s in by_id.values() if s.trace_id.hex() == f"{number:032}" and s.name.startswith("plugin.")
         )
         assert (span.name, attributes(span)["tenant.id"]) == (f"plugin.{id}.tool.add", "default")
-        assert by_id[span.parent_span_id].name.endswith("PluginService/Invoke")
+        assert by_id[span.parent_span_id].name.endswith(
+            ("PluginService/Invoke", "PluginService/InvokeStream")
+        )
 
 
-# What to replace in the built template, with what; and the case that then fails, with what in its fix.
+# The released template speaks gRPC itself, as a plugin without a kit does. Each trap is what to replace
+# in it, with what; and the case that then fails, with what in its fix.
 NODE_TRAPS = {
     "camelCase": ("keepCase: true", "keepCase: false", "results", "keepCase"),
     "end(message)": (
@@ -111,9 +179,9 @@ NODE_TRAPS = {
 
 
 @pytest.mark.parametrize("trap", NODE_TRAPS)
-def test_the_checker_names_each_node_trap(projects, tmp_path, trap):
+def test_the_checker_names_each_node_trap(released_projects, tmp_path, trap):
     pattern, replacement, case, advice = NODE_TRAPS[trap]
-    original, _ = projects("typescript")
+    original = released_projects("typescript")
     folder = shutil.copytree(original, tmp_path / "trapped", ignore=shutil.ignore_patterns("node_modules"))
     (folder / "node_modules").symlink_to(original / "node_modules")
     changes = 0
@@ -125,8 +193,8 @@ def test_the_checker_names_each_node_trap(projects, tmp_path, trap):
     samples = [{**each, "timeout": 2} for each in json.loads((folder / "samples.json").read_text())]
     (folder / "samples.json").write_text(json.dumps([each for each in samples if "slow" not in each]))
 
-    command = tomllib.loads((folder / "plugbridge.toml").read_text())["plugins"]["typescript"]["command"]
-    done = plugbridge("check", "--json", "--samples", "samples.json", "--", *command, cwd=folder)
+    command = ["--transport", "unix", "--", *command_of(original)]
+    done = plugbridge("check", "--json", "--samples", "samples.json", *command, cwd=folder)
     (finding,) = (each for each in json.loads(done.stdout)["cases"] if each["case"] == case)
     assert (done.returncode, finding["status"]) == (1, "fail")
     assert advice in finding["fix"]

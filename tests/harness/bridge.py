@@ -53,9 +53,9 @@ def plugbridge(*arguments, env=None, timeout=2 * WAIT, **options):
     )
 
 
-def shell(command, folder, timeout=2 * WAIT):
-    """The output of a line as a user would type it, with plugbridge on the PATH. It must succeed."""
-    env = environment({"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"})
+def shell(command, folder, timeout=2 * WAIT, env=None, python=sys.executable):
+    """The output of a line as a user types it, with `python`'s plugbridge on the PATH. It must succeed."""
+    env = environment({"PATH": f"{Path(python).parent}{os.pathsep}{os.environ['PATH']}", **(env or {})})
     done = subprocess.run(
         command, shell=True, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout
     )

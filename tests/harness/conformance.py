@@ -1,0 +1,34 @@
+"""The official conformance suite, and the other Node programs that come with it."""
+
+import json
+import subprocess
+from collections import Counter
+
+from harness import LEGACY, MODERN
+from harness.programs import environment, needs_node_22, node_project
+
+NODE = "tests/ecosystem/node"
+SCORED = {MODERN: 37, LEGACY: 30}
+
+
+def run(program, *arguments, **options):
+    command = [needs_node_22(), node_project(NODE) / "node_modules/.bin" / program, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL, **options
+    )
+
+
+def assert_conforms(url, era, folder):
+    """Every scored scenario passes without a warning."""
+    done = run("conformance", "server", "--url", url, "--requirements", era, "-o", folder, env=environment())
+    requirements = (
+        node_project(NODE) / f"node_modules/@modelcontextprotocol/conformance/requirements/{era}.yaml"
+    )
+    scored = requirements.read_text().split("\nserver:")[1].split("\nclient:")[0].split()[1::2]
+    assert len(scored) == SCORED[era]
+    for scenario in scored:
+        (report,) = folder.glob(f"server-{scenario}-2*/checks.json")
+        checks = json.loads(report.read_text())
+        assert [each for each in checks if each["status"] in ("FAILURE", "WARNING")] == [], scenario
+        assert Counter(each["status"] for each in checks)["SUCCESS"], scenario
+    assert done.returncode == 0, done.stdout
