@@ -32,7 +32,7 @@ KIT, GO, PROXY, SDK, FLOOR = "bridge + kit", "bridge + Go", "FastMCP proxy", "SD
 
 
 def build():
-    """FastMCP gets an environment of its own, and the Go template an echo."""
+    """FastMCP gets an environment of its own, and the Go echo a project on the kit."""
     stamp = BUILT / FASTMCP
     if not stamp.exists():
         subprocess.run([sys.executable, "-m", "venv", "--clear", BUILT], check=True)
@@ -40,7 +40,7 @@ def build():
         stamp.touch()
     shutil.rmtree(BUILT / "go", ignore_errors=True)
     shell("plugbridge new go --lang go", BUILT)
-    shutil.copy(SERVERS / "echo.go", BUILT / "go")
+    shutil.copy(SERVERS / "echo.go", BUILT / "go/main.go")
     shell("go build -o plugin .", BUILT / "go", timeout=600)
 
 

@@ -1,29 +1,22 @@
-// Adds an echo to the Go template, as its author would add a tool.
+// An echo on the Go kit. The benchmark builds it in a new project, in place of the template's main.go.
 package main
 
 import (
 	"context"
 
-	pb "example.com/plugin/gen/plugbridgev1"
+	"plugbridge.invalid/plugbridge"
 )
 
-func init() {
-	tools = append(tools, Tool{
-		Handler: echo,
-		Spec: &pb.Tool{
-			Name:            "echo",
-			Description:     "Say it back.",
-			InputSchemaJson: `{"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}`,
-		},
-	})
+type echoInput struct {
+	Text string `json:"text"`
 }
 
-func echo(_ context.Context, call *Call) (*pb.CallResult, error) {
-	var args struct {
-		Text string `json:"text"`
-	}
-	if err := call.Decode(&args); err != nil {
-		return nil, err
-	}
-	return TextResult(args.Text), nil
+func echo(_ context.Context, _ *plugbridge.Call, in echoInput) (*plugbridge.Result, string, error) {
+	return nil, in.Text, nil
+}
+
+func main() {
+	p := plugbridge.New("echo", nil)
+	plugbridge.AddTool(p, &plugbridge.Tool{Name: "echo", Description: "Say it back."}, echo)
+	p.Run()
 }

@@ -34,7 +34,7 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// The speaker of a PromptMessage.
+// The speaker of a PromptMessage, or the audience of some content.
 type Role int32
 
 const (
@@ -341,7 +341,9 @@ type Tool struct {
 	// The author's limits, such as "60/minute"; the operator's replace them.
 	RateLimit *RateLimit `protobuf:"bytes,9,opt,name=rate_limit,json=rateLimit,proto3" json:"rate_limit,omitempty"`
 	// A JSON object published as the tool's `_meta`.
-	MetaJson      string `protobuf:"bytes,10,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
+	MetaJson string `protobuf:"bytes,10,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
+	// Pictures that a client may show for it; empty means none.
+	Icons         []*Icon `protobuf:"bytes,11,rep,name=icons,proto3" json:"icons,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -446,6 +448,150 @@ func (x *Tool) GetMetaJson() string {
 	return ""
 }
 
+func (x *Tool) GetIcons() []*Icon {
+	if x != nil {
+		return x.Icons
+	}
+	return nil
+}
+
+// A picture for a client's user interface.
+type Icon struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An https: URL, or a data: URI. Required.
+	Src string `protobuf:"bytes,1,opt,name=src,proto3" json:"src,omitempty"`
+	// Such as "image/png"; empty means that the source says.
+	MimeType string `protobuf:"bytes,2,opt,name=mime_type,json=mimeType,proto3" json:"mime_type,omitempty"`
+	// Each such as "48x48", or "any" for a scalable one; empty means any.
+	Sizes []string `protobuf:"bytes,3,rep,name=sizes,proto3" json:"sizes,omitempty"`
+	// The background that it is drawn for: "light", "dark", or empty for both.
+	Theme         string `protobuf:"bytes,4,opt,name=theme,proto3" json:"theme,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Icon) Reset() {
+	*x = Icon{}
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Icon) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Icon) ProtoMessage() {}
+
+func (x *Icon) ProtoReflect() protoreflect.Message {
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Icon.ProtoReflect.Descriptor instead.
+func (*Icon) Descriptor() ([]byte, []int) {
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Icon) GetSrc() string {
+	if x != nil {
+		return x.Src
+	}
+	return ""
+}
+
+func (x *Icon) GetMimeType() string {
+	if x != nil {
+		return x.MimeType
+	}
+	return ""
+}
+
+func (x *Icon) GetSizes() []string {
+	if x != nil {
+		return x.Sizes
+	}
+	return nil
+}
+
+func (x *Icon) GetTheme() string {
+	if x != nil {
+		return x.Theme
+	}
+	return ""
+}
+
+// Hints that tell a client how to use or show some content or a resource.
+type Annotations struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Who it is meant for; empty means anyone.
+	Audience []Role `protobuf:"varint,1,rep,packed,name=audience,proto3,enum=plugbridge.v1.Role" json:"audience,omitempty"`
+	// From 0, entirely optional, to 1, required; unset means unknown.
+	Priority *float64 `protobuf:"fixed64,2,opt,name=priority,proto3,oneof" json:"priority,omitempty"`
+	// An ISO 8601 moment, such as "2030-01-31T12:00:00Z"; empty means unknown.
+	LastModified  string `protobuf:"bytes,3,opt,name=last_modified,json=lastModified,proto3" json:"last_modified,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Annotations) Reset() {
+	*x = Annotations{}
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Annotations) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Annotations) ProtoMessage() {}
+
+func (x *Annotations) ProtoReflect() protoreflect.Message {
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Annotations.ProtoReflect.Descriptor instead.
+func (*Annotations) Descriptor() ([]byte, []int) {
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Annotations) GetAudience() []Role {
+	if x != nil {
+		return x.Audience
+	}
+	return nil
+}
+
+func (x *Annotations) GetPriority() float64 {
+	if x != nil && x.Priority != nil {
+		return *x.Priority
+	}
+	return 0
+}
+
+func (x *Annotations) GetLastModified() string {
+	if x != nil {
+		return x.LastModified
+	}
+	return ""
+}
+
 // MCP's tool annotations; an unset one is not published.
 type ToolHints struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -463,7 +609,7 @@ type ToolHints struct {
 
 func (x *ToolHints) Reset() {
 	*x = ToolHints{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[3]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +621,7 @@ func (x *ToolHints) String() string {
 func (*ToolHints) ProtoMessage() {}
 
 func (x *ToolHints) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[3]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +634,7 @@ func (x *ToolHints) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolHints.ProtoReflect.Descriptor instead.
 func (*ToolHints) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{3}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ToolHints) GetReadOnly() bool {
@@ -532,7 +678,7 @@ type RateLimit struct {
 
 func (x *RateLimit) Reset() {
 	*x = RateLimit{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[4]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +690,7 @@ func (x *RateLimit) String() string {
 func (*RateLimit) ProtoMessage() {}
 
 func (x *RateLimit) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[4]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +703,7 @@ func (x *RateLimit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RateLimit.ProtoReflect.Descriptor instead.
 func (*RateLimit) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{4}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RateLimit) GetPerTenant() string {
@@ -577,7 +723,8 @@ func (x *RateLimit) GetPerUser() string {
 // Something that a client can read, or a template for many such things.
 type Resource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "stats", or a template: {x} matches one path segment, a final {+x} the rest.
+	// "stats", or an RFC 6570 template, such as "notes/{id}", "files/{+path}" or
+	// "search{?q,limit}". {x} matches within one path segment.
 	// It is published under the plugin's prefix. One with a scheme of its own is
 	// published as it is, if the operator allows that.
 	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
@@ -592,14 +739,23 @@ type Resource struct {
 	// A JSON object published as the resource's `_meta`; empty means none.
 	MetaJson string `protobuf:"bytes,6,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
 	// How long a client may reuse what it read, for the same caller; unset means not at all.
-	CacheTtl      *durationpb.Duration `protobuf:"bytes,7,opt,name=cache_ttl,json=cacheTtl,proto3" json:"cache_ttl,omitempty"`
+	CacheTtl *durationpb.Duration `protobuf:"bytes,7,opt,name=cache_ttl,json=cacheTtl,proto3" json:"cache_ttl,omitempty"`
+	// Pictures that a client may show for it; empty means none.
+	Icons []*Icon `protobuf:"bytes,8,rep,name=icons,proto3" json:"icons,omitempty"`
+	// Unset means none.
+	Annotations *Annotations `protobuf:"bytes,9,opt,name=annotations,proto3" json:"annotations,omitempty"`
+	// The bytes of its body; unset means unknown. A template has none.
+	Size *uint64 `protobuf:"varint,10,opt,name=size,proto3,oneof" json:"size,omitempty"`
+	// It can be read, but is in no list: for URIs that results link to. Whatever
+	// is listed wins over it.
+	Unlisted      bool `protobuf:"varint,11,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Resource) Reset() {
 	*x = Resource{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[5]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +767,7 @@ func (x *Resource) String() string {
 func (*Resource) ProtoMessage() {}
 
 func (x *Resource) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[5]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +780,7 @@ func (x *Resource) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resource.ProtoReflect.Descriptor instead.
 func (*Resource) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{5}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Resource) GetUri() string {
@@ -676,6 +832,34 @@ func (x *Resource) GetCacheTtl() *durationpb.Duration {
 	return nil
 }
 
+func (x *Resource) GetIcons() []*Icon {
+	if x != nil {
+		return x.Icons
+	}
+	return nil
+}
+
+func (x *Resource) GetAnnotations() *Annotations {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Resource) GetSize() uint64 {
+	if x != nil && x.Size != nil {
+		return *x.Size
+	}
+	return 0
+}
+
+func (x *Resource) GetUnlisted() bool {
+	if x != nil {
+		return x.Unlisted
+	}
+	return false
+}
+
 // A message template that a person can pick in the client.
 type Prompt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -686,14 +870,18 @@ type Prompt struct {
 	// What the prompt is for; empty means none.
 	Description string `protobuf:"bytes,3,opt,name=description,proto3" json:"description,omitempty"`
 	// In the order in which a client should ask for them.
-	Arguments     []*PromptArgument `protobuf:"bytes,4,rep,name=arguments,proto3" json:"arguments,omitempty"`
+	Arguments []*PromptArgument `protobuf:"bytes,4,rep,name=arguments,proto3" json:"arguments,omitempty"`
+	// Pictures that a client may show for it; empty means none.
+	Icons []*Icon `protobuf:"bytes,5,rep,name=icons,proto3" json:"icons,omitempty"`
+	// A JSON object published as the prompt's `_meta`; empty means none.
+	MetaJson      string `protobuf:"bytes,6,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Prompt) Reset() {
 	*x = Prompt{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[6]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -705,7 +893,7 @@ func (x *Prompt) String() string {
 func (*Prompt) ProtoMessage() {}
 
 func (x *Prompt) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[6]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -718,7 +906,7 @@ func (x *Prompt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Prompt.ProtoReflect.Descriptor instead.
 func (*Prompt) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{6}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Prompt) GetName() string {
@@ -749,6 +937,20 @@ func (x *Prompt) GetArguments() []*PromptArgument {
 	return nil
 }
 
+func (x *Prompt) GetIcons() []*Icon {
+	if x != nil {
+		return x.Icons
+	}
+	return nil
+}
+
+func (x *Prompt) GetMetaJson() string {
+	if x != nil {
+		return x.MetaJson
+	}
+	return ""
+}
+
 // One blank in a prompt. Its value is always a string.
 type PromptArgument struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -757,14 +959,16 @@ type PromptArgument struct {
 	// What to fill in; empty means none.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
 	// The bridge refuses a request that lacks it.
-	Required      bool `protobuf:"varint,3,opt,name=required,proto3" json:"required,omitempty"`
+	Required bool `protobuf:"varint,3,opt,name=required,proto3" json:"required,omitempty"`
+	// A label for people; empty means none.
+	Title         string `protobuf:"bytes,4,opt,name=title,proto3" json:"title,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PromptArgument) Reset() {
 	*x = PromptArgument{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[7]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -776,7 +980,7 @@ func (x *PromptArgument) String() string {
 func (*PromptArgument) ProtoMessage() {}
 
 func (x *PromptArgument) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[7]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -789,7 +993,7 @@ func (x *PromptArgument) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromptArgument.ProtoReflect.Descriptor instead.
 func (*PromptArgument) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{7}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PromptArgument) GetName() string {
@@ -811,6 +1015,13 @@ func (x *PromptArgument) GetRequired() bool {
 		return x.Required
 	}
 	return false
+}
+
+func (x *PromptArgument) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
 }
 
 // One attempt at one call.
@@ -839,7 +1050,7 @@ type InvokeRequest struct {
 
 func (x *InvokeRequest) Reset() {
 	*x = InvokeRequest{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[8]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -851,7 +1062,7 @@ func (x *InvokeRequest) String() string {
 func (*InvokeRequest) ProtoMessage() {}
 
 func (x *InvokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[8]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -864,7 +1075,7 @@ func (x *InvokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvokeRequest.ProtoReflect.Descriptor instead.
 func (*InvokeRequest) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{8}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *InvokeRequest) GetCallId() string {
@@ -987,7 +1198,7 @@ type LlmAccess struct {
 
 func (x *LlmAccess) Reset() {
 	*x = LlmAccess{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[9]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -999,7 +1210,7 @@ func (x *LlmAccess) String() string {
 func (*LlmAccess) ProtoMessage() {}
 
 func (x *LlmAccess) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[9]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1012,7 +1223,7 @@ func (x *LlmAccess) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LlmAccess.ProtoReflect.Descriptor instead.
 func (*LlmAccess) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{9}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LlmAccess) GetAddress() string {
@@ -1065,7 +1276,7 @@ type Caller struct {
 
 func (x *Caller) Reset() {
 	*x = Caller{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[10]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1288,7 @@ func (x *Caller) String() string {
 func (*Caller) ProtoMessage() {}
 
 func (x *Caller) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[10]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1301,7 @@ func (x *Caller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caller.ProtoReflect.Descriptor instead.
 func (*Caller) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{10}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Caller) GetTenantId() string {
@@ -1149,7 +1360,7 @@ type ToolCall struct {
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[11]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1372,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[11]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1385,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{11}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ToolCall) GetName() string {
@@ -1196,15 +1407,20 @@ type ResourceRead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Resource.uri exactly as described.
 	Uri string `protobuf:"bytes,1,opt,name=uri,proto3" json:"uri,omitempty"`
-	// The template's variables, percent-decoded.
-	Variables     map[string]string `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The template's variables, percent-decoded. One that the URI leaves out is
+	// absent: only those of {x} and {+x} are always there. An exploded one, such as
+	// {/x*} or {?x*}, is a JSON array of strings; or, if the URI gives it as pairs
+	// under other names, a JSON object.
+	Variables map[string]string `protobuf:"bytes,2,rep,name=variables,proto3" json:"variables,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The URI that was asked for, less the plugin's prefix.
+	RequestedUri  string `protobuf:"bytes,3,opt,name=requested_uri,json=requestedUri,proto3" json:"requested_uri,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ResourceRead) Reset() {
 	*x = ResourceRead{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[12]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1432,7 @@ func (x *ResourceRead) String() string {
 func (*ResourceRead) ProtoMessage() {}
 
 func (x *ResourceRead) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[12]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1445,7 @@ func (x *ResourceRead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResourceRead.ProtoReflect.Descriptor instead.
 func (*ResourceRead) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{12}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ResourceRead) GetUri() string {
@@ -1246,6 +1462,13 @@ func (x *ResourceRead) GetVariables() map[string]string {
 	return nil
 }
 
+func (x *ResourceRead) GetRequestedUri() string {
+	if x != nil {
+		return x.RequestedUri
+	}
+	return ""
+}
+
 // A request for one prompt's messages.
 type PromptGet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1259,7 +1482,7 @@ type PromptGet struct {
 
 func (x *PromptGet) Reset() {
 	*x = PromptGet{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[13]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1494,7 @@ func (x *PromptGet) String() string {
 func (*PromptGet) ProtoMessage() {}
 
 func (x *PromptGet) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[13]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1507,7 @@ func (x *PromptGet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromptGet.ProtoReflect.Descriptor instead.
 func (*PromptGet) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{13}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PromptGet) GetName() string {
@@ -1323,7 +1546,7 @@ type CompletionQuery struct {
 
 func (x *CompletionQuery) Reset() {
 	*x = CompletionQuery{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[14]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1558,7 @@ func (x *CompletionQuery) String() string {
 func (*CompletionQuery) ProtoMessage() {}
 
 func (x *CompletionQuery) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[14]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1571,7 @@ func (x *CompletionQuery) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompletionQuery.ProtoReflect.Descriptor instead.
 func (*CompletionQuery) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{14}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CompletionQuery) GetOwner() isCompletionQuery_Owner {
@@ -1438,7 +1661,7 @@ type InvokeResponse struct {
 
 func (x *InvokeResponse) Reset() {
 	*x = InvokeResponse{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[15]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1673,7 @@ func (x *InvokeResponse) String() string {
 func (*InvokeResponse) ProtoMessage() {}
 
 func (x *InvokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[15]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1686,7 @@ func (x *InvokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvokeResponse.ProtoReflect.Descriptor instead.
 func (*InvokeResponse) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{15}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *InvokeResponse) GetOutcome() isInvokeResponse_Outcome {
@@ -1546,7 +1769,7 @@ func (*InvokeResponse_Error) isInvokeResponse_Outcome() {}
 
 func (*InvokeResponse_InputRequired) isInvokeResponse_Outcome() {}
 
-// What a call produced. With no field set it is an empty result.
+// What a call produced. With no value, content or messages it is an empty result.
 type CallResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Any JSON value. For a tool it is the structured result, for a resource the
@@ -1556,14 +1779,17 @@ type CallResult struct {
 	// For a resource, the body, in place of value_json.
 	Content []*Content `protobuf:"bytes,2,rep,name=content,proto3" json:"content,omitempty"`
 	// A prompt's messages.
-	Messages      []*PromptMessage `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
+	Messages []*PromptMessage `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
+	// A JSON object published as the result's `_meta`; empty means none. Keys that
+	// begin with "plugbridge/" or "io.modelcontextprotocol/" are dropped.
+	MetaJson      string `protobuf:"bytes,4,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CallResult) Reset() {
 	*x = CallResult{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[16]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1575,7 +1801,7 @@ func (x *CallResult) String() string {
 func (*CallResult) ProtoMessage() {}
 
 func (x *CallResult) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[16]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1588,7 +1814,7 @@ func (x *CallResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallResult.ProtoReflect.Descriptor instead.
 func (*CallResult) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{16}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CallResult) GetValueJson() string {
@@ -1612,6 +1838,13 @@ func (x *CallResult) GetMessages() []*PromptMessage {
 	return nil
 }
 
+func (x *CallResult) GetMetaJson() string {
+	if x != nil {
+		return x.MetaJson
+	}
+	return ""
+}
+
 // One block of text, one file or one link.
 type Content struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1628,14 +1861,27 @@ type Content struct {
 	// names one of the plugin's own resources.
 	Uri string `protobuf:"bytes,4,opt,name=uri,proto3" json:"uri,omitempty"`
 	// A link's label.
-	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// Unset means none. A resource's own body cannot have any.
+	Annotations *Annotations `protobuf:"bytes,6,opt,name=annotations,proto3" json:"annotations,omitempty"`
+	// A JSON object published as `_meta`; empty means none. For a resource's body,
+	// embedded or read, it goes on the resource's contents.
+	MetaJson string `protobuf:"bytes,7,opt,name=meta_json,json=metaJson,proto3" json:"meta_json,omitempty"`
+	// A link's title for people; empty means none.
+	Title string `protobuf:"bytes,8,opt,name=title,proto3" json:"title,omitempty"`
+	// What a link leads to; empty means none.
+	Description string `protobuf:"bytes,9,opt,name=description,proto3" json:"description,omitempty"`
+	// The bytes that a link leads to; unset means unknown.
+	Size *uint64 `protobuf:"varint,10,opt,name=size,proto3,oneof" json:"size,omitempty"`
+	// Pictures that a client may show for a link; empty means none.
+	Icons         []*Icon `protobuf:"bytes,11,rep,name=icons,proto3" json:"icons,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Content) Reset() {
 	*x = Content{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[17]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1647,7 +1893,7 @@ func (x *Content) String() string {
 func (*Content) ProtoMessage() {}
 
 func (x *Content) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[17]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1660,7 +1906,7 @@ func (x *Content) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Content.ProtoReflect.Descriptor instead.
 func (*Content) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{17}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Content) GetBody() isContent_Body {
@@ -1709,6 +1955,48 @@ func (x *Content) GetName() string {
 	return ""
 }
 
+func (x *Content) GetAnnotations() *Annotations {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
+func (x *Content) GetMetaJson() string {
+	if x != nil {
+		return x.MetaJson
+	}
+	return ""
+}
+
+func (x *Content) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
+func (x *Content) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Content) GetSize() uint64 {
+	if x != nil && x.Size != nil {
+		return *x.Size
+	}
+	return 0
+}
+
+func (x *Content) GetIcons() []*Icon {
+	if x != nil {
+		return x.Icons
+	}
+	return nil
+}
+
 type isContent_Body interface {
 	isContent_Body()
 }
@@ -1740,7 +2028,7 @@ type PromptMessage struct {
 
 func (x *PromptMessage) Reset() {
 	*x = PromptMessage{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[18]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +2040,7 @@ func (x *PromptMessage) String() string {
 func (*PromptMessage) ProtoMessage() {}
 
 func (x *PromptMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[18]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +2053,7 @@ func (x *PromptMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromptMessage.ProtoReflect.Descriptor instead.
 func (*PromptMessage) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{18}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PromptMessage) GetRole() Role {
@@ -1805,7 +2093,7 @@ type CallError struct {
 
 func (x *CallError) Reset() {
 	*x = CallError{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[19]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +2105,7 @@ func (x *CallError) String() string {
 func (*CallError) ProtoMessage() {}
 
 func (x *CallError) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[19]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +2118,7 @@ func (x *CallError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallError.ProtoReflect.Descriptor instead.
 func (*CallError) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{19}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CallError) GetCode() string {
@@ -1890,7 +2178,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[20]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +2190,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[20]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +2203,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{20}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Usage) GetInputTokens() uint64 {
@@ -1953,7 +2241,7 @@ type InputRequired struct {
 
 func (x *InputRequired) Reset() {
 	*x = InputRequired{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[21]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1965,7 +2253,7 @@ func (x *InputRequired) String() string {
 func (*InputRequired) ProtoMessage() {}
 
 func (x *InputRequired) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[21]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1978,7 +2266,7 @@ func (x *InputRequired) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRequired.ProtoReflect.Descriptor instead.
 func (*InputRequired) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{21}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *InputRequired) GetRequests() map[string]*InputRequest {
@@ -2008,7 +2296,7 @@ type InputRequest struct {
 
 func (x *InputRequest) Reset() {
 	*x = InputRequest{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[22]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2020,7 +2308,7 @@ func (x *InputRequest) String() string {
 func (*InputRequest) ProtoMessage() {}
 
 func (x *InputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[22]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2033,7 +2321,7 @@ func (x *InputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRequest.ProtoReflect.Descriptor instead.
 func (*InputRequest) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{22}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *InputRequest) GetMethod() string {
@@ -2065,7 +2353,7 @@ type Resume struct {
 
 func (x *Resume) Reset() {
 	*x = Resume{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[23]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2365,7 @@ func (x *Resume) String() string {
 func (*Resume) ProtoMessage() {}
 
 func (x *Resume) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[23]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2378,7 @@ func (x *Resume) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resume.ProtoReflect.Descriptor instead.
 func (*Resume) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{23}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Resume) GetResponsesJson() map[string]string {
@@ -2118,7 +2406,7 @@ type InvokeStreamRequest struct {
 
 func (x *InvokeStreamRequest) Reset() {
 	*x = InvokeStreamRequest{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[24]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2418,7 @@ func (x *InvokeStreamRequest) String() string {
 func (*InvokeStreamRequest) ProtoMessage() {}
 
 func (x *InvokeStreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[24]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2431,7 @@ func (x *InvokeStreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvokeStreamRequest.ProtoReflect.Descriptor instead.
 func (*InvokeStreamRequest) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{24}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *InvokeStreamRequest) GetCall() *InvokeRequest {
@@ -2172,7 +2460,7 @@ type InvokeStreamResponse struct {
 
 func (x *InvokeStreamResponse) Reset() {
 	*x = InvokeStreamResponse{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[25]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2184,7 +2472,7 @@ func (x *InvokeStreamResponse) String() string {
 func (*InvokeStreamResponse) ProtoMessage() {}
 
 func (x *InvokeStreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[25]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2197,7 +2485,7 @@ func (x *InvokeStreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InvokeStreamResponse.ProtoReflect.Descriptor instead.
 func (*InvokeStreamResponse) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{25}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *InvokeStreamResponse) GetEvent() isInvokeStreamResponse_Event {
@@ -2307,7 +2595,7 @@ type Progress struct {
 
 func (x *Progress) Reset() {
 	*x = Progress{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[26]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2607,7 @@ func (x *Progress) String() string {
 func (*Progress) ProtoMessage() {}
 
 func (x *Progress) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[26]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2620,7 @@ func (x *Progress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Progress.ProtoReflect.Descriptor instead.
 func (*Progress) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{26}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Progress) GetCompleted() float64 {
@@ -2356,8 +2644,8 @@ func (x *Progress) GetMessage() string {
 	return ""
 }
 
-// A piece of the result, passed on as it comes. If `done` carries a CallResult
-// with no field set, the chunks together are the result.
+// A piece of the result, passed on as it comes. If `done` carries an empty
+// CallResult, the chunks together are the result.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Exactly one.
@@ -2373,7 +2661,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[27]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2385,7 +2673,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[27]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2398,7 +2686,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{27}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Chunk) GetPiece() isChunk_Piece {
@@ -2457,7 +2745,7 @@ type Log struct {
 
 func (x *Log) Reset() {
 	*x = Log{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[28]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +2757,7 @@ func (x *Log) String() string {
 func (*Log) ProtoMessage() {}
 
 func (x *Log) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[28]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +2770,7 @@ func (x *Log) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Log.ProtoReflect.Descriptor instead.
 func (*Log) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{28}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Log) GetLevel() string {
@@ -2514,7 +2802,7 @@ type CancelRequest struct {
 
 func (x *CancelRequest) Reset() {
 	*x = CancelRequest{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[29]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2526,7 +2814,7 @@ func (x *CancelRequest) String() string {
 func (*CancelRequest) ProtoMessage() {}
 
 func (x *CancelRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[29]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2539,7 +2827,7 @@ func (x *CancelRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelRequest.ProtoReflect.Descriptor instead.
 func (*CancelRequest) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{29}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *CancelRequest) GetCallId() string {
@@ -2576,7 +2864,7 @@ type CancelResponse struct {
 
 func (x *CancelResponse) Reset() {
 	*x = CancelResponse{}
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[30]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2588,7 +2876,7 @@ func (x *CancelResponse) String() string {
 func (*CancelResponse) ProtoMessage() {}
 
 func (x *CancelResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_plugbridge_v1_plugin_proto_msgTypes[30]
+	mi := &file_plugbridge_v1_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2601,7 +2889,7 @@ func (x *CancelResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
 func (*CancelResponse) Descriptor() ([]byte, []int) {
-	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{30}
+	return file_plugbridge_v1_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *CancelResponse) GetStillRunning() bool {
@@ -2629,7 +2917,7 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\vcompletions\x18\b \x01(\bR\vcompletions\x12*\n" +
 	"\x11max_request_bytes\x18\t \x01(\rR\x0fmaxRequestBytes\x12'\n" +
 	"\x0fmax_concurrency\x18\n" +
-	" \x01(\rR\x0emaxConcurrency\"\x85\x03\n" +
+	" \x01(\rR\x0emaxConcurrency\"\xb0\x03\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05title\x18\x02 \x01(\tR\x05title\x12 \n" +
@@ -2642,7 +2930,18 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\n" +
 	"rate_limit\x18\t \x01(\v2\x18.plugbridge.v1.RateLimitR\trateLimit\x12\x1b\n" +
 	"\tmeta_json\x18\n" +
-	" \x01(\tR\bmetaJson\"\xd9\x01\n" +
+	" \x01(\tR\bmetaJson\x12)\n" +
+	"\x05icons\x18\v \x03(\v2\x13.plugbridge.v1.IconR\x05icons\"a\n" +
+	"\x04Icon\x12\x10\n" +
+	"\x03src\x18\x01 \x01(\tR\x03src\x12\x1b\n" +
+	"\tmime_type\x18\x02 \x01(\tR\bmimeType\x12\x14\n" +
+	"\x05sizes\x18\x03 \x03(\tR\x05sizes\x12\x14\n" +
+	"\x05theme\x18\x04 \x01(\tR\x05theme\"\x91\x01\n" +
+	"\vAnnotations\x12/\n" +
+	"\baudience\x18\x01 \x03(\x0e2\x13.plugbridge.v1.RoleR\baudience\x12\x1f\n" +
+	"\bpriority\x18\x02 \x01(\x01H\x00R\bpriority\x88\x01\x01\x12#\n" +
+	"\rlast_modified\x18\x03 \x01(\tR\flastModifiedB\v\n" +
+	"\t_priority\"\xd9\x01\n" +
 	"\tToolHints\x12 \n" +
 	"\tread_only\x18\x01 \x01(\bH\x00R\breadOnly\x88\x01\x01\x12%\n" +
 	"\vdestructive\x18\x02 \x01(\bH\x01R\vdestructive\x88\x01\x01\x12#\n" +
@@ -2659,7 +2958,7 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\tRateLimit\x12\x1d\n" +
 	"\n" +
 	"per_tenant\x18\x01 \x01(\tR\tperTenant\x12\x19\n" +
-	"\bper_user\x18\x02 \x01(\tR\aperUser\"\xda\x01\n" +
+	"\bper_user\x18\x02 \x01(\tR\aperUser\"\x81\x03\n" +
 	"\bResource\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2667,16 +2966,25 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\vdescription\x18\x04 \x01(\tR\vdescription\x12\x1b\n" +
 	"\tmime_type\x18\x05 \x01(\tR\bmimeType\x12\x1b\n" +
 	"\tmeta_json\x18\x06 \x01(\tR\bmetaJson\x126\n" +
-	"\tcache_ttl\x18\a \x01(\v2\x19.google.protobuf.DurationR\bcacheTtl\"\x91\x01\n" +
+	"\tcache_ttl\x18\a \x01(\v2\x19.google.protobuf.DurationR\bcacheTtl\x12)\n" +
+	"\x05icons\x18\b \x03(\v2\x13.plugbridge.v1.IconR\x05icons\x12<\n" +
+	"\vannotations\x18\t \x01(\v2\x1a.plugbridge.v1.AnnotationsR\vannotations\x12\x17\n" +
+	"\x04size\x18\n" +
+	" \x01(\x04H\x00R\x04size\x88\x01\x01\x12\x1a\n" +
+	"\bunlisted\x18\v \x01(\bR\bunlistedB\a\n" +
+	"\x05_size\"\xd9\x01\n" +
 	"\x06Prompt\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05title\x18\x02 \x01(\tR\x05title\x12 \n" +
 	"\vdescription\x18\x03 \x01(\tR\vdescription\x12;\n" +
-	"\targuments\x18\x04 \x03(\v2\x1d.plugbridge.v1.PromptArgumentR\targuments\"b\n" +
+	"\targuments\x18\x04 \x03(\v2\x1d.plugbridge.v1.PromptArgumentR\targuments\x12)\n" +
+	"\x05icons\x18\x05 \x03(\v2\x13.plugbridge.v1.IconR\x05icons\x12\x1b\n" +
+	"\tmeta_json\x18\x06 \x01(\tR\bmetaJson\"x\n" +
 	"\x0ePromptArgument\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x1a\n" +
-	"\brequired\x18\x03 \x01(\bR\brequired\"\x9c\x03\n" +
+	"\brequired\x18\x03 \x01(\bR\brequired\x12\x14\n" +
+	"\x05title\x18\x04 \x01(\tR\x05title\"\x9c\x03\n" +
 	"\rInvokeRequest\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12-\n" +
 	"\x06caller\x18\x02 \x01(\v2\x15.plugbridge.v1.CallerR\x06caller\x12-\n" +
@@ -2704,10 +3012,11 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\x18client_capabilities_json\x18\x06 \x01(\tR\x16clientCapabilitiesJson\"E\n" +
 	"\bToolCall\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
-	"\x0earguments_json\x18\x02 \x01(\tR\rargumentsJson\"\xa8\x01\n" +
+	"\x0earguments_json\x18\x02 \x01(\tR\rargumentsJson\"\xcd\x01\n" +
 	"\fResourceRead\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12H\n" +
-	"\tvariables\x18\x02 \x03(\v2*.plugbridge.v1.ResourceRead.VariablesEntryR\tvariables\x1a<\n" +
+	"\tvariables\x18\x02 \x03(\v2*.plugbridge.v1.ResourceRead.VariablesEntryR\tvariables\x12#\n" +
+	"\rrequested_uri\x18\x03 \x01(\tR\frequestedUri\x1a<\n" +
 	"\x0eVariablesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa4\x01\n" +
@@ -2735,20 +3044,29 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\x05usage\x18\x04 \x01(\v2\x14.plugbridge.v1.UsageR\x05usage\x12'\n" +
 	"\x0fcatalog_changed\x18\x05 \x01(\bR\x0ecatalogChanged\x122\n" +
 	"\x15updated_resource_uris\x18\x06 \x03(\tR\x13updatedResourceUrisB\t\n" +
-	"\aoutcome\"\x97\x01\n" +
+	"\aoutcome\"\xb4\x01\n" +
 	"\n" +
 	"CallResult\x12\x1d\n" +
 	"\n" +
 	"value_json\x18\x01 \x01(\tR\tvalueJson\x120\n" +
 	"\acontent\x18\x02 \x03(\v2\x16.plugbridge.v1.ContentR\acontent\x128\n" +
-	"\bmessages\x18\x03 \x03(\v2\x1c.plugbridge.v1.PromptMessageR\bmessages\"\x80\x01\n" +
+	"\bmessages\x18\x03 \x03(\v2\x1c.plugbridge.v1.PromptMessageR\bmessages\x12\x1b\n" +
+	"\tmeta_json\x18\x04 \x01(\tR\bmetaJson\"\xe0\x02\n" +
 	"\aContent\x12\x14\n" +
 	"\x04text\x18\x01 \x01(\tH\x00R\x04text\x12\x14\n" +
 	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x12\x1b\n" +
 	"\tmime_type\x18\x03 \x01(\tR\bmimeType\x12\x10\n" +
 	"\x03uri\x18\x04 \x01(\tR\x03uri\x12\x12\n" +
-	"\x04name\x18\x05 \x01(\tR\x04nameB\x06\n" +
-	"\x04body\"j\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12<\n" +
+	"\vannotations\x18\x06 \x01(\v2\x1a.plugbridge.v1.AnnotationsR\vannotations\x12\x1b\n" +
+	"\tmeta_json\x18\a \x01(\tR\bmetaJson\x12\x14\n" +
+	"\x05title\x18\b \x01(\tR\x05title\x12 \n" +
+	"\vdescription\x18\t \x01(\tR\vdescription\x12\x17\n" +
+	"\x04size\x18\n" +
+	" \x01(\x04H\x01R\x04size\x88\x01\x01\x12)\n" +
+	"\x05icons\x18\v \x03(\v2\x13.plugbridge.v1.IconR\x05iconsB\x06\n" +
+	"\x04bodyB\a\n" +
+	"\x05_size\"j\n" +
 	"\rPromptMessage\x12'\n" +
 	"\x04role\x18\x01 \x01(\x0e2\x13.plugbridge.v1.RoleR\x04role\x120\n" +
 	"\acontent\x18\x02 \x01(\v2\x16.plugbridge.v1.ContentR\acontent\"\xd6\x01\n" +
@@ -2839,99 +3157,108 @@ func file_plugbridge_v1_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_plugbridge_v1_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_plugbridge_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_plugbridge_v1_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_plugbridge_v1_plugin_proto_goTypes = []any{
 	(Role)(0),                    // 0: plugbridge.v1.Role
 	(CancelReason)(0),            // 1: plugbridge.v1.CancelReason
 	(*DescribeRequest)(nil),      // 2: plugbridge.v1.DescribeRequest
 	(*DescribeResponse)(nil),     // 3: plugbridge.v1.DescribeResponse
 	(*Tool)(nil),                 // 4: plugbridge.v1.Tool
-	(*ToolHints)(nil),            // 5: plugbridge.v1.ToolHints
-	(*RateLimit)(nil),            // 6: plugbridge.v1.RateLimit
-	(*Resource)(nil),             // 7: plugbridge.v1.Resource
-	(*Prompt)(nil),               // 8: plugbridge.v1.Prompt
-	(*PromptArgument)(nil),       // 9: plugbridge.v1.PromptArgument
-	(*InvokeRequest)(nil),        // 10: plugbridge.v1.InvokeRequest
-	(*LlmAccess)(nil),            // 11: plugbridge.v1.LlmAccess
-	(*Caller)(nil),               // 12: plugbridge.v1.Caller
-	(*ToolCall)(nil),             // 13: plugbridge.v1.ToolCall
-	(*ResourceRead)(nil),         // 14: plugbridge.v1.ResourceRead
-	(*PromptGet)(nil),            // 15: plugbridge.v1.PromptGet
-	(*CompletionQuery)(nil),      // 16: plugbridge.v1.CompletionQuery
-	(*InvokeResponse)(nil),       // 17: plugbridge.v1.InvokeResponse
-	(*CallResult)(nil),           // 18: plugbridge.v1.CallResult
-	(*Content)(nil),              // 19: plugbridge.v1.Content
-	(*PromptMessage)(nil),        // 20: plugbridge.v1.PromptMessage
-	(*CallError)(nil),            // 21: plugbridge.v1.CallError
-	(*Usage)(nil),                // 22: plugbridge.v1.Usage
-	(*InputRequired)(nil),        // 23: plugbridge.v1.InputRequired
-	(*InputRequest)(nil),         // 24: plugbridge.v1.InputRequest
-	(*Resume)(nil),               // 25: plugbridge.v1.Resume
-	(*InvokeStreamRequest)(nil),  // 26: plugbridge.v1.InvokeStreamRequest
-	(*InvokeStreamResponse)(nil), // 27: plugbridge.v1.InvokeStreamResponse
-	(*Progress)(nil),             // 28: plugbridge.v1.Progress
-	(*Chunk)(nil),                // 29: plugbridge.v1.Chunk
-	(*Log)(nil),                  // 30: plugbridge.v1.Log
-	(*CancelRequest)(nil),        // 31: plugbridge.v1.CancelRequest
-	(*CancelResponse)(nil),       // 32: plugbridge.v1.CancelResponse
-	nil,                          // 33: plugbridge.v1.ResourceRead.VariablesEntry
-	nil,                          // 34: plugbridge.v1.PromptGet.ArgumentsEntry
-	nil,                          // 35: plugbridge.v1.CompletionQuery.OtherArgumentsEntry
-	nil,                          // 36: plugbridge.v1.InputRequired.RequestsEntry
-	nil,                          // 37: plugbridge.v1.Resume.ResponsesJsonEntry
-	(*durationpb.Duration)(nil),  // 38: google.protobuf.Duration
+	(*Icon)(nil),                 // 5: plugbridge.v1.Icon
+	(*Annotations)(nil),          // 6: plugbridge.v1.Annotations
+	(*ToolHints)(nil),            // 7: plugbridge.v1.ToolHints
+	(*RateLimit)(nil),            // 8: plugbridge.v1.RateLimit
+	(*Resource)(nil),             // 9: plugbridge.v1.Resource
+	(*Prompt)(nil),               // 10: plugbridge.v1.Prompt
+	(*PromptArgument)(nil),       // 11: plugbridge.v1.PromptArgument
+	(*InvokeRequest)(nil),        // 12: plugbridge.v1.InvokeRequest
+	(*LlmAccess)(nil),            // 13: plugbridge.v1.LlmAccess
+	(*Caller)(nil),               // 14: plugbridge.v1.Caller
+	(*ToolCall)(nil),             // 15: plugbridge.v1.ToolCall
+	(*ResourceRead)(nil),         // 16: plugbridge.v1.ResourceRead
+	(*PromptGet)(nil),            // 17: plugbridge.v1.PromptGet
+	(*CompletionQuery)(nil),      // 18: plugbridge.v1.CompletionQuery
+	(*InvokeResponse)(nil),       // 19: plugbridge.v1.InvokeResponse
+	(*CallResult)(nil),           // 20: plugbridge.v1.CallResult
+	(*Content)(nil),              // 21: plugbridge.v1.Content
+	(*PromptMessage)(nil),        // 22: plugbridge.v1.PromptMessage
+	(*CallError)(nil),            // 23: plugbridge.v1.CallError
+	(*Usage)(nil),                // 24: plugbridge.v1.Usage
+	(*InputRequired)(nil),        // 25: plugbridge.v1.InputRequired
+	(*InputRequest)(nil),         // 26: plugbridge.v1.InputRequest
+	(*Resume)(nil),               // 27: plugbridge.v1.Resume
+	(*InvokeStreamRequest)(nil),  // 28: plugbridge.v1.InvokeStreamRequest
+	(*InvokeStreamResponse)(nil), // 29: plugbridge.v1.InvokeStreamResponse
+	(*Progress)(nil),             // 30: plugbridge.v1.Progress
+	(*Chunk)(nil),                // 31: plugbridge.v1.Chunk
+	(*Log)(nil),                  // 32: plugbridge.v1.Log
+	(*CancelRequest)(nil),        // 33: plugbridge.v1.CancelRequest
+	(*CancelResponse)(nil),       // 34: plugbridge.v1.CancelResponse
+	nil,                          // 35: plugbridge.v1.ResourceRead.VariablesEntry
+	nil,                          // 36: plugbridge.v1.PromptGet.ArgumentsEntry
+	nil,                          // 37: plugbridge.v1.CompletionQuery.OtherArgumentsEntry
+	nil,                          // 38: plugbridge.v1.InputRequired.RequestsEntry
+	nil,                          // 39: plugbridge.v1.Resume.ResponsesJsonEntry
+	(*durationpb.Duration)(nil),  // 40: google.protobuf.Duration
 }
 var file_plugbridge_v1_plugin_proto_depIdxs = []int32{
 	4,  // 0: plugbridge.v1.DescribeResponse.tools:type_name -> plugbridge.v1.Tool
-	7,  // 1: plugbridge.v1.DescribeResponse.resources:type_name -> plugbridge.v1.Resource
-	8,  // 2: plugbridge.v1.DescribeResponse.prompts:type_name -> plugbridge.v1.Prompt
-	38, // 3: plugbridge.v1.Tool.timeout:type_name -> google.protobuf.Duration
-	5,  // 4: plugbridge.v1.Tool.hints:type_name -> plugbridge.v1.ToolHints
-	6,  // 5: plugbridge.v1.Tool.rate_limit:type_name -> plugbridge.v1.RateLimit
-	38, // 6: plugbridge.v1.Resource.cache_ttl:type_name -> google.protobuf.Duration
-	9,  // 7: plugbridge.v1.Prompt.arguments:type_name -> plugbridge.v1.PromptArgument
-	12, // 8: plugbridge.v1.InvokeRequest.caller:type_name -> plugbridge.v1.Caller
-	13, // 9: plugbridge.v1.InvokeRequest.tool:type_name -> plugbridge.v1.ToolCall
-	14, // 10: plugbridge.v1.InvokeRequest.resource:type_name -> plugbridge.v1.ResourceRead
-	15, // 11: plugbridge.v1.InvokeRequest.prompt:type_name -> plugbridge.v1.PromptGet
-	16, // 12: plugbridge.v1.InvokeRequest.completion:type_name -> plugbridge.v1.CompletionQuery
-	25, // 13: plugbridge.v1.InvokeRequest.resume:type_name -> plugbridge.v1.Resume
-	11, // 14: plugbridge.v1.InvokeRequest.llm:type_name -> plugbridge.v1.LlmAccess
-	33, // 15: plugbridge.v1.ResourceRead.variables:type_name -> plugbridge.v1.ResourceRead.VariablesEntry
-	34, // 16: plugbridge.v1.PromptGet.arguments:type_name -> plugbridge.v1.PromptGet.ArgumentsEntry
-	35, // 17: plugbridge.v1.CompletionQuery.other_arguments:type_name -> plugbridge.v1.CompletionQuery.OtherArgumentsEntry
-	18, // 18: plugbridge.v1.InvokeResponse.result:type_name -> plugbridge.v1.CallResult
-	21, // 19: plugbridge.v1.InvokeResponse.error:type_name -> plugbridge.v1.CallError
-	23, // 20: plugbridge.v1.InvokeResponse.input_required:type_name -> plugbridge.v1.InputRequired
-	22, // 21: plugbridge.v1.InvokeResponse.usage:type_name -> plugbridge.v1.Usage
-	19, // 22: plugbridge.v1.CallResult.content:type_name -> plugbridge.v1.Content
-	20, // 23: plugbridge.v1.CallResult.messages:type_name -> plugbridge.v1.PromptMessage
-	0,  // 24: plugbridge.v1.PromptMessage.role:type_name -> plugbridge.v1.Role
-	19, // 25: plugbridge.v1.PromptMessage.content:type_name -> plugbridge.v1.Content
-	38, // 26: plugbridge.v1.CallError.retry_after:type_name -> google.protobuf.Duration
-	36, // 27: plugbridge.v1.InputRequired.requests:type_name -> plugbridge.v1.InputRequired.RequestsEntry
-	37, // 28: plugbridge.v1.Resume.responses_json:type_name -> plugbridge.v1.Resume.ResponsesJsonEntry
-	10, // 29: plugbridge.v1.InvokeStreamRequest.call:type_name -> plugbridge.v1.InvokeRequest
-	28, // 30: plugbridge.v1.InvokeStreamResponse.progress:type_name -> plugbridge.v1.Progress
-	29, // 31: plugbridge.v1.InvokeStreamResponse.chunk:type_name -> plugbridge.v1.Chunk
-	30, // 32: plugbridge.v1.InvokeStreamResponse.log:type_name -> plugbridge.v1.Log
-	17, // 33: plugbridge.v1.InvokeStreamResponse.done:type_name -> plugbridge.v1.InvokeResponse
-	22, // 34: plugbridge.v1.InvokeStreamResponse.usage:type_name -> plugbridge.v1.Usage
-	1,  // 35: plugbridge.v1.CancelRequest.reason:type_name -> plugbridge.v1.CancelReason
-	24, // 36: plugbridge.v1.InputRequired.RequestsEntry.value:type_name -> plugbridge.v1.InputRequest
-	2,  // 37: plugbridge.v1.PluginService.Describe:input_type -> plugbridge.v1.DescribeRequest
-	10, // 38: plugbridge.v1.PluginService.Invoke:input_type -> plugbridge.v1.InvokeRequest
-	26, // 39: plugbridge.v1.PluginService.InvokeStream:input_type -> plugbridge.v1.InvokeStreamRequest
-	31, // 40: plugbridge.v1.PluginService.Cancel:input_type -> plugbridge.v1.CancelRequest
-	3,  // 41: plugbridge.v1.PluginService.Describe:output_type -> plugbridge.v1.DescribeResponse
-	17, // 42: plugbridge.v1.PluginService.Invoke:output_type -> plugbridge.v1.InvokeResponse
-	27, // 43: plugbridge.v1.PluginService.InvokeStream:output_type -> plugbridge.v1.InvokeStreamResponse
-	32, // 44: plugbridge.v1.PluginService.Cancel:output_type -> plugbridge.v1.CancelResponse
-	41, // [41:45] is the sub-list for method output_type
-	37, // [37:41] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	9,  // 1: plugbridge.v1.DescribeResponse.resources:type_name -> plugbridge.v1.Resource
+	10, // 2: plugbridge.v1.DescribeResponse.prompts:type_name -> plugbridge.v1.Prompt
+	40, // 3: plugbridge.v1.Tool.timeout:type_name -> google.protobuf.Duration
+	7,  // 4: plugbridge.v1.Tool.hints:type_name -> plugbridge.v1.ToolHints
+	8,  // 5: plugbridge.v1.Tool.rate_limit:type_name -> plugbridge.v1.RateLimit
+	5,  // 6: plugbridge.v1.Tool.icons:type_name -> plugbridge.v1.Icon
+	0,  // 7: plugbridge.v1.Annotations.audience:type_name -> plugbridge.v1.Role
+	40, // 8: plugbridge.v1.Resource.cache_ttl:type_name -> google.protobuf.Duration
+	5,  // 9: plugbridge.v1.Resource.icons:type_name -> plugbridge.v1.Icon
+	6,  // 10: plugbridge.v1.Resource.annotations:type_name -> plugbridge.v1.Annotations
+	11, // 11: plugbridge.v1.Prompt.arguments:type_name -> plugbridge.v1.PromptArgument
+	5,  // 12: plugbridge.v1.Prompt.icons:type_name -> plugbridge.v1.Icon
+	14, // 13: plugbridge.v1.InvokeRequest.caller:type_name -> plugbridge.v1.Caller
+	15, // 14: plugbridge.v1.InvokeRequest.tool:type_name -> plugbridge.v1.ToolCall
+	16, // 15: plugbridge.v1.InvokeRequest.resource:type_name -> plugbridge.v1.ResourceRead
+	17, // 16: plugbridge.v1.InvokeRequest.prompt:type_name -> plugbridge.v1.PromptGet
+	18, // 17: plugbridge.v1.InvokeRequest.completion:type_name -> plugbridge.v1.CompletionQuery
+	27, // 18: plugbridge.v1.InvokeRequest.resume:type_name -> plugbridge.v1.Resume
+	13, // 19: plugbridge.v1.InvokeRequest.llm:type_name -> plugbridge.v1.LlmAccess
+	35, // 20: plugbridge.v1.ResourceRead.variables:type_name -> plugbridge.v1.ResourceRead.VariablesEntry
+	36, // 21: plugbridge.v1.PromptGet.arguments:type_name -> plugbridge.v1.PromptGet.ArgumentsEntry
+	37, // 22: plugbridge.v1.CompletionQuery.other_arguments:type_name -> plugbridge.v1.CompletionQuery.OtherArgumentsEntry
+	20, // 23: plugbridge.v1.InvokeResponse.result:type_name -> plugbridge.v1.CallResult
+	23, // 24: plugbridge.v1.InvokeResponse.error:type_name -> plugbridge.v1.CallError
+	25, // 25: plugbridge.v1.InvokeResponse.input_required:type_name -> plugbridge.v1.InputRequired
+	24, // 26: plugbridge.v1.InvokeResponse.usage:type_name -> plugbridge.v1.Usage
+	21, // 27: plugbridge.v1.CallResult.content:type_name -> plugbridge.v1.Content
+	22, // 28: plugbridge.v1.CallResult.messages:type_name -> plugbridge.v1.PromptMessage
+	6,  // 29: plugbridge.v1.Content.annotations:type_name -> plugbridge.v1.Annotations
+	5,  // 30: plugbridge.v1.Content.icons:type_name -> plugbridge.v1.Icon
+	0,  // 31: plugbridge.v1.PromptMessage.role:type_name -> plugbridge.v1.Role
+	21, // 32: plugbridge.v1.PromptMessage.content:type_name -> plugbridge.v1.Content
+	40, // 33: plugbridge.v1.CallError.retry_after:type_name -> google.protobuf.Duration
+	38, // 34: plugbridge.v1.InputRequired.requests:type_name -> plugbridge.v1.InputRequired.RequestsEntry
+	39, // 35: plugbridge.v1.Resume.responses_json:type_name -> plugbridge.v1.Resume.ResponsesJsonEntry
+	12, // 36: plugbridge.v1.InvokeStreamRequest.call:type_name -> plugbridge.v1.InvokeRequest
+	30, // 37: plugbridge.v1.InvokeStreamResponse.progress:type_name -> plugbridge.v1.Progress
+	31, // 38: plugbridge.v1.InvokeStreamResponse.chunk:type_name -> plugbridge.v1.Chunk
+	32, // 39: plugbridge.v1.InvokeStreamResponse.log:type_name -> plugbridge.v1.Log
+	19, // 40: plugbridge.v1.InvokeStreamResponse.done:type_name -> plugbridge.v1.InvokeResponse
+	24, // 41: plugbridge.v1.InvokeStreamResponse.usage:type_name -> plugbridge.v1.Usage
+	1,  // 42: plugbridge.v1.CancelRequest.reason:type_name -> plugbridge.v1.CancelReason
+	26, // 43: plugbridge.v1.InputRequired.RequestsEntry.value:type_name -> plugbridge.v1.InputRequest
+	2,  // 44: plugbridge.v1.PluginService.Describe:input_type -> plugbridge.v1.DescribeRequest
+	12, // 45: plugbridge.v1.PluginService.Invoke:input_type -> plugbridge.v1.InvokeRequest
+	28, // 46: plugbridge.v1.PluginService.InvokeStream:input_type -> plugbridge.v1.InvokeStreamRequest
+	33, // 47: plugbridge.v1.PluginService.Cancel:input_type -> plugbridge.v1.CancelRequest
+	3,  // 48: plugbridge.v1.PluginService.Describe:output_type -> plugbridge.v1.DescribeResponse
+	19, // 49: plugbridge.v1.PluginService.Invoke:output_type -> plugbridge.v1.InvokeResponse
+	29, // 50: plugbridge.v1.PluginService.InvokeStream:output_type -> plugbridge.v1.InvokeStreamResponse
+	34, // 51: plugbridge.v1.PluginService.Cancel:output_type -> plugbridge.v1.CancelResponse
+	48, // [48:52] is the sub-list for method output_type
+	44, // [44:48] is the sub-list for method input_type
+	44, // [44:44] is the sub-list for extension type_name
+	44, // [44:44] is the sub-list for extension extendee
+	0,  // [0:44] is the sub-list for field type_name
 }
 
 func init() { file_plugbridge_v1_plugin_proto_init() }
@@ -2939,35 +3266,37 @@ func file_plugbridge_v1_plugin_proto_init() {
 	if File_plugbridge_v1_plugin_proto != nil {
 		return
 	}
-	file_plugbridge_v1_plugin_proto_msgTypes[3].OneofWrappers = []any{}
-	file_plugbridge_v1_plugin_proto_msgTypes[8].OneofWrappers = []any{
+	file_plugbridge_v1_plugin_proto_msgTypes[4].OneofWrappers = []any{}
+	file_plugbridge_v1_plugin_proto_msgTypes[5].OneofWrappers = []any{}
+	file_plugbridge_v1_plugin_proto_msgTypes[7].OneofWrappers = []any{}
+	file_plugbridge_v1_plugin_proto_msgTypes[10].OneofWrappers = []any{
 		(*InvokeRequest_Tool)(nil),
 		(*InvokeRequest_Resource)(nil),
 		(*InvokeRequest_Prompt)(nil),
 		(*InvokeRequest_Completion)(nil),
 	}
-	file_plugbridge_v1_plugin_proto_msgTypes[14].OneofWrappers = []any{
+	file_plugbridge_v1_plugin_proto_msgTypes[16].OneofWrappers = []any{
 		(*CompletionQuery_PromptName)(nil),
 		(*CompletionQuery_ResourceUri)(nil),
 	}
-	file_plugbridge_v1_plugin_proto_msgTypes[15].OneofWrappers = []any{
+	file_plugbridge_v1_plugin_proto_msgTypes[17].OneofWrappers = []any{
 		(*InvokeResponse_Result)(nil),
 		(*InvokeResponse_Error)(nil),
 		(*InvokeResponse_InputRequired)(nil),
 	}
-	file_plugbridge_v1_plugin_proto_msgTypes[17].OneofWrappers = []any{
+	file_plugbridge_v1_plugin_proto_msgTypes[19].OneofWrappers = []any{
 		(*Content_Text)(nil),
 		(*Content_Data)(nil),
 	}
-	file_plugbridge_v1_plugin_proto_msgTypes[25].OneofWrappers = []any{
+	file_plugbridge_v1_plugin_proto_msgTypes[27].OneofWrappers = []any{
 		(*InvokeStreamResponse_Progress)(nil),
 		(*InvokeStreamResponse_Chunk)(nil),
 		(*InvokeStreamResponse_Log)(nil),
 		(*InvokeStreamResponse_Done)(nil),
 		(*InvokeStreamResponse_Usage)(nil),
 	}
-	file_plugbridge_v1_plugin_proto_msgTypes[26].OneofWrappers = []any{}
-	file_plugbridge_v1_plugin_proto_msgTypes[27].OneofWrappers = []any{
+	file_plugbridge_v1_plugin_proto_msgTypes[28].OneofWrappers = []any{}
+	file_plugbridge_v1_plugin_proto_msgTypes[29].OneofWrappers = []any{
 		(*Chunk_Text)(nil),
 		(*Chunk_ValueJson)(nil),
 	}
@@ -2977,7 +3306,7 @@ func file_plugbridge_v1_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_plugbridge_v1_plugin_proto_rawDesc), len(file_plugbridge_v1_plugin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,240 @@
+package plugbridge
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+const (
+	// The validator quotes the bad value, which could fill the context of the model.
+	maxProblemLength = 1000
+	// Exact arithmetic takes time that is quadratic in a number's length. No 64-bit value comes near this.
+	maxNumberLength = 4300
+)
+
+// decode fills in the defaults of a JSON object, validates it, and stores it in the Go value.
+func (s *schema) decode(text string, into any) error {
+	var value any
+	if err := parseJSON(cmp.Or(text, "{}"), &value); err != nil {
+		return invalidArguments(err)
+	}
+	return s.decodeValue(value, into)
+}
+
+// decodeTexts is decode for arguments that MCP sends as text, whatever their types.
+func (s *schema) decodeTexts(texts map[string]string, into any) error {
+	object := map[string]any{}
+	for name, text := range texts {
+		object[name] = fromText(text, propertyOf(s.root, name))
+	}
+	return s.decodeValue(object, into)
+}
+
+func (s *schema) decodeValue(value, into any) error {
+	if _, ok := value.(map[string]any); !ok {
+		return invalidArguments(errors.New("they must be a JSON object"))
+	}
+	s.walk(value, s.root, fillDefaults)
+	value, err := plainNumbers(value)
+	if err == nil {
+		err = s.resolved.Validate(value)
+	}
+	if err == nil {
+		err = parseJSON(mustJSON(value), into)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		err = fmt.Errorf("%s: the %s does not fit in %v", mismatch.Field, mismatch.Value, mismatch.Type)
+	}
+	if err != nil {
+		return invalidArguments(err)
+	}
+	return nil
+}
+
+func invalidArguments(problem error) error {
+	text := strings.TrimPrefix(problem.Error(), "validating root: ")
+	if len(text) > maxProblemLength {
+		text = text[:maxProblemLength/2] + " ... " + text[len(text)-maxProblemLength/2:]
+	}
+	return &Error{Code: "invalid_argument", Message: "Invalid arguments. " + text}
+}
+
+// encode writes a value as JSON, with [] or {} for a nil slice or map where the schema allows no null.
+// A nil pointer stands for the zero value.
+func (s *schema) encode(value any) string {
+	if pointer := reflect.ValueOf(value); pointer.Kind() == reflect.Pointer && pointer.IsNil() {
+		value = reflect.New(pointer.Type().Elem()).Interface()
+	}
+	text := mustJSON(value)
+	var parsed any
+	if !strings.Contains(text, "null") || parseJSON(text, &parsed) != nil {
+		return text
+	}
+	changed := false
+	parsed = s.walk(parsed, s.root, func(value any, at *jsonschema.Schema) any {
+		if value != nil || hasType(at, "null") {
+			return value
+		}
+		switch {
+		case hasType(at, "array"):
+			value = []any{}
+		case hasType(at, "object"):
+			value = map[string]any{}
+		case at.ContentEncoding == "base64":
+			value = ""
+		}
+		changed = changed || value != nil
+		return value
+	})
+	if !changed {
+		return text // With its fields in the struct's order.
+	}
+	return mustJSON(parsed)
+}
+
+// walk replaces each part of a JSON value with what visit makes of it, given a schema that it must fit.
+// It does not enter anyOf or oneOf, where no one schema is certain to apply.
+func (s *schema) walk(value any, at *jsonschema.Schema, visit func(any, *jsonschema.Schema) any) any {
+	applying := []*jsonschema.Schema{at}
+	for i := 0; i < len(applying); i++ {
+		at := applying[i]
+		if at == nil {
+			continue
+		}
+		for _, other := range append(slices.Clone(at.AllOf), s.referredTo(at)) {
+			if other != nil && !slices.Contains(applying, other) {
+				applying = append(applying, other)
+			}
+		}
+		switch parts := value.(type) {
+		case map[string]any:
+			for name, part := range parts {
+				parts[name] = s.walk(part, propertyOf(at, name), visit)
+			}
+		case []any:
+			for index, part := range parts {
+				item := at.Items
+				if index < len(at.PrefixItems) {
+					item = at.PrefixItems[index]
+				}
+				parts[index] = s.walk(part, item, visit)
+			}
+		}
+		// Visiting last means that a default is not entered, where a recursive schema would never end.
+		value = visit(value, at)
+	}
+	return value
+}
+
+// referredTo follows a $ref to the root or to one of its definitions, and returns nil for any other.
+func (s *schema) referredTo(at *jsonschema.Schema) *jsonschema.Schema {
+	if at.Ref == "#" {
+		return s.root
+	}
+	if name, ok := strings.CutPrefix(at.Ref, "#/$defs/"); ok {
+		return s.root.Defs[name]
+	}
+	if name, ok := strings.CutPrefix(at.Ref, "#/definitions/"); ok {
+		return s.root.Definitions[name]
+	}
+	return nil
+}
+
+func propertyOf(object *jsonschema.Schema, name string) *jsonschema.Schema {
+	return cmp.Or(object.Properties[name], object.AdditionalProperties)
+}
+
+// fillDefaults stands in for the library's ApplyDefaults, which rounds large integers and skips arrays.
+func fillDefaults(value any, at *jsonschema.Schema) any {
+	object, ok := value.(map[string]any)
+	if !ok {
+		return value
+	}
+	for name, property := range at.Properties {
+		var fallback any
+		if _, given := object[name]; !given && parseJSON(string(property.Default), &fallback) == nil && fallback != nil {
+			object[name] = fallback
+		}
+	}
+	return object
+}
+
+// fromText reads text as JSON unless the schema takes a string. What is not JSON is left for validation to refuse.
+func fromText(text string, at *jsonschema.Schema) any {
+	var value any
+	if at == nil || hasType(at, "string") || (at.Type == "" && at.Types == nil) || parseJSON(text, &value) != nil {
+		return text
+	}
+	// The parts of an exploded variable are text too.
+	switch parts := value.(type) {
+	case []any:
+		for index, part := range parts {
+			if inner, ok := part.(string); ok {
+				parts[index] = fromText(inner, at.Items)
+			}
+		}
+	case map[string]any:
+		for name, part := range parts {
+			if inner, ok := part.(string); ok {
+				parts[name] = fromText(inner, propertyOf(at, name))
+			}
+		}
+	}
+	return value
+}
+
+// plainNumbers rewrites 2.0 and 1e3, which are integers to JSON Schema but not to encoding/json.
+func plainNumbers(value any) (any, error) {
+	var err error
+	switch parts := value.(type) {
+	case json.Number:
+		return plainNumber(parts)
+	case map[string]any:
+		for name, part := range parts {
+			if parts[name], err = plainNumbers(part); err != nil {
+				return nil, fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	case []any:
+		for index, part := range parts {
+			if parts[index], err = plainNumbers(part); err != nil {
+				return nil, fmt.Errorf("%d: %w", index, err)
+			}
+		}
+	}
+	return value, nil
+}
+
+func plainNumber(number json.Number) (json.Number, error) {
+	text := number.String()
+	if len(text) > maxNumberLength {
+		return "", fmt.Errorf("a number may have at most %d characters", maxNumberLength)
+	}
+	if !strings.ContainsAny(text, ".eE") {
+		return number, nil
+	}
+	// The float bounds the exponent, so that the exact value is cheap to work out.
+	rough, err := strconv.ParseFloat(text, 64)
+	switch {
+	case err != nil:
+		return "", errors.New("the number is too large")
+	case rough == 0:
+		return "0", nil
+	case rough != math.Trunc(rough) || math.Abs(rough) > math.MaxUint64:
+		return number, nil
+	}
+	if exact, ok := new(big.Rat).SetString(text); ok && exact.IsInt() {
+		return json.Number(exact.Num().String()), nil
+	}
+	return number, nil
+}
