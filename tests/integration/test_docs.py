@@ -1,6 +1,7 @@
 """The commands that the docs show really run, and print what the docs say."""
 
 import json
+import re
 import sys
 
 import pytest
@@ -34,4 +35,7 @@ def test_a_command_line_example_prints_what_is_shown(command, shown):
     printed = shell(command, ROOT / "examples")
     printed = printed.replace(sys.executable, f"{SHOWN_ROOT}/.venv/bin/python")
     printed = printed.replace(f"{ROOT}/examples/", f"{SHOWN_ROOT}/examples/")
+    if command == "plugbridge list":
+        # A schema's size depends on the version of pydantic that wrote it.
+        printed, shown = (re.sub(r"(?<=  )[0-9,]+ +", "size ", text) for text in (printed, shown))
     assert printed.rstrip("\n") == shown.rstrip("\n")

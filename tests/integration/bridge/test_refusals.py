@@ -7,13 +7,13 @@ from harness import ERAS, refusals
 
 # With the collector off, a request that is part of a cycle stays for ever.
 COUNTER = """
-import gc, signal, sys, tracemalloc
+import gc, os, signal, tracemalloc
 gc.disable()
 def report(*_):
     if not tracemalloc.is_tracing():
         tracemalloc.start()
     held = sum(trace.size > %d for trace in tracemalloc.take_snapshot().traces)
-    print("holding", held, file=sys.stderr, flush=True)
+    os.write(2, f"holding {held}\\n".encode())  # One write, so that no line of the log lands inside it.
 signal.signal(signal.SIGUSR1, report)
 """
 SIZE = 100_000
