@@ -67,7 +67,7 @@ LANGUAGES = {
         build="mvn -q package",
         test="mvn -q test",
         run="java -jar target/plugin.jar",
-        source="src/main/java/plugin/Main.java",
+        source="app/src/main/java/plugin/Main.java",
     ),
 }
 

@@ -1,0 +1,155 @@
+package plugbridge.kit;
+
+import java.util.Map;
+import plugbridge.v1.CallResult;
+import plugbridge.v1.InvokeRequest;
+import tools.jackson.databind.node.ObjectNode;
+
+/**
+ * A plugin: its tools, resources and prompts. Add them, then call {@link #run}. A handler may add
+ * and remove them while the plugin serves, and clients are told.
+ *
+ * <p>Arguments are a record, whose components give the schema. A component is required unless it is
+ * an {@code Optional} or has a {@link Default}. Jackson's {@code JsonPropertyDescription} describes
+ * it, and {@code JsonProperty} renames it.
+ */
+public final class Plugin {
+  // Room for a few large files in one call; gRPC's own default is 4 MiB.
+  private static final int DEFAULT_MAX_REQUEST_BYTES = 64 * 1024 * 1024;
+
+  private record None() {}
+
+  final Catalog catalog = new Catalog();
+
+  /** A plugin whose name and version are for people to read. The operator chooses its id. */
+  public Plugin(String name, String version) {
+    catalog.editHeader(header -> header.setName(name).setVersion(version));
+    maxRequestBytes(DEFAULT_MAX_REQUEST_BYTES);
+  }
+
+  /** Sets guidance for the model on using this plugin's tools together. */
+  public Plugin instructions(String instructions) {
+    catalog.editHeader(header -> header.setInstructions(instructions));
+    return this;
+  }
+
+  /** Sets the largest request that the plugin accepts, in place of 64 MiB. Call it before run. */
+  public Plugin maxRequestBytes(int bytes) {
+    if (bytes <= 0) {
+      throw new IllegalArgumentException("maxRequestBytes must be positive.");
+    }
+    catalog.editHeader(header -> header.setMaxRequestBytes(bytes));
+    return this;
+  }
+
+  /** Adds a tool that takes no arguments. */
+  public Plugin tool(Tool tool, Handler.NoArguments handler) {
+    return tool(tool, None.class, (ctx, none) -> handler.handle(ctx));
+  }
+
+  /** Adds a tool. Its arguments are a record or, with a raw schema, a JsonNode or a Map. */
+  public <A> Plugin tool(Tool tool, Class<A> arguments, Handler<A, ?> handler) {
+    return addTool(tool.wire.clone(), arguments, handler);
+  }
+
+  /** Adds a tool with a structured result, whose schema comes from its type. */
+  public <A, R> Plugin tool(Tool tool, Class<A> arguments, Class<R> result, Handler<A, R> handler) {
+    if (result == Result.class || result == Content.class) {
+      throw new IllegalArgumentException(
+          result.getSimpleName() + " has no schema. Leave out the tool's result type.");
+    }
+    var wire = tool.wire.clone();
+    if (wire.getOutputSchemaJson().isEmpty()) {
+      wire.setOutputSchemaJson(Json.write(Schemas.of(result)));
+    }
+    return addTool(wire, arguments, handler);
+  }
+
+  /** Adds a resource that has no variables. */
+  public Plugin resource(Resource resource, Handler.NoArguments handler) {
+    return resource(resource, None.class, (ctx, none) -> handler.handle(ctx));
+  }
+
+  /**
+   * Adds a template. Its variables are read into a record, where one that a URI may leave out needs
+   * a {@link Default} or an Optional, and an exploded one is a List or a Map.
+   */
+  public <A> Plugin resource(Resource resource, Class<A> variables, Handler<A, ?> handler) {
+    var wire = resource.wire.build();
+    Schemas.ofArguments(variables); // Refuses an unusable type now, and not at the first read.
+    Handler<InvokeRequest, CallResult> read =
+        (ctx, request) -> {
+          A values = Arguments.read(variables, request.getResource().getVariablesMap());
+          return Wire.result(handler.handle(ctx, values));
+        };
+    var target = new Catalog.Target("resource", wire.getUri(), read);
+    catalog.add(target, resource.completers, described -> described.addResources(wire));
+    return this;
+  }
+
+  /** Adds a prompt that takes no arguments. */
+  public Plugin prompt(Prompt prompt, Handler.NoArguments handler) {
+    return prompt(prompt, None.class, (ctx, none) -> handler.handle(ctx));
+  }
+
+  /** Adds a prompt, whose arguments are the components of a record. */
+  public <A extends Record> Plugin prompt(
+      Prompt prompt, Class<A> arguments, Handler<A, ?> handler) {
+    var wire = prompt.wire.clone();
+    ObjectNode schema = Schemas.ofArguments(arguments);
+    for (var property : schema.path("properties").properties()) {
+      wire.addArgumentsBuilder()
+          .setName(property.getKey())
+          .setDescription(property.getValue().path("description").asString(""))
+          .setRequired(Schemas.required(schema).contains(property.getKey()));
+    }
+    Handler<InvokeRequest, CallResult> get =
+        (ctx, request) -> {
+          A values = Arguments.read(arguments, request.getPrompt().getArgumentsMap());
+          return Wire.messages(handler.handle(ctx, values));
+        };
+    var target = new Catalog.Target("prompt", wire.getName(), get);
+    catalog.add(target, prompt.completers, described -> described.addPrompts(wire));
+    return this;
+  }
+
+  /** Removes a tool. */
+  public void removeTool(String name) {
+    catalog.remove("tool", name);
+  }
+
+  /** Removes a resource or a template. */
+  public void removeResource(String uri) {
+    catalog.remove("resource", uri);
+  }
+
+  /** Removes a prompt. */
+  public void removePrompt(String name) {
+    catalog.remove("prompt", name);
+  }
+
+  /**
+   * Serves at PLUGBRIDGE_ADDRESS until TERM or INT. It then stops the calls and returns, leaving
+   * half a second to close what they used. If it cannot start, it says why and ends the process.
+   */
+  public void run() {
+    PluginProcess.run(catalog);
+  }
+
+  private <A> Plugin addTool(
+      plugbridge.v1.Tool.Builder wire, Class<A> arguments, Handler<A, ?> handler) {
+    if (wire.getInputSchemaJson().isEmpty()) {
+      wire.setInputSchemaJson(Json.write(Schemas.ofArguments(arguments)));
+    }
+    boolean structured = !wire.getOutputSchemaJson().isEmpty();
+    Handler<InvokeRequest, CallResult> call =
+        (ctx, request) -> {
+          A values = Arguments.read(arguments, request.getTool().getArgumentsJson());
+          Object value = handler.handle(ctx, values);
+          return structured ? Wire.structured(value) : Wire.result(value);
+        };
+    var target = new Catalog.Target("tool", wire.getName(), call);
+    catalog.add(target, Map.of(), described -> described.addTools(wire));
+    return this;
+  }
+}

@@ -1,0 +1,142 @@
+package plugbridge.kit;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.grpc.Server;
+import io.grpc.netty.shaded.io.grpc.netty.NettyServerBuilder;
+import io.grpc.netty.shaded.io.netty.channel.ChannelOption;
+import io.grpc.netty.shaded.io.netty.channel.MultiThreadIoEventLoopGroup;
+import io.grpc.netty.shaded.io.netty.channel.nio.NioIoHandler;
+import io.grpc.netty.shaded.io.netty.channel.socket.nio.NioServerDomainSocketChannel;
+import io.grpc.netty.shaded.io.netty.channel.socket.nio.NioServerSocketChannel;
+import io.grpc.netty.shaded.io.netty.util.concurrent.DefaultThreadFactory;
+import java.io.IOException;
+import java.io.PrintStream;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.UnixDomainSocketAddress;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import plugbridge.v1.DescribeResponse;
+
+/** A plugin's life as a process: its socket, its signals and its exit. */
+final class PluginProcess {
+  // The bridge drains a replica before TERM, so this only lets nearly finished calls answer.
+  private static final long DRAIN_MS = 250;
+  // Time for interrupted handlers to clean up, and then for the code that follows run().
+  private static final long CLEANUP_MS = 500;
+  private static final int EXIT_CANNOT_LISTEN = 1;
+  private static final int EXIT_BAD_SETTINGS = 2;
+  // S_IFMT and S_IFSOCK, which the JDK does not name.
+  private static final int FILE_TYPE_MASK = 0xF000;
+  private static final int SOCKET_FILE_TYPE = 0xC000;
+
+  private static final String USAGE =
+      """
+      This is a plugbridge plugin, and PLUGBRIDGE_ADDRESS is not set. Let the bridge start it, from
+      the folder with its plugbridge.toml:
+
+          plugbridge list     shows its tools
+          plugbridge serve    serves them to MCP clients
+
+      or run it by itself, with PLUGBRIDGE_ADDRESS=127.0.0.1:50051\
+      """;
+
+  private static final Logger LOG = new Logger();
+
+  private PluginProcess() {}
+
+  static void run(Catalog catalog) {
+    // The bridge reads UTF-8, whatever the locale is.
+    System.setOut(new PrintStream(System.out, true, UTF_8));
+    System.setErr(new PrintStream(System.err, true, UTF_8));
+    String address = System.getenv().getOrDefault("PLUGBRIDGE_ADDRESS", "");
+    Security security;
+    try {
+      security = new Security(System.getenv());
+    } catch (IllegalArgumentException problem) {
+      System.err.println(address.isEmpty() ? USAGE : problem.getMessage());
+      System.exit(EXIT_BAD_SETTINGS);
+      return;
+    }
+
+    DescribeResponse header = catalog.header();
+    Telemetry telemetry = Telemetry.configure(header.getName(), System.getenv());
+    var loops =
+        new MultiThreadIoEventLoopGroup(
+            new DefaultThreadFactory("grpc", true), NioIoHandler.newFactory());
+    var runner = new CallRunner(catalog, telemetry, new GatewayClient(security, loops));
+    var service = new Service(catalog, runner, security);
+    Server server;
+    try {
+      server =
+          listener(security)
+              .bossEventLoopGroup(loops)
+              .workerEventLoopGroup(loops)
+              .maxInboundMessageSize(header.getMaxRequestBytes())
+              .intercept(service)
+              .addService(service)
+              .build()
+              .start();
+    } catch (IOException | IllegalArgumentException e) {
+      String hint =
+          "check that it is free, that a socket's folder exists and has a short path, and that any"
+              + " TLS key fits its certificate";
+      LOG.error(
+          "cannot listen",
+          "address",
+          address,
+          "error",
+          Objects.requireNonNullElse(e.getCause(), e),
+          "hint",
+          hint);
+      System.exit(EXIT_CANNOT_LISTEN);
+      return;
+    }
+
+    var stopped = new CompletableFuture<Void>();
+    Thread main = Thread.currentThread();
+    Runnable stop =
+        () -> {
+          try {
+            server.shutdown().awaitTermination(DRAIN_MS, TimeUnit.MILLISECONDS);
+            if (runner.stopAll(CLEANUP_MS)) {
+              LOG.warning("stopping while handlers still run");
+            }
+            // A thread left waiting on a socket delays the JVM's exit.
+            loops.shutdownGracefully(0, DRAIN_MS, TimeUnit.MILLISECONDS);
+            stopped.complete(null);
+            telemetry.close();
+            // The JVM halts when its hooks end, so this one waits for the code that follows run().
+            main.join(CLEANUP_MS);
+          } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+          }
+        };
+    Runtime.getRuntime().addShutdownHook(new Thread(stop, "stop"));
+    LOG.info("serving", "plugin", header.getName(), "address", address);
+    stopped.join();
+  }
+
+  /** Uses the JDK's own Unix sockets, so that no system needs a native transport. */
+  private static NettyServerBuilder listener(Security security) throws IOException {
+    if (security.address instanceof InetSocketAddress inet) {
+      var resolved =
+          new InetSocketAddress(InetAddress.getByName(inet.getHostString()), inet.getPort());
+      return NettyServerBuilder.forAddress(resolved, security.serverCredentials())
+          .channelType(NioServerSocketChannel.class);
+    }
+    // A plugin that was killed leaves its socket behind, and binding would fail.
+    Path path = ((UnixDomainSocketAddress) security.address).getPath();
+    if (Files.exists(path)
+        && ((int) Files.getAttribute(path, "unix:mode") & FILE_TYPE_MASK) == SOCKET_FILE_TYPE) {
+      Files.delete(path);
+    }
+    return NettyServerBuilder.forAddress(security.address, security.serverCredentials())
+        .channelType(NioServerDomainSocketChannel.class)
+        .withChildOption(ChannelOption.SO_KEEPALIVE, null); // Else Netty warns on each connection.
+  }
+}

@@ -1,0 +1,2 @@
+/** Write a plugbridge plugin in Java. Start at {@link plugbridge.kit.Plugin}. */
+package plugbridge.kit;
