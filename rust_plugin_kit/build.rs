@@ -2,9 +2,8 @@
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let contract = protox::compile(["plugbridge/v1/plugin.proto"], ["proto"])?;
-    tonic_prost_build::configure()
-        .build_client(false)
-        .compile_fds(contract)?;
+    let files = ["plugbridge/v1/plugin.proto", "plugbridge/v1/llm.proto"];
+    let contract = protox::compile(files, ["proto"])?;
+    tonic_prost_build::configure().compile_fds(contract)?;
     Ok(())
 }

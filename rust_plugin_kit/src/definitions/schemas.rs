@@ -1,0 +1,158 @@
+//! JSON Schemas from Rust types: for arguments, for results and for forms.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+/// With one of these, an object may have properties besides those that it lists.
+const OPENING_KEYWORDS: [&str; 7] = [
+    "additionalProperties",
+    "unevaluatedProperties",
+    "patternProperties",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "$ref",
+];
+/// All that MCP allows in a field of a form.
+const FORM_KEYWORDS: [&str; 14] = [
+    "type",
+    "title",
+    "description",
+    "default",
+    "enum",
+    "oneOf",
+    "items",
+    "format",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+];
+const FORM_FORMATS: [&str; 4] = ["email", "uri", "date", "date-time"];
+
+fn generate<T: JsonSchema>(mut settings: SchemaSettings) -> Map<String, Value> {
+    // Many clients do not follow $ref, so only recursive types get one.
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    let mut schema = std::mem::take(schema.ensure_object());
+    // It is only the name of the Rust type.
+    schema.shift_remove("title");
+    schema
+}
+
+pub fn output<T: JsonSchema>() -> Value {
+    generate::<T>(SchemaSettings::draft2020_12().for_serialize()).into()
+}
+
+/// A struct's schema is closed, so that a misspelt argument is refused rather than ignored.
+pub fn input<T: JsonSchema>() -> Value {
+    let mut schema = generate::<T>(SchemaSettings::draft2020_12());
+    let open = OPENING_KEYWORDS.iter().any(|key| schema.contains_key(*key));
+    if schema.contains_key("properties") && !open {
+        schema.insert("additionalProperties".into(), false.into());
+    }
+    let kind = schema.entry("type").or_insert("object".into());
+    assert!(
+        kind == "object",
+        "the T of Parameters<T> must be a struct with named fields, or a map, not {}",
+        T::schema_name()
+    );
+    schema.into()
+}
+
+pub fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema["properties"].as_object().into_iter().flatten()
+}
+
+pub fn is_required(schema: &Value, name: &str) -> bool {
+    items(&schema["required"]).iter().any(|each| each == name)
+}
+
+pub fn allows_text(schema: &Value) -> bool {
+    for keyword in ["anyOf", "oneOf", "allOf"] {
+        if let Some(members) = schema[keyword].as_array() {
+            return members.iter().any(allows_text);
+        }
+    }
+    match &schema["type"] {
+        Value::Null => true,
+        Value::Array(kinds) => kinds.iter().any(|kind| kind == "string"),
+        kind => kind == "string",
+    }
+}
+
+fn items(array: &Value) -> &[Value] {
+    array.as_array().map(Vec::as_slice).unwrap_or_default()
+}
+
+/// MCP limits a form to flat fields, and has no null: an `Option` is a field that may stay blank.
+pub fn form<T: JsonSchema>() -> Value {
+    let schema = input::<T>();
+    let mut fields = Map::new();
+    for (name, property) in properties(&schema) {
+        let field = form_field(property);
+        let scalar = matches!(
+            field["type"].as_str(),
+            Some("string" | "number" | "integer" | "boolean")
+        );
+        assert!(
+            scalar || field["items"]["enum"].is_array(),
+            "{}.{name} cannot be a field of a form; use a string, a number, a bool, an enum of unit variants, or a Vec of such an enum",
+            T::schema_name()
+        );
+        fields.insert(name.clone(), field);
+    }
+    json!({"type": "object", "properties": fields, "required": items(&schema["required"])})
+}
+
+fn form_field(schema: &Value) -> Value {
+    let mut field = Map::new();
+    let mut options = items(&schema["anyOf"]).to_vec();
+    options.retain(|option| option["type"] != "null");
+    if let [only] = options.as_slice() {
+        field.extend(form_field(only).as_object().cloned().unwrap_or_default());
+    }
+    for keyword in FORM_KEYWORDS {
+        let value = &schema[keyword];
+        let mut members = items(value).to_vec();
+        match keyword {
+            _ if value.is_null() => {}
+            "format" if !FORM_FORMATS.iter().any(|format| value == format) => {}
+            "type" if value.is_array() => {
+                members.retain(|kind| kind != "null");
+                if let [kind] = members.as_slice() {
+                    field.insert("type".into(), kind.clone());
+                }
+            }
+            "enum" => {
+                members.retain(|choice| !choice.is_null());
+                field.insert("enum".into(), members.into());
+            }
+            // This is how schemars writes an enum whose variants have doc comments.
+            "oneOf" => {
+                if members.iter().all(|member| member["type"] == "string") {
+                    let choices = members.iter().flat_map(|member| {
+                        items(&member["enum"]).iter().chain(member.get("const"))
+                    });
+                    field.insert("type".into(), "string".into());
+                    field.insert("enum".into(), choices.cloned().collect());
+                }
+            }
+            "items" => {
+                let item = form_field(value);
+                field.insert(
+                    "items".into(),
+                    json!({"type": "string", "enum": item["enum"]}),
+                );
+            }
+            _ => {
+                field.insert(keyword.into(), value.clone());
+            }
+        }
+    }
+    field.into()
+}

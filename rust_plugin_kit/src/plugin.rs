@@ -1,0 +1,240 @@
+//! A plugin's catalog: what it offers, and which handler serves a request.
+
+use std::collections::{BTreeMap, HashMap};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
+
+use prost::Message;
+use serde_json::json;
+
+use crate::definitions::handler::{Run, erase};
+use crate::definitions::{arguments, schemas};
+use crate::pb::{self, completion_query::Owner, invoke_request};
+use crate::values::results::IntoResult;
+use crate::{Prompt, Resource, Tool, digest, lock, serving};
+
+/// Above the largest request that the bridge takes by default. gRPC's own 4 MiB is not.
+const DEFAULT_MAX_REQUEST_BYTES: u32 = 64 * 1024 * 1024;
+
+/// Tools, resources and prompts under one name. A clone is another handle to the same plugin.
+///
+/// Adding a second tool, resource or prompt under a name that is taken panics.
+#[derive(Clone)]
+pub struct Plugin(Arc<Mutex<Catalog>>);
+
+#[derive(Default)]
+struct Catalog {
+    header: pb::DescribeResponse,
+    tools: BTreeMap<String, Tool>,
+    resources: BTreeMap<String, Resource>,
+    prompts: BTreeMap<String, Prompt>,
+    state: http::Extensions,
+    /// The revision that was last described; None after a change.
+    revision: Option<String>,
+}
+
+/// The handler for one request.
+pub struct Target {
+    pub kind: &'static str,
+    pub name: String,
+    pub run: Run,
+    pub arguments: String,
+}
+
+impl Plugin {
+    /// A plugin that offers nothing yet. The name is for people, logs and spans.
+    pub fn new(name: impl Into<String>) -> Self {
+        let header = pb::DescribeResponse {
+            name: name.into(),
+            max_request_bytes: DEFAULT_MAX_REQUEST_BYTES,
+            ..Default::default()
+        };
+        Self(Arc::new(Mutex::new(Catalog {
+            header,
+            ..Default::default()
+        })))
+    }
+
+    /// The plugin's own version, for people to read.
+    pub fn version(self, version: impl Into<String>) -> Self {
+        self.change(|catalog| catalog.header.version = version.into());
+        self
+    }
+
+    /// Guidance for the model on using the tools together.
+    pub fn instructions(self, instructions: impl Into<String>) -> Self {
+        self.change(|catalog| catalog.header.instructions = instructions.into());
+        self
+    }
+
+    /// The largest request that the plugin accepts. The default is 64 MiB.
+    pub fn max_request_bytes(self, bytes: u32) -> Self {
+        assert!(bytes > 0, "max_request_bytes must be at least 1");
+        self.change(|catalog| catalog.header.max_request_bytes = bytes);
+        self
+    }
+
+    /// Shares a value, such as a pool, with handlers that take a [`State`](crate::State) of its type.
+    pub fn state<T: Clone + Send + Sync + 'static>(self, state: T) -> Self {
+        lock(&self.0).state.insert(state);
+        self
+    }
+
+    /// Adds a tool.
+    pub fn tool(self, tool: Tool) -> Self {
+        self.add_tool(tool);
+        self
+    }
+
+    /// Adds a resource.
+    pub fn resource(self, resource: Resource) -> Self {
+        self.add_resource(resource);
+        self
+    }
+
+    /// Adds a prompt.
+    pub fn prompt(self, prompt: Prompt) -> Self {
+        self.add_prompt(prompt);
+        self
+    }
+
+    /// Adds a tool, even while serving. Clients are told.
+    pub fn add_tool(&self, tool: Tool) {
+        let name = tool.described.name.clone();
+        self.change(|catalog| insert(&mut catalog.tools, "tool", name, tool));
+    }
+
+    /// Adds a resource, even while serving. Clients are told.
+    pub fn add_resource(&self, resource: Resource) {
+        let uri = resource.described.uri.clone();
+        self.change(|catalog| insert(&mut catalog.resources, "resource", uri, resource));
+    }
+
+    /// Adds a prompt, even while serving. Clients are told.
+    pub fn add_prompt(&self, prompt: Prompt) {
+        let name = prompt.described.name.clone();
+        self.change(|catalog| insert(&mut catalog.prompts, "prompt", name, prompt));
+    }
+
+    /// Removes a tool, and says whether there was one. Its running calls go on.
+    pub fn remove_tool(&self, name: &str) -> bool {
+        self.change(|catalog| catalog.tools.remove(name)).is_some()
+    }
+
+    /// Serves at `$PLUGBRIDGE_ADDRESS` until TERM or INT. Return the exit code from `main`.
+    ///
+    /// The process ends shortly after this returns, even if a blocking task is stuck.
+    #[must_use]
+    pub async fn run(self) -> ExitCode {
+        serving::process::run(self).await
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut Catalog) -> T) -> T {
+        let mut catalog = lock(&self.0);
+        catalog.revision = None;
+        edit(&mut catalog)
+    }
+
+    pub(crate) fn name(&self) -> String {
+        lock(&self.0).header.name.clone()
+    }
+
+    pub(crate) fn request_limit(&self) -> usize {
+        lock(&self.0).header.max_request_bytes as usize
+    }
+
+    pub(crate) fn state_of<T: Clone + Send + Sync + 'static>(&self) -> Option<T> {
+        lock(&self.0).state.get().cloned()
+    }
+
+    pub(crate) fn changed_since_described(&self) -> bool {
+        lock(&self.0).revision.is_none()
+    }
+
+    pub(crate) fn describe(&self, known_revision: &str) -> pb::DescribeResponse {
+        let mut catalog = lock(&self.0);
+        if catalog.revision.as_deref() == Some(known_revision) {
+            return pb::DescribeResponse {
+                revision: known_revision.into(),
+                ..Default::default()
+            };
+        }
+        let mut described = catalog.header.clone();
+        for tool in catalog.tools.values() {
+            described.tools.push(tool.described.clone());
+        }
+        for resource in catalog.resources.values() {
+            described.resources.push(resource.described.clone());
+            described.completions |= !resource.completers.is_empty();
+        }
+        for prompt in catalog.prompts.values() {
+            described.prompts.push(prompt.described.clone());
+            described.completions |= !prompt.completers.is_empty();
+        }
+        described.revision = digest(&described.encode_to_vec());
+        catalog.revision = Some(described.revision.clone());
+        described
+    }
+
+    /// Takes a tool's arguments out of the request, since they may be large.
+    pub(crate) fn find(&self, request: &mut pb::InvokeRequest) -> Option<Target> {
+        let catalog = lock(&self.0);
+        let (kind, name, run, arguments) = match request.target.as_mut()? {
+            invoke_request::Target::Tool(call) => {
+                let run = catalog.tools.get(&call.name)?.run.clone();
+                let mut arguments = std::mem::take(&mut call.arguments_json);
+                if arguments.is_empty() {
+                    arguments = "{}".into();
+                }
+                ("tool", &call.name, run, arguments)
+            }
+            invoke_request::Target::Resource(read) => {
+                let resource = catalog.resources.get(&read.uri)?;
+                let arguments = arguments::from_text(&read.variables, &resource.schema);
+                ("resource", &read.uri, resource.run.clone(), arguments)
+            }
+            invoke_request::Target::Prompt(get) => {
+                let prompt = catalog.prompts.get(&get.name)?;
+                // Clients send an empty string for a blank that was left unfilled.
+                get.arguments.retain(|name, text| {
+                    !text.is_empty() || schemas::is_required(&prompt.schema, name)
+                });
+                let arguments = arguments::from_text(&get.arguments, &prompt.schema);
+                ("prompt", &get.name, prompt.run.clone(), arguments)
+            }
+            invoke_request::Target::Completion(query) => {
+                let (name, completers) = match query.owner.as_ref()? {
+                    Owner::PromptName(name) => (name, &catalog.prompts.get(name)?.completers),
+                    Owner::ResourceUri(uri) => (uri, &catalog.resources.get(uri)?.completers),
+                };
+                (
+                    "completion",
+                    name,
+                    completer(completers, &query.argument),
+                    String::new(),
+                )
+            }
+        };
+        Some(Target {
+            kind,
+            name: name.clone(),
+            run,
+            arguments,
+        })
+    }
+}
+
+fn insert<T>(entries: &mut BTreeMap<String, T>, kind: &str, name: String, entry: T) {
+    assert!(
+        !entries.contains_key(&name),
+        "there is already a {kind} {name:?}; give each its own name"
+    );
+    entries.insert(name, entry);
+}
+
+fn completer(completers: &HashMap<String, Run>, argument: &str) -> Run {
+    match completers.get(argument) {
+        Some(run) => run.clone(),
+        None => erase(async || json!([]), IntoResult::into_result),
+    }
+}
