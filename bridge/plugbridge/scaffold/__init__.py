@@ -50,7 +50,7 @@ LANGUAGES = {
     ),
     "go": Language(
         needs="Go 1.26 or later",
-        build="go build -o plugin .",
+        build="go build -mod=mod -o plugin .",
         test="go test",
         run="./plugin",
         source="main.go",
