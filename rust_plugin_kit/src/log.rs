@@ -5,6 +5,7 @@ use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
 
 /// How severe a log line is, as in syslog.
@@ -104,13 +105,21 @@ fn field(key: &str, value: &str) -> String {
     format!(" {key}={quoted}")
 }
 
-/// `eprintln!` would write the line in pieces, and panic if nothing reads the log any more.
+static SERVING: AtomicBool = AtomicBool::new(false);
+
 fn to_stderr(line: &str) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+    if SERVING.load(Ordering::Relaxed) {
+        // `eprintln!` would write the line in pieces, and panic if nothing reads the log any more.
+        let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+    } else {
+        // `cargo test` captures this, and shows it only for a test that fails.
+        eprintln!("{line}");
+    }
 }
 
-/// Replaces the panic hook. The default one prints the message raw, and it may quote a caller.
-pub fn log_panics() {
+/// Also replaces the panic hook. The default one prints the message raw, and it may quote a caller.
+pub fn start_serving() {
+    SERVING.store(true, Ordering::Relaxed);
     std::panic::set_hook(Box::new(|panic| {
         let place = panic
             .location()

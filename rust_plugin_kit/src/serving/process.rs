@@ -44,7 +44,7 @@ pub async fn run(plugin: Plugin) -> ExitCode {
             return EXIT_BAD_SETTINGS.into();
         }
     };
-    log::log_panics();
+    log::start_serving();
     let logger = Logger::default()
         .with("plugin", &plugin.name())
         .with("address", &address);
