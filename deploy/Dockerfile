@@ -20,6 +20,9 @@ ENV PATH=/opt/plugbridge/bin:$PATH
 # [state] file = "/var/lib/plugbridge/spending.sqlite", and mount a named volume here to keep it.
 RUN install -d -o 10001 /var/lib/plugbridge
 VOLUME /var/lib/plugbridge
+# The user has no home. Scripts' environments go here, with the packages and Pythons that uv downloads.
+RUN install -d -o 10001 /var/cache/plugbridge
+ENV XDG_CACHE_HOME=/var/cache/plugbridge UV_PYTHON_INSTALL_DIR=/var/cache/plugbridge/python
 USER 10001
 EXPOSE 8000
 ENTRYPOINT ["tini", "--", "plugbridge"]

@@ -7,6 +7,7 @@ import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,23 @@ def test_a_source_beside_the_script_is_used(tmp_path, cache):
     more = '# tool.uv.sources.only-on-loopback.path = "wheels/only_on_loopback-1-py3-none-any.whl"\n'
     done, found = call(script(tmp_path, "local", ["only-on-loopback"], more), cache, "only-on-loopback")
     assert found and found["only-on-loopback"] == "1", done
+
+
+def test_a_finished_environment_needs_no_lock_and_is_first_on_the_path(tmp_path, cache):
+    file = script(tmp_path, "prepared", ["protobuf<7"])
+    tool = 'plugin.add_tool("path", lambda: os.environ["PATH"])\nplugin.run()'
+    file.write_text(file.read_text().replace("plugin.run()", tool))
+    assert call(file, cache)[0].returncode == 0
+    # Root may write to a read-only folder, but nobody can open a folder as a file.
+    (lock,) = Path(cache["XDG_CACHE_HOME"]).glob("plugbridge/environments/prepared-*.lock")
+    lock.unlink()
+    lock.mkdir()
+    done = plugbridge("call", "prepared__path", "--from", file, env=cache)
+    assert done.stdout == f"{lock.with_suffix('')}/bin:{os.environ['PATH']}\n", done
+
+
+def test_an_unwritable_cache_names_the_variable_that_moves_it(tmp_path):
+    file = script(tmp_path, "homeless", ["protobuf<7"])
+    done = plugbridge("list", file, env={"XDG_CACHE_HOME": str(file)})
+    assert done.returncode == 1
+    assert "set XDG_CACHE_HOME to a writable folder" in done.stdout

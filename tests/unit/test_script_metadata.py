@@ -31,6 +31,13 @@ def test_a_block_is_read_however_it_was_saved(read, text, encoding):
     assert [each.name for each in read(text, encoding).requirements] == ["absent-package"]
 
 
+def test_an_unclosed_block_is_ignored_with_a_warning(read, caplog):
+    unclosed = '# /// script\n# dependencies = ["a"]\nimport os\n'
+    assert read(unclosed) is None
+    assert "script.py:1: the `# /// script` block is ignored" in caplog.text
+    assert [each.name for each in read(unclosed + BLOCK).requirements] == ["absent-package"]
+
+
 def test_a_script_may_have_no_block(read):
     assert read('print("# /// script")') is None
 
@@ -57,7 +64,6 @@ def test_whether_the_bridges_own_environment_will_do(read, inside, met):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('# /// script\n# dependencies = ["a"]\nimport os', "no closing"),
         ("# /// script\n# dependencies = [a]\n# ///", "Invalid value"),
         ('# /// script\n# dependencies = "a"\n# ///', "dependencies"),
         ('# /// script\n# dependencies = ["a=1"]\n# ///', "a=1"),

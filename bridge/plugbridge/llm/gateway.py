@@ -36,7 +36,8 @@ class _Grant:
     config: LlmConfig
     models: tuple[str, ...]
     default_model: str
-    chats: set[asyncio.Timeout] = field(default_factory=set)
+    request_timeouts: set[asyncio.Timeout] = field(default_factory=set)
+    """One for each running request to the model. They expire when the call ends."""
 
 
 class Gateway:
@@ -65,8 +66,8 @@ class Gateway:
             return await inner(structs.replace(call, llm=LlmAccess(*where, token, grant.default_model)))
         finally:
             del self._grants[token]
-            for chat in grant.chats:
-                chat.reschedule(0)
+            for timeout in grant.request_timeouts:
+                timeout.reschedule(0)
 
     async def chat(self, token: str, chat: Chat, send: SendText) -> ChatDone:
         if (grant := self._grants.get(token)) is None:
@@ -79,12 +80,12 @@ class Gateway:
         outcome = "cancelled"
         try:
             # This timeout has no time set. The end of the call makes it expire.
-            async with asyncio.timeout(None) as switch:
-                grant.chats.add(switch)
+            async with asyncio.timeout(None) as timeout:
+                grant.request_timeouts.add(timeout)
                 try:
                     done = await self._metered(grant, chat, send, within)
                 finally:
-                    grant.chats.discard(switch)
+                    grant.request_timeouts.discard(timeout)
         except TimeoutError:
             raise CallError("cancelled", "The call that this request belongs to has ended.") from None
         except CallError as error:

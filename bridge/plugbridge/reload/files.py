@@ -75,10 +75,17 @@ def blind_spots(id: str, plugin: PluginConfig) -> list[str]:
         return [f"plugin {id}: the `watch` pattern {pattern} matches no file" for pattern in empty]
     if not isinstance(plugin, CommandPlugin):
         return []
-    if any(not _INTERPRETER.fullmatch(file.name) for file in plugin_files(plugin)):
+    if not all(map(_only_launches, plugin_files(plugin))):
         return []
     fix = f'add watch = ["src/**/*.py"], or the like, under [plugins.{id}]'
     return [f"plugin {id}: its command names none of its source files, so no edit reloads it; {fix}"]
+
+
+def _only_launches(file: Path) -> bool:
+    """Whether it is an interpreter, or the launcher that pip writes for a package's command."""
+    if _INTERPRETER.fullmatch(file.name):
+        return True
+    return not file.suffix and (file.parent.parent / "pyvenv.cfg").exists()
 
 
 def _add_imports(module: Path, root: Path, files: set[Path]) -> None:

@@ -1,5 +1,6 @@
 """Reads a callable of any shape: a function, a method, a partial, a decorated one, an object or a class."""
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -47,7 +48,11 @@ def docstring_of(function: Any) -> str:
 
 def is_async(function: Any) -> bool:
     """Whether calling it only makes a coroutine or an async generator. A plain decorator may block."""
-    outer = next(filter(inspect.isfunction, layers(function)), None)
+    outer = next(
+        each for each in layers(function) if not isinstance(each, functools.partial | types.MethodType)
+    )
+    if not inspect.isfunction(outer):
+        outer = type(outer).__call__
     return inspect.iscoroutinefunction(outer) or inspect.isasyncgenfunction(outer)
 
 
@@ -57,11 +62,23 @@ def is_generator(function: Any) -> bool:
 
 
 def lacks_instance(function: Any) -> bool:
-    """Whether it is a method that was taken from its class, so that nothing fills `self` or `cls`."""
-    owner = getattr(layers(function)[-1], "__qualname__", "").rpartition(".")[0]
-    if not owner or owner.endswith("<locals>"):
+    """Whether it is a method that was taken from its class, so that nothing fills `self`.
+
+    A first parameter `cls` proves nothing: a static method may have one, and looks like any function.
+    """
+    found = layers(function)
+    owner = getattr(found[-1], "__qualname__", "").rpartition(".")[0]
+    if not owner or owner.endswith("<locals>") or any(isinstance(layer, staticmethod) for layer in found):
         return False
-    return next(iter(signature_of(function).parameters), None) in ("self", "cls")
+    return next(iter(signature_of(function).parameters), None) == "self"
+
+
+def parameter_names(function: Any) -> set[str]:
+    """Those that its docstring may describe, including any that a partial or a decorator fills."""
+    names = set(signature_of(function).parameters)
+    with contextlib.suppress(ValueError):  # A built-in function may have no signature.
+        names.update(inspect.signature(layers(function)[-1]).parameters)
+    return names
 
 
 def signature_of(function: Any) -> inspect.Signature:

@@ -93,6 +93,7 @@ def output_of(handler: Handler) -> Output | None:
     interruptible = unions.serializer_for(adapter.core_schema, {"ser_json_inf_nan": "constants"})
     to_python = (interruptible or adapter.serializer).to_python
 
+    # A serializer in the hint itself, or in a TypedDict or a plain dataclass, cannot be seen from the value.
     replace = not foreign.writes_itself(adapter.core_schema)
 
     def encode(value: object) -> str:

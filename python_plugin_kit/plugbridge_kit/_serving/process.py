@@ -36,7 +36,9 @@ _log = Logger()
 def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
     """Serve until TERM or INT, then end the process."""
     # multiprocessing is importing the script in a new child, which would take over the plugin's socket.
-    if sys.modules.get("__mp_main__", sys.modules["__main__"]) is not sys.modules["__main__"]:
+    # In the parent, "__mp_main__" is an alias of a module named "__main__", such as that of coverage.
+    imported = sys.modules.get("__mp_main__", sys.modules["__main__"])
+    if imported is not sys.modules["__main__"] and imported.__name__ == "__mp_main__":
         raise RuntimeError('to use multiprocessing, put plugin.run() under `if __name__ == "__main__":`')
     address = os.environ.get("PLUGBRIDGE_ADDRESS", "")
     try:

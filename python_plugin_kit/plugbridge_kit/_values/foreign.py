@@ -63,17 +63,19 @@ def _holds_only_scalars(value: dict[Any, Any] | list[Any]) -> bool:
 
 
 def parts(value: Any) -> Iterable[tuple[Any, Any]]:
-    """The keys and parts of a container, a dataclass or a model. Anything else has none."""
+    """The keys and written parts of a container, a dataclass or a model. Anything else has none."""
     if isinstance(value, dict):
         return value.items()
     if isinstance(value, _SEQUENCES):
         return enumerate(value)
     kind: type = type(value)
-    if not _has_plain_fields(kind):
+    names = _plain_fields(kind)
+    if names is None:
         return ()
     if isinstance(value, pydantic.BaseModel):
-        return (vars(value) | (value.model_extra or {})).items()
-    return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        stored = vars(value)
+        return ({name: stored.get(name) for name in names} | (value.model_extra or {})).items()
+    return [(name, getattr(value, name)) for name in names]
 
 
 def _changed(value: Any, changes: dict[Any, Any]) -> Any:
@@ -97,27 +99,49 @@ def _key(key: object) -> object:
 
 
 @functools.lru_cache(_CACHED_CLASSES)
-def _has_plain_fields(kind: type) -> bool:
-    if not (issubclass(kind, pydantic.BaseModel) or dataclasses.is_dataclass(kind)):
-        return False
-    return not writes_itself(getattr(kind, "__pydantic_core_schema__", None))
+def _plain_fields(kind: type) -> tuple[str, ...] | None:
+    """The fields that pydantic writes. None if it is no model or dataclass, or if it writes itself."""
+    if issubclass(kind, pydantic.BaseModel):
+        described = kind.model_fields
+        names = list(described)
+    elif dataclasses.is_dataclass(kind):
+        described = getattr(kind, "__pydantic_fields__", {})
+        names = [field.name for field in dataclasses.fields(kind)]
+    else:
+        return None
+    if writes_itself(getattr(kind, "__pydantic_core_schema__", None), kind):
+        return None
+    excluded = {name for name, field in described.items() if field.exclude}
+    return tuple(name for name in names if name not in excluded)
 
 
-def writes_itself(schema: object) -> bool:
-    """Whether a core schema has serializers or settings of the author's, which expect the original values."""
+def writes_itself(schema: object, owner: type | None = None) -> bool:
+    """Whether a core schema has serializers or settings of the author's, which expect the original values.
+
+    Those of a pydantic class other than `owner` do not count, since each instance is judged by its own class.
+    """
     if isinstance(schema, list | tuple):
-        return any(map(writes_itself, schema))
+        return any(writes_itself(each, owner) for each in schema)
     if not isinstance(schema, dict):
         return False
+    serialization = schema.get("serialization")
+    function = serialization.get("function") if isinstance(serialization, dict) else None
+    kind = schema.get("cls")
+    if kind is not owner and isinstance(getattr(kind, "__pydantic_core_schema__", None), dict):
+        # A serializer that is not the class's method comes from the hint around it.
+        return function is not None and function is not getattr(kind, getattr(function, "__name__", ""), None)
     if schema.get("computed_fields") or "ser_json_bytes" in schema:
         return True
-    serialization = schema.get("serialization")
-    if isinstance(serialization, dict) and "function" in serialization:
+    if schema.get("serialization_exclude"):
+        # `_plain_fields` skips the owner's. Only the schema knows those of a TypedDict or a plain dataclass.
+        own = getattr(owner, "__pydantic_fields__", {})
+        return schema.get("type") != "model-field" and schema.get("name") not in own
+    if function is not None:
         # pydantic has serializers of its own, for types such as Path and Sequence.
-        module = getattr(serialization["function"], "__module__", None) or ""
+        module = getattr(function, "__module__", None) or ""
         if not module.startswith(("pydantic._internal", "pydantic.networks")):
             return True
-    return any(map(writes_itself, schema.values()))
+    return any(writes_itself(each, owner) for each in schema.values())
 
 
 @functools.lru_cache(_CACHED_CLASSES)
@@ -180,11 +204,30 @@ def _rows(frame: Any) -> Any:
     if not frame.columns.is_unique:
         raise ValueError("a DataFrame has two columns of the same name; rename one")
     if _has_labels(frame.index):
-        levels = [level for level, name in enumerate(frame.index.names) if name not in list(frame.columns)]
+        columns = list(map(_column_name, frame.columns))
+        levels = [level for level, name in enumerate(frame.index.names) if name not in columns]
         frame = frame.reset_index(levels)
-    return frame.to_dict("records")
+    rows = frame.to_dict("records")
+    if frame.columns.nlevels == 1:
+        return rows
+    columns = list(map(_column_name, frame.columns))
+    return [dict(zip(columns, row.values(), strict=True)) for row in rows]
+
+
+def _column_name(label: object) -> object:
+    """Where columns have several levels, pandas pads a shorter name with empty strings."""
+    if not isinstance(label, tuple):
+        return label
+    while len(label) > 1 and isinstance(label[-1], str) and not label[-1]:
+        label = label[:-1]
+    return label[0] if len(label) == 1 else label
 
 
 def _has_labels(index: Any) -> bool:
-    """Unnamed integers only number the rows. Any other index is data, such as the keys of a groupby."""
-    return len(index) > 0 and (index.name is not None or index.dtype.kind not in "iu")
+    """The default index only numbers the rows. Any other may be data, such as years or counted values."""
+    is_default = type(index).__name__ == "RangeIndex" and (index.name, index.start, index.step) == (
+        None,
+        0,
+        1,
+    )
+    return len(index) > 0 and not is_default

@@ -112,3 +112,12 @@ def test_watch_names_further_files_and_a_plugin_with_none_gets_a_warning(serve, 
     (package / "added.py").touch()
     bridge.line_with("INFO reloaded", count=3)
     assert len(bridge.lines_with("plugin pkg is ready")) >= 3
+
+
+def test_a_packages_launcher_does_not_count_as_its_source(serve, tmp_path):
+    (launcher := tmp_path / ".venv/bin/report").parent.mkdir(parents=True)
+    (tmp_path / ".venv/pyvenv.cfg").touch()
+    launcher.write_text(f"#!{sys.executable}\nfrom plugbridge_kit import Plugin\nPlugin('report').run()")
+    launcher.chmod(0o755)
+    bridge = serve('[plugins.report]\ncommand = [".venv/bin/report"]', flags=["--watch"], folder=tmp_path)
+    bridge.line_with("WARNING plugin report: its command names none of its source files")

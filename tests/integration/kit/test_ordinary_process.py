@@ -94,3 +94,14 @@ def test_a_spawned_child_does_not_serve_in_the_plugins_place(launch, tmp_path):
     plugin.describe()
     assert value(plugin, "process", method="spawn")[0] == 1
     plugin.line_with("RuntimeError", "put plugin.run() under")
+
+
+def test_a_runner_that_replaces_the_main_module_is_no_spawned_child(launch, tmp_path):
+    """coverage runs a script this way."""
+    script = tmp_path / "runner.py"
+    script.write_text(
+        f"import multiprocessing, runpy\nrunpy.run_path({str(ORDINARY)!r}, run_name='__main__')"
+    )
+    plugin = launch(script)
+    plugin.describe()
+    assert value(plugin, "commands") == [3, 4]

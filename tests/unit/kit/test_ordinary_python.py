@@ -9,8 +9,9 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
+import pydantic
 import pytest
 from pydantic import Base64Bytes, BaseModel, ConfigDict, Field, field_serializer
 
@@ -131,6 +132,56 @@ def test_only_the_parameters_leave_the_description(section, rest):
     assert properties["path"]["description"] == "The file,\nin full."
 
 
+@pytest.mark.parametrize(
+    ("section", "kept"),
+    [
+        (
+            "Args:\n    x: A.\n    Warning: For good,\n        really.\n    N: B.",
+            "Warning: For good,\n    really.",
+        ),
+        ("Args:\nx: A.\nN: B.\nwarning: For good.", "warning: For good."),
+        (
+            "Parameters\n---\nx: int\n    A.\nN: int\n    B.\n\nwarning: For\ngood, really.",
+            "warning: For\ngood, really.",
+        ),
+        (":param x: A.\n:param int N: B.\n:param gone: C.", ":param gone: C."),
+        ("Args:\n    x: A.\n    N: B.\n    key: Bound.\n    ctx: Filled in.", ""),
+    ],
+)
+def test_an_entry_that_names_no_parameter_stays_in_the_description(section, kept):
+    def delete(key: str, x: int, N: int, ctx: Context): ...
+
+    delete.__doc__ = f"Delete.\n\n{section}"
+    description, properties = described(partial(delete, "sk-1"))
+    assert description == f"Delete.\n\n{kept}".strip()
+    assert [each["description"] for each in properties.values()] == ["A.", "B."]
+
+
+async def test_a_plain_decorator_object_around_an_async_function_runs_off_the_loop():
+    class Blocking:
+        def __init__(self, function):
+            functools.update_wrapper(self, function)
+
+        def __call__(self, **arguments):
+            return asyncio.run(self.__wrapped__(**arguments))
+
+    @Blocking
+    async def double(n: int) -> int:
+        return 2 * n
+
+    assert (await call(double, n=2)).value == (await call(partial(double, n=2))).value == 4
+
+
+async def test_a_static_method_may_have_a_parameter_named_cls():
+    class School:
+        @staticmethod
+        def size(cls: str) -> int:
+            return len(cls)
+
+    for handler in (School.size, vars(School)["size"]):
+        assert (await call(handler, cls="4b")).value == 2
+
+
 class Tree(TypedDict):
     size: int
     children: NotRequired[list["Tree"]]
@@ -187,6 +238,76 @@ async def test_nested_bytes_are_base64(value, hint):
         assert (await returned(value, each))["item"].strip() == "+/9QTkc="
 
 
+class Counted(BaseModel):
+    item: bytes
+
+    @pydantic.computed_field
+    def size(self) -> int:
+        return len(self.item)
+
+
+class Measured(BaseModel):
+    item: bytes
+
+    @pydantic.model_serializer
+    def size(self) -> int:
+        return len(self.item)
+
+
+class Mixed(BaseModel):
+    counted: Counted
+    measured: Measured
+    item: bytes
+
+
+async def test_a_class_that_writes_itself_leaves_its_neighbours_bytes_base64():
+    fields = {"counted": Counted(item=b"a"), "measured": Measured(item=b"a"), "item": b"a"}
+    expected = {"counted": {"item": "a", "size": 1}, "measured": 1, "item": "YQ=="}
+    assert await returned(Mixed(**fields)) == await returned(Mixed(**fields), Mixed) == expected
+    assert await returned(tuple(fields.values()), tuple[Counted, Measured, bytes]) == list(expected.values())
+
+
+async def test_a_serializer_in_the_hint_gets_the_original_value():
+    assert await returned([b"a"], list[Annotated[bytes, pydantic.PlainSerializer(lambda b: b.hex())]]) == [
+        "61"
+    ]
+    sized = Annotated[Blob, pydantic.PlainSerializer(lambda blob: len(blob.item), return_type=int)]
+    assert await returned([Blob(item=b"a")], list[sized]) == [1]
+
+
+class Node(BaseModel):
+    item: bytes
+    children: list["Node"]
+    parent: "Node | None" = Field(None, exclude=True)
+
+
+@pydantic.dataclasses.dataclass
+class DataNode:
+    item: bytes
+    children: list["DataNode"]
+    parent: "DataNode | None" = Field(None, exclude=True)
+
+
+@pytest.mark.parametrize("kind", [Node, DataNode])
+async def test_an_excluded_field_may_point_back(kind):
+    root = kind(item=b"a", children=[kind(item=b"b", children=[])])
+    root.children[0].parent = root
+    expected = {"item": "YQ==", "children": [{"item": "Yg==", "children": []}]}
+    assert await returned(root) == await returned(root, kind) == expected
+
+
+@dataclass
+class Loop:
+    size: int
+    itself: Annotated[Any, Field(exclude=True)] = None
+
+
+async def test_a_field_that_only_the_hint_excludes_may_point_back():
+    loop = Loop(1)
+    loop.itself = loop
+    assert await returned(loop, Loop) == {"size": 1}
+
+
 @pytest.mark.parametrize("hint", [Any, dict[str, list[Box]]])
 @pytest.mark.parametrize("bad", [object(), math.nan])
 async def test_what_cannot_be_written_is_named_by_its_path(bad, hint):
@@ -233,6 +354,10 @@ async def test_pandas_values_are_their_json_values():
         (frame.set_index("k"), list[dict[str, Any]], rows),
         (frame.set_index("k", drop=False), list[dict], rows),
         (frame["n"], pd.Series, [1.5, None]),
+        (frame[:1].groupby("k").agg({"n": ["sum"]}), list[dict], [{"k": "a", "n,sum": 1.5}]),
+        (pd.Series([5, 5, 7]).value_counts(), dict[int, int], {"5": 2, "7": 1}),
+        (pd.Series([0, 0, 1]).value_counts(), dict[int, int], {"0": 2, "1": 1}),
+        (pd.DataFrame({"n": [1]}, range(2023, 2024)), list[dict], [{"index": 2023, "n": 1}]),
         (frame.groupby("k").size(), dict[str, int], {"a": 1, "b": 1}),
         (pd.Series([1, 2], ["a", "a"]), list, [{"index": "a", "value": 1}, {"index": "a", "value": 2}]),
         ([pd.NA, pd.NaT, pd.Timedelta(days=1), pd.Period("2020-01")], list, [None, None, "P1D", "2020-01"]),

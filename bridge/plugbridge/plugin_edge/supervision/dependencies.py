@@ -8,10 +8,8 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import plugbridge_kit
 import plugbridge_proto
@@ -36,6 +34,9 @@ _SUPPLIED = [Path(package.__path__[0]) for package in (plugbridge_kit, plugbridg
 # Besides a plugin's own variables, uv gets those that configure it.
 _UV_VARIABLES = re.compile(r"UV_.*|XDG_.*|NETRC|SSH_AUTH_SOCK")
 _TURNS_EXPORT_ON = re.compile(r"OTEL_EXPORTER_OTLP_(\w+_)?ENDPOINT|OTEL_(TRACES|METRICS)_EXPORTER")
+
+_NO_CACHE = "has nowhere to install its dependencies"
+_CACHE_FIX = "set XDG_CACHE_HOME to a writable folder"
 
 
 class InstallFailed(Exception):
@@ -62,8 +63,16 @@ async def interpreter_for(plugin: str, config: ScriptPlugin) -> str:
     kit_requirements = _kit_requirements(needs, plugin_environment(config))
     folder = _folder_for(config.python, needs, kit_requirements)
     python, finished = folder / "bin/python", folder / "finished"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    async with _locked(folder.with_name(f"{folder.name}.lock")):
+    try:
+        # This needs no lock, so a prepared cache may be read-only.
+        if finished.exists() and python.exists():
+            return str(python)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock = folder.with_name(f"{folder.name}.lock").open("a")
+    except OSError as error:
+        raise InstallFailed(_NO_CACHE, f": {error.filename}: {error.strerror}; {_CACHE_FIX}") from None
+    with lock:
+        await _acquire(lock)
         if not (finished.exists() and python.exists()):
             relay(plugin, [f"Installing the dependencies of {config.python.name} into {folder}"])
             await _install(plugin, config, needs, kit_requirements, folder)
@@ -91,20 +100,20 @@ def _folder_for(script: Path, needs: "Needs", kit_requirements: list[str]) -> Pa
         sys.version,
     ]
     digest = hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    try:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    except RuntimeError:
+        raise InstallFailed(_NO_CACHE, f": the user has no home folder; {_CACHE_FIX}") from None
     return cache / "plugbridge/environments" / f"{script.stem}-{digest}"
 
 
-@asynccontextmanager
-async def _locked(file: Path) -> AsyncIterator[None]:
-    with file.open("a") as lock:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                await asyncio.sleep(LOCK_POLL)
-        yield
+async def _acquire(lock: TextIO) -> None:
+    """Closing the file releases it."""
+    while True:
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            await asyncio.sleep(LOCK_POLL)
 
 
 async def _install(

@@ -1,12 +1,15 @@
 """One running copy of a plugin: its connection and, if the bridge launched it, its process."""
 
 import asyncio
+import os
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
 from grpc import StatusCode
+from msgspec import structs
 
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.config.plugins import LaunchedPlugin, RemotePlugin, ScriptPlugin
@@ -14,6 +17,7 @@ from plugbridge.core import pauses
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.tasks import InFlight
 from plugbridge.plugin_edge.supervision.dependencies import InstallFailed, interpreter_for
+from plugbridge.plugin_edge.supervision.environment import plugin_environment
 from plugbridge.plugin_edge.supervision.launch import PluginProcess
 from plugbridge.plugin_edge.wire.channel import open_channel
 from plugbridge.plugin_edge.wire.connection import Connection, DescribeFailed, Sign
@@ -202,7 +206,12 @@ async def _launch(plugin: str, config: LaunchedPlugin) -> PluginProcess:
     command = config.launch_command
     try:
         if isinstance(config, ScriptPlugin):
-            command = await interpreter_for(plugin, config), *command[1:]
+            python = await interpreter_for(plugin, config)
+            command = python, *command[1:]
+            if python != sys.executable:
+                # The script can then run the programs that its dependencies bring.
+                path = [str(Path(python).parent), plugin_environment(config).get("PATH") or os.defpath]
+                config = structs.replace(config, env=config.env | {"PATH": os.pathsep.join(path)})
         return PluginProcess(plugin, config, command)
     except InstallFailed as failure:
         raise StartFailed(failure.reason, failure.quoted) from None

@@ -1,5 +1,6 @@
 """What a Python script says that it needs, in its PEP 723 block."""
 
+import itertools
 import platform
 import re
 import tokenize
@@ -14,6 +15,8 @@ import tomli_w
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
+
+from plugbridge.telemetry.log import log
 
 # The bridge supplies these itself. No index is asked for them, since a stranger could own the names there.
 OWN_NAMES = ("plugbridge", "plugbridge-kit")
@@ -57,15 +60,16 @@ class Needs:
 
 
 def read_needs(script: Path) -> Needs | None:
-    """None if it has no block. Raises ValueError if its block is wrong."""
+    """None if it has no closed block. Raises ValueError if its block is wrong."""
     try:
         with tokenize.open(script) as file:
             lines = [line.rstrip() for line in file]
     except (SyntaxError, UnicodeDecodeError):
         return None  # Python explains that better, when it runs the script.
-    if _OPENING not in lines:
+    text = _block(lines, script)
+    if text is None:
         return None
-    block = msgspec.convert(tomllib.loads(_block(lines)), _Block)
+    block = msgspec.convert(tomllib.loads(text), _Block)
     requirements = list(map(Requirement, block.dependencies))
     own = [each for each in requirements if canonicalize_name(each.name) in OWN_NAMES]
     return Needs(
@@ -76,17 +80,19 @@ def read_needs(script: Path) -> Needs | None:
     )
 
 
-def _block(lines: list[str]) -> str:
+def _block(lines: list[str], script: Path) -> str | None:
     """It ends at the last closing line among the comment lines that follow its opening."""
-    comments = []
-    for line in lines[lines.index(_OPENING) + 1 :]:
-        if not _INSIDE.fullmatch(line):
-            break
-        comments.append(line)
-    if _CLOSING not in comments:
-        raise ValueError(f'it has no closing "{_CLOSING}"; each line up to that must begin with "# "')
-    end = len(comments) - 1 - comments[::-1].index(_CLOSING)
-    return "".join(f"{line[2:]}\n" for line in comments[:end])
+    for number, opening in enumerate(lines, 1):
+        if opening != _OPENING:
+            continue
+        comments = list(itertools.takewhile(_INSIDE.fullmatch, lines[number:]))
+        if _CLOSING in comments:
+            end = len(comments) - 1 - comments[::-1].index(_CLOSING)
+            return "".join(f"{line[2:]}\n" for line in comments[:end])
+        # PEP 723 says to ignore it.
+        problem = f'it has no closing "{_CLOSING}"; each line up to that must begin with "# "'
+        log.warning("%s:%d: the `%s` block is ignored, since %s", script, number, _OPENING, problem)
+    return None
 
 
 def _with_absolute_paths(settings: Any, folder: Path, key: str = "") -> Any:
