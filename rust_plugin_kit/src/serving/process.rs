@@ -82,12 +82,13 @@ fn usage() -> String {
     let program = std::env::args_os().next().unwrap_or_default();
     let program = program.display();
     format!(
-        "This is a plugbridge plugin, and PLUGBRIDGE_ADDRESS is not set. Let the bridge start it:
+        "This is a plugbridge plugin, and PLUGBRIDGE_ADDRESS is not set. Let the bridge start it.
+With this program as a plugin's `command` in plugbridge.toml:
 
-    plugbridge list -- {program}     shows its tools
-    plugbridge serve -- {program}    serves them to MCP clients
+    plugbridge list     shows its tools
+    plugbridge serve    serves them to MCP clients
 
-or run it by itself: PLUGBRIDGE_ADDRESS=127.0.0.1:50051 {program}"
+Or run it by itself: PLUGBRIDGE_ADDRESS=127.0.0.1:50051 {program}"
     )
 }
 
