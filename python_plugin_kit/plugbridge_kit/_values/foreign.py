@@ -193,7 +193,8 @@ def _from_pandas(value: Any) -> Any:
         return value.to_pydatetime(warn=False)  # type: ignore[attr-defined]
     if "DataFrame" in classes:
         return _rows(value)
-    if "Series" in classes and _has_labels(value.index):
+    # `value_counts` gives these names, and its index is the values counted, even if they are integers.
+    if "Series" in classes and (value.name in ("count", "proportion") or _has_labels(value.index)):
         if value.index.is_unique and value.index.nlevels == 1:
             return value.to_dict()
         return _rows(value.to_frame("value" if value.name in (None, *value.index.names) else value.name))
@@ -224,10 +225,5 @@ def _column_name(label: object) -> object:
 
 
 def _has_labels(index: Any) -> bool:
-    """The default index only numbers the rows. Any other may be data, such as years or counted values."""
-    is_default = type(index).__name__ == "RangeIndex" and (index.name, index.start, index.step) == (
-        None,
-        0,
-        1,
-    )
-    return len(index) > 0 and not is_default
+    """Unnamed integers only number the rows. Any other index is data, such as the keys of a groupby."""
+    return len(index) > 0 and (index.name is not None or index.dtype.kind not in "iu")

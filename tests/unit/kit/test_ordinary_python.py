@@ -357,7 +357,7 @@ async def test_pandas_values_are_their_json_values():
         (frame[:1].groupby("k").agg({"n": ["sum"]}), list[dict], [{"k": "a", "n,sum": 1.5}]),
         (pd.Series([5, 5, 7]).value_counts(), dict[int, int], {"5": 2, "7": 1}),
         (pd.Series([0, 0, 1]).value_counts(), dict[int, int], {"0": 2, "1": 1}),
-        (pd.DataFrame({"n": [1]}, range(2023, 2024)), list[dict], [{"index": 2023, "n": 1}]),
+        (pd.DataFrame({"n": [1, 2]}).query("n > 1"), list[dict], [{"n": 2}]),
         (frame.groupby("k").size(), dict[str, int], {"a": 1, "b": 1}),
         (pd.Series([1, 2], ["a", "a"]), list, [{"index": "a", "value": 1}, {"index": "a", "value": 2}]),
         ([pd.NA, pd.NaT, pd.Timedelta(days=1), pd.Period("2020-01")], list, [None, None, "P1D", "2020-01"]),
