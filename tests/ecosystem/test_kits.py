@@ -43,6 +43,12 @@ def entry(language):
     return f"[plugins.kit]\ncommand = {json.dumps([built(language)])}\n"
 
 
+def when_ready(bridge):
+    """On a busy machine, a JVM may start later than the bridge's first requests wait."""
+    bridge.line_with("plugin kit is ready", within=3 * WAIT)
+    return bridge
+
+
 @pytest.fixture(scope="module")
 def provider():
     with Provider() as provider:
@@ -54,7 +60,7 @@ def bridge(entry, provider, tmp_path_factory):
     config = entry + 'llm.models = ["small"]\n' + provider.config + "[budget]\n"
     config += token("ada-s3cret", tenant="acme", scopes=["mcp", "read"], tenants=["chat", "spend"])
     with Bridge(tmp_path_factory.mktemp("bridge"), config) as bridge:
-        yield bridge
+        yield when_ready(bridge)
 
 
 @pytest.fixture
@@ -192,7 +198,9 @@ def test_the_tools_span_joins_the_callers_trace_and_the_log_follows_the_bridges_
     endpoint, traces, _ = receiver
     bridge = serve(entry, "stdio", {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}, ["--log-level", "warning"])
     meta = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
-    assert bridge.client().call("kit__add", meta, a=1, b=2).value() == {"sum": 3}
+    client = bridge.client()
+    eventually(client.tools, 3 * WAIT)
+    assert client.call("kit__add", meta, a=1, b=2).value() == {"sum": 3}
     bridge.stop()
     spans = {span.span_id: span for span in spans_of(traces) if span.trace_id.hex() == "ab" * 16}
     (span,) = (each for each in spans.values() if each.name == "plugin.conformance.tool.add")
@@ -326,4 +334,5 @@ def test_the_snippets_of_its_page_are_code_that_is_compiled(kit, suffix):
 
 @pytest.mark.parametrize("era", [MODERN, LEGACY])
 def test_it_passes_the_official_conformance_suite(serve, entry, tmp_path, era):
-    assert_conforms(serve(entry + "prefix = false\nabsolute_uris = true").url, era, tmp_path)
+    bridge = when_ready(serve(entry + "prefix = false\nabsolute_uris = true"))
+    assert_conforms(bridge.url, era, tmp_path)

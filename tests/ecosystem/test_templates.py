@@ -124,6 +124,8 @@ def command_of(folder):
 async def test_one_bridge_serves_them_all(configs, serve, receiver, era):
     endpoint, traces, _ = receiver
     bridge = serve("", env={"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint}, flags=configs.values())
+    for id in configs:
+        bridge.line_with(f"plugin {id} is ready", within=3 * WAIT)
     async with Client(
         bridge.url, mode="legacy" if era == LEGACY else era, read_timeout_seconds=WAIT
     ) as client:
