@@ -106,6 +106,15 @@ def test_a_built_project_takes_an_update_of_its_kit(projects, as_a_user, languag
     assert '{"sum":5}' in printed
 
 
+def test_a_typescript_bundle_runs_alone(projects, as_a_user, tmp_path):
+    folder, _ = projects("typescript")
+    as_a_user("npm run bundle", folder)
+    (bundle,) = (folder / "dist").glob("*.mjs")
+    shutil.copy(bundle, tmp_path)
+    (tmp_path / "plugbridge.toml").write_text(f'[plugins.alone]\ncommand = ["node", "{bundle.name}"]')
+    assert '{"sum":5}' in as_a_user("""plugbridge call alone__add '{"a": 2, "b": 3}'""", tmp_path)
+
+
 @pytest.mark.parametrize("language", ["typescript", "go"])
 def test_a_project_from_the_released_template_still_works(released_projects, language):
     folder = released_projects(language)

@@ -5,7 +5,7 @@ from plugbridge_kit import Annotations, Icon, Link, Plugin, Result, Text
 plugin = Plugin("shown")
 plugin.add_tool("scripted", lambda: None, icons=[Icon("javascript:alert(1)")])
 plugin.add_tool("urgent", lambda: Text("a", annotations=Annotations(priority=2)))
-plugin.add_tool("undated", lambda: Text("a", annotations=Annotations(last_modified="yesterday")))
+plugin.add_tool("undated", lambda: Text("a", annotations=Annotations(last_modified="2030-13-45T00:00:00Z")))
 plugin.add_tool("forged", lambda: Result("a", meta={"plugbridge/error": {}, "mine": 1}))
 plugin.add_tool("bulky", lambda: Result("a", meta={"padding": "x" * 20_000}))
 

@@ -35,6 +35,7 @@ engines = pytest.mark.parametrize("compile", [compile_template, Template])
         ("a{?q,n}", "a?q=1&q=2", None),
         ("a{?q}{&tag*}", "a?tag=1&q=x&tag=2", {"q": "x", "tag": ["1", "2"]}),
         ("a{?rest*}", "a?k=1&l=2", {"rest": {"k": "1", "l": "2"}}),
+        ("a{?rest*}", "a?k=1&k=2", None),
         ("a?lang={lang}{&q}", "a?lang=en&q=1", {"lang": "en", "q": "1"}),
         ("{word:1}/{word}", "c/cat", {"word": "cat"}),
         ("{word:1}/{word}", "d/cat", None),

@@ -1,5 +1,6 @@
 """What tells a client how to show something: icons, annotations and the like, in MCP's own shape."""
 
+import datetime
 import re
 from typing import Any
 
@@ -19,6 +20,14 @@ def checked(presentation: Presentation) -> Presentation:
     annotations = presentation.get("annotations", {})
     if not 0 <= annotations.get("priority", 0) <= 1:
         raise ValueError("a priority must be from 0 to 1")
-    if "lastModified" in annotations and not _MOMENT.fullmatch(annotations["lastModified"]):
+    if "lastModified" in annotations and not _is_moment(annotations["lastModified"]):
         raise ValueError('last_modified must be a moment with its zone, such as "2030-01-31T12:00:00Z"')
     return presentation
+
+
+def _is_moment(text: str) -> bool:
+    try:
+        datetime.datetime.fromisoformat(text)
+    except ValueError:
+        return False
+    return _MOMENT.fullmatch(text) is not None

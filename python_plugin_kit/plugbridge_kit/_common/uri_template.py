@@ -10,6 +10,10 @@ _EXPRESSION = re.compile(r"\{([+#./;?&]?)([^{}]*)\}")
 _VARIABLE = re.compile(r"(\w+(?:\.\w+)*)(?:(\*)|:([1-9][0-9]{0,3}))?", re.ASCII)
 
 
+class _NoMatch(Exception):
+    """The URI has a name that no variable takes, or has one twice."""
+
+
 class _Operator(NamedTuple):
     lead: str
     separator: str
@@ -80,13 +84,12 @@ class Template:
         found = self._pattern.fullmatch(uri)
         if found is None:
             return None
-        values = self._query_values(pairs)
-        if values is None:
+        captured = zip(self._captured, found.groups(), strict=True)
+        try:
+            values = [(variable, _value(variable, text)) for variable, text in captured if text is not None]
+            return _agreed(values + self._query_values(pairs))
+        except _NoMatch:
             return None
-        for variable, text in zip(self._captured, found.groups(), strict=True):
-            if text is not None:
-                values.append((variable, _value(variable, text)))
-        return _agreed(values)
 
     def _split_query(self, uri: str) -> tuple[str, list[str]]:
         """The URI without the pairs that are matched by name, and those pairs."""
@@ -97,7 +100,7 @@ class Template:
             path += "?" + "&".join(pairs[: self._fixed_pairs])
         return path + hash_sign + fragment, pairs[self._fixed_pairs :]
 
-    def _query_values(self, pairs: list[str]) -> list[tuple[Variable, str]] | None:
+    def _query_values(self, pairs: list[str]) -> list[tuple[Variable, str]]:
         """Pairs come in any order. One that no variable takes is no match, so a misspelt name is noticed."""
         by_name = {each.name: each for each in self._query}
         takes_others = next((each for each in self._query if each.exploded), None)
@@ -105,7 +108,7 @@ class Template:
         for pair in pairs:
             variable = by_name.get(unquote(pair.partition("=")[0]), takes_others)
             if variable is None or (variable in taken and not variable.exploded):
-                return None
+                raise _NoMatch
             taken.setdefault(variable, []).append(pair)
         return [(variable, _named_value(variable, its_pairs)) for variable, its_pairs in taken.items()]
 
@@ -140,7 +143,7 @@ def _value(variable: Variable, text: str) -> str:
         return unquote(text)
     items = text.split(_OPERATORS[variable.operator].separator)
     if all("=" in item for item in items):
-        return json.dumps(dict(map(_decoded_pair, items)), ensure_ascii=False)
+        return _as_object(list(map(_decoded_pair, items)))
     return json.dumps(list(map(unquote, items)), ensure_ascii=False)
 
 
@@ -150,6 +153,12 @@ def _named_value(variable: Variable, texts: list[str]) -> str:
         return pairs[0][1]
     if all(name == variable.name for name, _ in pairs):
         return json.dumps([value for _, value in pairs], ensure_ascii=False)
+    return _as_object(pairs)
+
+
+def _as_object(pairs: list[tuple[str, str]]) -> str:
+    if len(dict(pairs)) < len(pairs):
+        raise _NoMatch  # One of the two values would be lost.
     return json.dumps(dict(pairs), ensure_ascii=False)
 
 
