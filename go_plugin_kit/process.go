@@ -15,8 +15,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
-
-	pb "plugbridge.invalid/plugbridge/internal/plugbridgev1"
 )
 
 const (
@@ -72,7 +70,8 @@ func (p *Plugin) serve(ctx context.Context, listener net.Listener, security *sec
 	}
 	server := grpc.NewServer(options...)
 	runner := newRunner(p, log, bridgeGateway(security.tls))
-	pb.RegisterPluginServiceServer(server, &service{runner: runner, security: security})
+	service := &service{runner: runner, security: security}
+	service.register(server)
 
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

@@ -136,28 +136,38 @@ func readVerifier(insecure bool, log *slog.Logger) (*verifier, error) {
 	return nil, errors.New("PLUGBRIDGE_JWKS_URL must be https://, file://, or http:// on loopback")
 }
 
-// admit returns a gRPC status to refuse an RPC. A call's token must name its caller; Describe and Cancel have none.
-func (s *security) admit(ctx context.Context, caller *pb.Caller) error {
+// claimsKey is where an RPC's context holds the claims of its verified token.
+type claimsKey struct{}
+
+// authenticate checks an RPC's secret and token. It returns the context for checkCaller, or a gRPC status.
+func (s *security) authenticate(ctx context.Context) (context.Context, error) {
 	header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
 	if s.secret != "" && subtle.ConstantTimeCompare([]byte(header("plugbridge-secret")), []byte(s.secret)) != 1 {
-		return status.Error(codes.Unauthenticated, "plugbridge-secret is missing or wrong")
+		return nil, status.Error(codes.Unauthenticated, "plugbridge-secret is missing or wrong")
 	}
 	if s.verifier == nil {
-		return nil
+		return ctx, nil
 	}
 	claims, err := s.verifier.verify(ctx, strings.TrimPrefix(header("authorization"), "Bearer "))
 	if errors.Is(err, errKeysUnavailable) {
-		return status.Error(codes.Unavailable, err.Error())
+		return nil, status.Error(codes.Unavailable, err.Error())
 	}
 	if err != nil {
-		return status.Errorf(codes.Unauthenticated, "the bridge's token is refused: %v", err)
+		return nil, status.Errorf(codes.Unauthenticated, "the bridge's token is refused: %v", err)
 	}
-	if caller == nil {
+	return context.WithValue(ctx, claimsKey{}, claims), nil
+}
+
+// checkCaller returns a gRPC status unless the RPC's token names this caller. A token for Describe has no
+// tenant, so it names nobody.
+func (s *security) checkCaller(ctx context.Context, caller *pb.Caller) error {
+	if s.verifier == nil {
 		return nil
 	}
+	claims := ctx.Value(claimsKey{}).(*tokenClaims)
 	granted := strings.Fields(claims.Scope)
 	exceeds := slices.ContainsFunc(caller.Scopes, func(scope string) bool { return !slices.Contains(granted, scope) })
-	if exceeds || claims.Tenant != caller.TenantId || claims.Subject != caller.UserId {
+	if exceeds || claims.Tenant == "" || claims.Tenant != caller.TenantId || claims.Subject != caller.UserId {
 		return status.Error(codes.PermissionDenied, "the bridge's token is not for this caller")
 	}
 	return nil

@@ -29,8 +29,6 @@ const (
 
 // LlmServiceClient is the client API for LlmService service.
 //
-// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
-//
 // Served by the bridge, to the plugins that the operator grants it.
 type LlmServiceClient interface {
 	// Text events, then one `done` or `error`. It shares the deadline and trace

@@ -39,8 +39,6 @@ const (
 
 // PluginServiceClient is the client API for PluginService service.
 //
-// For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
-//
 // All that a plugin implements.
 type PluginServiceClient interface {
 	// Lists what the plugin offers. The bridge also repeats it as its health probe.

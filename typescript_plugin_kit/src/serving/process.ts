@@ -1,5 +1,8 @@
 // A plugin's life as a process: its address, its signals and its exit.
 
+import { once } from "node:events";
+import { lstatSync, rmSync } from "node:fs";
+import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
@@ -41,6 +44,7 @@ export async function serve(catalog: Catalog, onClose: (() => unknown) | undefin
 
   const server = createServer(runtime, security);
   try {
+    if (address.startsWith("unix:")) await removeStaleSocket(address.slice("unix:".length));
     await promisify(server.bindAsync).call(server, address, security.serverCredentials());
   } catch (error) {
     const hint = "check that it is free, and that a socket's folder exists and has a short path";
@@ -61,6 +65,19 @@ export async function serve(catalog: Catalog, onClose: (() => unknown) | undefin
   }
   await Promise.race([Promise.allSettled(providers.map((provider) => provider.shutdown())), sleep(FLUSH_MS)]);
   process.exit(status);
+}
+
+/** Clears away what a killed plugin left, but never a live socket or another file. */
+async function removeStaleSocket(path: string): Promise<void> {
+  if (!lstatSync(path, { throwIfNoEntry: false })?.isSocket()) return;
+  const probe = connect({ path });
+  try {
+    await once(probe, "connect");
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ECONNREFUSED") rmSync(path, { force: true });
+  } finally {
+    probe.destroy();
+  }
 }
 
 function configure(address: string): Security {

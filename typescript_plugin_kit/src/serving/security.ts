@@ -6,6 +6,7 @@ import { BlockList, isIP } from "node:net";
 import { createSecureContext } from "node:tls";
 
 import * as grpc from "@grpc/grpc-js";
+import type { JWTPayload } from "jose";
 
 import { BadToken, KeysUnavailable, Verifier } from "./tokens.js";
 
@@ -42,6 +43,8 @@ export class Security {
   readonly #secret: string;
   readonly #tls: Tls | undefined;
   readonly #verifier: Verifier | undefined;
+  /** The verified claims of each running RPC, by its headers. */
+  readonly #claims = new WeakMap<grpc.Metadata, JWTPayload>();
 
   constructor(address: string, env: NodeJS.ProcessEnv) {
     const insecure = ["1", "true"].includes(env.PLUGBRIDGE_INSECURE?.toLowerCase() ?? "");
@@ -71,8 +74,8 @@ export class Security {
     return grpc.credentials.createSsl(this.#tls?.clientCa, this.#tls?.key, this.#tls?.cert);
   }
 
-  /** Throws Refused. A call's token must name its caller; Describe and Cancel have none. */
-  async admit(metadata: grpc.Metadata, caller?: Claimed): Promise<void> {
+  /** Checks an RPC's secret and token, and throws Refused. */
+  async authenticate(metadata: grpc.Metadata): Promise<void> {
     const header = (name: string) => String(metadata.get(name)[0] ?? "");
     if (this.#secret && !timingSafeEqual(digest(header("plugbridge-secret")), digest(this.#secret))) {
       throw new Refused(grpc.status.UNAUTHENTICATED, "plugbridge-secret is missing or wrong");
@@ -80,7 +83,13 @@ export class Security {
     if (!this.#verifier) return;
 
     const claims = await this.#verifier.claims(header("authorization").replace(/^Bearer /, "")).catch(refuse);
-    if (!caller) return;
+    this.#claims.set(metadata, claims);
+  }
+
+  /** Throws Refused unless the token that `authenticate` found in these headers names this caller. */
+  checkCaller(metadata: grpc.Metadata, caller: Claimed): void {
+    if (!this.#verifier) return;
+    const claims = this.#claims.get(metadata) ?? {};
     const granted = String(claims.scope ?? "").split(/\s+/);
     const same = claims.tenant === caller.tenantId && claims.sub === caller.userId;
     if (!same || !caller.scopes.every((scope) => granted.includes(scope))) {

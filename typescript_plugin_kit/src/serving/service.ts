@@ -27,7 +27,7 @@ export function createServer(runtime: Runtime, security: Security): grpc.Server 
     request: pb.InvokeRequest | undefined,
     outbox: Outbox,
   ): Promise<pb.InvokeResponse> {
-    await security.admit(rpc.metadata, request?.caller ?? { tenantId: "", userId: "", scopes: [] });
+    security.checkCaller(rpc.metadata, request?.caller ?? { tenantId: "", userId: "", scopes: [] });
     const target = request && runtime.catalog.find(request);
     if (!target) throw new Refused(grpc.status.UNIMPLEMENTED, "this plugin has no such target");
 
@@ -48,7 +48,6 @@ export function createServer(runtime: Runtime, security: Security): grpc.Server 
 
   const handlers = {
     Describe: unary(async (rpc: Unary<pb.DescribeRequest>) => {
-      await security.admit(rpc.metadata);
       return runtime.catalog.describe(rpc.request.knownRevision);
     }),
 
@@ -69,7 +68,6 @@ export function createServer(runtime: Runtime, security: Security): grpc.Server 
     },
 
     Cancel: unary(async (rpc: Unary<pb.CancelRequest>) => {
-      await security.admit(rpc.metadata);
       const remainingMs = Math.max(0, Number(rpc.getDeadline()) - Date.now());
       const waitMs = Math.min(MAX_CANCEL_WAIT_MS, remainingMs * CANCEL_WAIT_SHARE);
       const { callId, reason } = rpc.request;
@@ -80,10 +78,29 @@ export function createServer(runtime: Runtime, security: Security): grpc.Server 
   const server = new grpc.Server({
     "grpc.max_receive_message_length": runtime.catalog.header.maxRequestBytes,
     "grpc.enable_channelz": 0,
+    interceptors: [authenticator(security)],
   });
   const methods = pb.PluginService.methods.map((method) => [method.name, methodDefinition(method)]);
   server.addService(Object.fromEntries(methods), handlers);
   return server;
+}
+
+/** grpc-js reads no request until its headers are passed on, so a stranger's is never decoded. */
+function authenticator(security: Security): grpc.ServerInterceptor {
+  return (_method, rpc) => {
+    const listener: grpc.ServerListener = {
+      onReceiveMetadata(metadata, next) {
+        security.authenticate(metadata).then(
+          () => next(metadata),
+          (error: Error) => {
+            const code = error instanceof Refused ? error.code : grpc.status.UNKNOWN;
+            rpc.sendStatus({ code, details: error.message });
+          },
+        );
+      },
+    };
+    return new grpc.ServerInterceptingCall(rpc, { start: (next) => next(listener) });
+  };
 }
 
 function unary<Request>(
