@@ -1,6 +1,6 @@
 """Puts the parts together: the plugins, the layers, the dispatcher, and the services that they share."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, Self
 
@@ -18,7 +18,7 @@ from plugbridge.plugin_edge.registry import Registry
 from plugbridge.plugin_edge.supervision.plugin import Plugin
 from plugbridge.quotas.budget import Budget
 from plugbridge.store import open_store
-from plugbridge.store.peers import Cancel, Described, Message, Peers, Updated
+from plugbridge.store.peers import Cancel, Described, Message, Peers, SessionEvent, Updated
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import Recorder
 from plugbridge.workers.checks import Checker
@@ -45,14 +45,15 @@ class Bridge:
         """
         self.config = config
         self.signer: Signer | None = None
+        self.on_session_event: Callable[[SessionEvent], None] | None = None
         self._only = only
         self._closing = AsyncExitStack()
-        self._store = open_store(config.state.url)
-        self._peers: Peers | None = None
+        self.store = open_store(config.state.url)
+        self.peers: Peers | None = None
         self._llm: tuple[Gateway, LlmService] | None = None
-        self._budget = Budget(self._store)
+        self._budget = Budget(self.store)
         self._workers = Workers()
-        self._layers = Layers(self._store, self._budget, Checker(self._workers), self._ask_judge)
+        self._layers = Layers(self.store, self._budget, Checker(self._workers), self._ask_judge)
         self.registry = Registry(
             config,
             startup_wait,
@@ -72,10 +73,10 @@ class Bridge:
 
     async def __aenter__(self) -> Self:
         self._closing.callback(keep_running(pauses.watch, "watching for pauses").cancel)
-        if self._store:
-            self._peers = Peers(self._store, self._receive)
-            self._closing.push_async_callback(self._store.close)
-            self._closing.push_async_callback(self._peers.close)
+        if self.store:
+            self.peers = Peers(self.store, self._receive)
+            self._closing.push_async_callback(self.store.close)
+            self._closing.push_async_callback(self.peers.close)
         self._closing.push_async_callback(self._budget.close)
         self._closing.push_async_callback(self._workers.close)
         await self._configure(self.config)
@@ -93,8 +94,8 @@ class Bridge:
     def tell_all(self, message: Message) -> None:
         """Acts on it here, and has every bridge that shares the store do the same."""
         self._receive(message)
-        if self._peers:
-            self._peers.tell(message)
+        if self.peers:
+            self.peers.tell(message)
 
     def status(self) -> list[dict[str, Any]]:
         return [
@@ -153,8 +154,8 @@ class Bridge:
 
     def _tell_peers_of_manifest(self, plugin: Plugin) -> None:
         """Other bridges reach the same remote plugin, and need not wait for their next probe."""
-        if self._peers and isinstance(plugin.config, RemotePlugin) and plugin.settled.is_set():
-            self._peers.tell(Described(plugin.id))
+        if self.peers and isinstance(plugin.config, RemotePlugin) and plugin.settled.is_set():
+            self.peers.tell(Described(plugin.id))
 
     def _receive(self, message: Message) -> None:
         match message:
@@ -163,6 +164,8 @@ class Bridge:
             case Updated(uri, tenant):
                 if found := self.catalog.find("resource", uri):
                     self.notices.publish(ResourceUpdated(uri, tenant, found[0].scopes))
+            case SessionEvent() if self.on_session_event:
+                self.on_session_event(message)
             case Described(id) if id in self.registry.plugins:
                 self.registry.plugins[id].probe()
 

@@ -20,6 +20,7 @@ from harness import ERAS, LEGACY, MODERN, PLUGINS, ROOT, WAIT
 from harness.bridge import bearer, plugin, token
 from harness.programs import Program, eventually, free_port, needs, needs_node_22, node_project
 from harness.rpc import HttpClient
+from harness.typescript import TypeScriptClient
 from harness.valkey import PASSWORD, Valkey
 from plugbridge.config import load
 
@@ -49,7 +50,7 @@ def pair(valkey, serve):
         config = f'[plugins.good]\naddress = "{address}"\nprobe_interval = "1h"\n'
         config += f'tools.same.rate_limit.per_tenant = "{LIMIT}/hour"\n'
         config += (
-            '[http]\ntrusted_proxies = ["127.0.0.1"]\n[auth]\nallow_ips = ["127.0.0.3"]\n'
+            '[http]\ntrusted_proxies = ["127.0.0.1"]\n[auth]\nallow_ips = ["127.0.0.1", "127.0.0.3"]\n'
             + TEAM
             + valkey.config
         )
@@ -105,6 +106,20 @@ def test_progress_cancels_and_addresses_pass_through_nginx(pair, nginx, era):
     pair[2].line_with("proxied stopped")
     forger = HttpClient(nginx, MODERN, headers={"X-Forwarded-For": "127.0.0.3"}, source="127.0.0.4")
     assert forger.request("tools/list").response()["status"] == 401
+
+
+def test_the_official_typescript_client_confirms_and_cancels_through_round_robin(pair, nginx, tmp_path):
+    *bridges, remote = pair
+    with TypeScriptClient(LEGACY, nginx, env={"NODE_EXTRA_CA_CERTS": str(tmp_path / "ca.pem")}) as client:
+        assert client.answer(0) == LEGACY
+        for number in range(2):
+            assert client.call("good__erase", what="it")["content"][0]["text"] == "Ada (36) erased it"
+            call = client.send(name="good__wait", arguments={"tag": f"balanced{number}"})
+            remote.line_with(f"balanced{number} started")
+            client.send(cancel=call)
+            remote.line_with(f"balanced{number} stopped")
+    for bridge in bridges:
+        bridge.line_with("name=good__erase outcome=ok")
 
 
 def cancel_across(first, second, remote, tag):

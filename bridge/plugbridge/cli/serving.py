@@ -60,7 +60,7 @@ async def _serve(config: Config, transport: Transport, watch: bool) -> int:
 async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event) -> None:
     # Importing the MCP SDK takes most of a second, which the plugins spend starting.
     if isinstance(transport, socket.socket):
-        from plugbridge.mcp_edge.transports.http import serve_http
+        from plugbridge.mcp_edge.transports.http.server import serve_http
 
         serving = serve_http(bridge, transport, finish)
     else:

@@ -40,6 +40,18 @@ DEFAULT_QUEUE_SIZE = 64 * 2**20
 DEFAULT_SHUTDOWN_GRACE = 10.0
 # Outlasts a person's break from a conversation.
 DEFAULT_SESSION_TIMEOUT = 30 * 60.0
+# Hosted clients open a session for each call and never end it. This many is hours of one person's work.
+DEFAULT_SESSIONS_PER_USER = 1000
+# A client sends its headers in one packet, as soon as it has connected.
+DEFAULT_HEADER_TIMEOUT = 10.0
+# Enough for the largest request at a megabit a second.
+DEFAULT_BODY_TIMEOUT = 150.0
+# As long as nginx waits for a client that reads nothing.
+DEFAULT_SEND_TIMEOUT = 60.0
+# One user's half holds eight of the largest requests.
+DEFAULT_IN_FLIGHT_SIZE = 256 * 1024 * 1024
+# As many calls as a plugin runs at once by default.
+DEFAULT_BATCH_SIZE = 64
 
 # More than a person would put up with, and where the official Python client stops too.
 DEFAULT_INPUT_ROUNDS = 10
@@ -58,6 +70,12 @@ class HttpConfig(Struct, frozen=True, kw_only=True):
     allowed_origins: tuple[str, ...] = ()
     json_response: bool = False
     session_timeout: Duration = DEFAULT_SESSION_TIMEOUT
+    sessions_per_user: Count = DEFAULT_SESSIONS_PER_USER
+    header_timeout: Duration = DEFAULT_HEADER_TIMEOUT
+    body_timeout: Duration = DEFAULT_BODY_TIMEOUT
+    send_timeout: Duration = DEFAULT_SEND_TIMEOUT
+    in_flight_size: Size = DEFAULT_IN_FLIGHT_SIZE
+    batch_size: Count = DEFAULT_BATCH_SIZE
 
 
 class Limits(Struct, frozen=True, kw_only=True):

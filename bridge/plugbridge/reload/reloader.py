@@ -27,8 +27,6 @@ from plugbridge.telemetry.log import log
 POLL_INTERVAL = 0.25
 # A change to one of these has no effect until the bridge is restarted.
 _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
-    "http.json_response": lambda config: config.http.json_response,
-    "http.session_timeout": lambda config: config.http.session_timeout,
     "state.url": lambda config: config.state.url,
     "state.file": lambda config: config.state.file,
     "llm.listen": lambda config: (

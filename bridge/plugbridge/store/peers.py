@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 
@@ -45,7 +45,15 @@ class Described(msgspec.Struct, tag="described"):
     plugin: str
 
 
-Message = Cancel | Updated | Described
+class SessionEvent(msgspec.Struct, tag="session"):
+    """Something for the bridges that are serving a session. `data` is JSON."""
+
+    session: str
+    what: Literal["cancel", "answer", "change", "stream", "end"]
+    data: str = ""
+
+
+Message = Cancel | Updated | Described | SessionEvent
 
 
 class Peers:
@@ -58,7 +66,7 @@ class Peers:
         self._unsent = asyncio.Queue[Message](MAX_UNSENT)
         self._listener = store.separate_client()
         self._tasks = [
-            keep_running(self._send, "sending messages to other bridges"),
+            keep_running(self._send_queued, "sending messages to other bridges"),
             keep_running(self._listen, "listening to other bridges"),
         ]
 
@@ -71,15 +79,18 @@ class Peers:
             task.cancel()
         await asyncio.wait(self._tasks, timeout=RECONNECT_INTERVAL)
 
-    async def _send(self) -> None:
+    async def send(self, message: Message) -> None:
+        """Unlike `tell`, it waits for the store, and raises CallError if that is down."""
         from plugbridge.store.connection import PROBE_KEY
 
         redis: Any = self._store.redis
+        async with self._store.needed("messages"):
+            await redis.eval(_PUBLISH, 1, PROBE_KEY, self._channel, msgspec.json.encode((self._id, message)))
+
+    async def _send_queued(self) -> None:
         while True:
-            data = msgspec.json.encode((self._id, await self._unsent.get()))
             try:
-                async with self._store.needed("messages"):
-                    await redis.eval(_PUBLISH, 1, PROBE_KEY, self._channel, data)
+                await self.send(await self._unsent.get())
             except CallError:
                 while not self._unsent.empty():  # A cancel that came late could hit another call.
                     self._unsent.get_nowait()

@@ -2,9 +2,6 @@
 
 import asyncio
 import itertools
-import json
-import subprocess
-import threading
 import uuid
 from contextlib import asynccontextmanager
 
@@ -15,8 +12,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from harness import ERAS, LEGACY, PLUGINS, TRANSPORTS, WAIT
 from harness.bridge import COMMAND
-from harness.programs import Feed, Program, eventually, needs, node_project
+from harness.programs import eventually
 from harness.rpc import ERROR
+from harness.typescript import TypeScriptClient
 
 WAYS = list(itertools.product(TRANSPORTS, ERAS))
 ON_STDIO = [*COMMAND, "serve", str(PLUGINS / "good.py")]
@@ -114,31 +112,6 @@ async def test_the_python_client_raises_for_an_unknown_tool(client):
 @pytest.mark.anyio
 async def test_the_python_client_reads_a_resource(client):
     assert (await client.read_resource("plugbridge://plugins/good/notes/a")).contents[0].text == "note a"
-
-
-class TypeScriptClient(Program):
-    def __init__(self, era, *target):
-        command = [needs("node"), node_project() / "client.mjs", era, *target]
-        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
-        self.reports = Feed()
-        self._ids = itertools.count(1)
-        threading.Thread(target=self._read_reports, daemon=True).start()
-
-    def _read_reports(self):
-        for line in self.process.stdout:
-            self.reports.add(json.loads(line))
-
-    def send(self, **command):
-        id = next(self._ids)
-        print(json.dumps({"id": id, **command}), file=self.process.stdin, flush=True)
-        return id
-
-    def answer(self, id):
-        report = self.reports.wait(lambda report: report.get("id") == id)
-        return report.get("result") or report["thrown"]
-
-    def call(self, name, **arguments):
-        return self.answer(self.send(name=name, arguments=arguments))
 
 
 @pytest.fixture(scope="module", params=WAYS, ids="-".join)

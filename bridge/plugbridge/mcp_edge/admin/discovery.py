@@ -9,12 +9,9 @@ from plugbridge.access.authentication import Refusal
 from plugbridge.bridge import Bridge
 from plugbridge.config import Config
 
+PUBLIC_PREFIX = "/.well-known/"
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 KEYS_PATH = "/.well-known/jwks.json"
-
-
-def is_public(path: str) -> bool:
-    return path.startswith("/.well-known/")
 
 
 def publish(request: Request, bridge: Bridge) -> Response:

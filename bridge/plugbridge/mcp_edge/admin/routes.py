@@ -1,6 +1,7 @@
 """The HTTP routes for operators and their machines."""
 
 import asyncio
+from collections.abc import Sized
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -12,9 +13,10 @@ from plugbridge.store.peers import Cancel
 
 
 class AdminRoutes:
-    def __init__(self, bridge: Bridge, server: McpServer) -> None:
+    def __init__(self, bridge: Bridge, server: McpServer, sessions: Sized) -> None:
         self._bridge = bridge
         self._server = server
+        self._sessions = sessions
 
     async def healthz(self, request: Request) -> Response:
         return PlainTextResponse("ok\n")
@@ -38,7 +40,7 @@ class AdminRoutes:
             {
                 "version": self._server.version,
                 "ready": self._bridge.ready,
-                "sessions": self._server.subscriptions.sessions,
+                "sessions": len(self._sessions),
                 "debug": {"tasks": len(asyncio.all_tasks())},
                 "plugins": plugins,
             }

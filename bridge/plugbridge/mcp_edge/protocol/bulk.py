@@ -63,7 +63,7 @@ def _packed(message: bytes, input_schema: InputSchema) -> bytes:
         raise ValueError("not a call")
     # The SDK compares these arguments with the request's headers, so it must still see them.
     properties = (input_schema(name) or {}).get("properties", {})
-    mirrored = {key for key, schema in properties.items() if b'"x-mcp-header"' in jsontext.encode(schema)}
+    mirrored = {key for key, schema in properties.items() if mentions_headers(schema)}
     visible = (
         {key: each for key, each in _decode_members(arguments).items() if key in mirrored} if mirrored else {}
     )
@@ -76,6 +76,11 @@ def _packed(message: bytes, input_schema: InputSchema) -> bytes:
         return with_arguments({**visible, _ARGUMENTS: str(arguments, "utf-8")})
     # Repeated keys around the arguments could hide any amount, so the message is written again without them.
     return jsontext.encode({**members, "params": params})
+
+
+def mentions_headers(schema: Any) -> bool:
+    """Whether it may ask for an argument to be repeated in a header."""
+    return b'"x-mcp-header"' in jsontext.encode(schema)
 
 
 def _count_values(text: bytes) -> None:

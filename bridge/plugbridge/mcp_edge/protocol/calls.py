@@ -21,15 +21,13 @@ from plugbridge.mcp_edge.protocol.requests import (
     read_caller,
     read_timeout,
     read_trace,
-    session_of,
 )
 from plugbridge.mcp_edge.protocol.results import Json
+from plugbridge.mcp_edge.protocol.session import session_of
 from plugbridge_kit._common.logfmt import LOG_LEVELS
 
 # The code for this up to 2025-11-25. Later revisions use INVALID_PARAMS.
 RESOURCE_NOT_FOUND = -32002
-# For a session that has not chosen one.
-DEFAULT_LOG_LEVEL = "info"
 # The SDK drops this for a client that would not know it.
 _COMPLETE = {"resultType": "complete"}
 
@@ -39,8 +37,9 @@ class CallHandlers:
         self._bridge = bridge
         self.asker = SessionAsker()
 
-    async def call_tool(self, mcp: McpRequest, params: types.CallToolRequestParams) -> Json:
-        request = _read(mcp, "tool", params.name, bulk.unpack_arguments(mcp.params or {}))
+    async def call_tool(self, mcp: McpRequest) -> Json:
+        params = mcp.params or {}
+        request = _read(mcp, "tool", params["name"], bulk.unpack_arguments(params))
         try:
             target, outcome = await self._dispatch(mcp, request)
         except CallError as error:
@@ -101,11 +100,6 @@ class CallHandlers:
             return await dispatcher.dispatch(request, client)
 
 
-async def set_log_level(mcp: McpRequest, params: types.SetLevelRequestParams) -> Json:
-    session_of(mcp).state["log_level"] = params.level
-    return {}
-
-
 class _McpClient(Client):
     """What a client hears while its request runs: progress, chunks, logs, a heartbeat and questions."""
 
@@ -147,7 +141,7 @@ class _McpClient(Client):
     def _wants(self, level: str) -> bool:
         if is_stateless(self._mcp):
             return level in allowed_log_levels(self._mcp.protocol_version, self._mcp.meta)
-        least = session_of(self._mcp).state.get("log_level", DEFAULT_LOG_LEVEL)
+        least = session_of(self._mcp).log_level
         return LOG_LEVELS.index(level) >= LOG_LEVELS.index(least)
 
     async def _send_progress(self, fields: Json) -> None:

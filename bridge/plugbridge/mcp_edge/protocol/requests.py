@@ -2,16 +2,17 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from mcp.server.connection import Connection
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.context import Context
 
 from plugbridge.access.authentication import Identity
+from plugbridge.core import jsontext
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.telemetry import tracing
@@ -24,16 +25,23 @@ MAX_ID_LENGTH = 256
 # Where the gate leaves its findings in an HTTP request's scope.
 IDENTITY, HEADERS = "plugbridge.identity", "plugbridge.headers"
 
-_LOCAL = Identity(scopes=())
+# Whoever is at the other end of stdio.
+LOCAL = Identity(scopes=())
+
+_END_BYTES = 512
+_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
+_OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"'
+_LEADING_ID = re.compile(rb"\s*\{\s*(?:" + _OTHER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
+_TRAILING_ID = re.compile(_ID + rb"(?:\s*,\s*" + _OTHER + rb")*\s*\}\s*\Z")
 
 
 def read_caller(request: McpRequest) -> Caller:
-    identity: Identity = request.request.scope[IDENTITY] if request.request is not None else _LOCAL
+    identity: Identity = request.request[IDENTITY] if request.request is not None else LOCAL
     return Caller(
         tenant=identity.tenant,
         user=identity.user,
         scopes=identity.scopes,
-        unrestricted=identity is _LOCAL,
+        unrestricted=identity is LOCAL,
         correlation_id=_read_id(request, "plugbridge/correlationId", "x-correlation-id")
         or os.urandom(16).hex(),
         session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
@@ -85,9 +93,24 @@ def _meta(request: McpRequest) -> Mapping[str, Any]:
 
 
 def read_headers(request: McpRequest) -> Mapping[str, str]:
-    return request.request.scope[HEADERS] if request.request is not None else {}
+    return request.request[HEADERS] if request.request is not None else {}
 
 
-def session_of(request: McpRequest) -> Connection:
-    """The SDK has no public way from a low-level handler to its session's state and clean-up."""
-    return request.session._connection
+def caller_of(identity: Identity) -> Caller:
+    """For a stream of notifications, which makes no call."""
+    return Caller(
+        tenant=identity.tenant,
+        user=identity.user,
+        scopes=identity.scopes,
+        unrestricted=identity is LOCAL,
+        correlation_id="",
+    )
+
+
+def find_id(message: bytes) -> Any:
+    """The id of a message that cannot be parsed, or None. Clients write it before or after the params."""
+    found = _LEADING_ID.match(message[:_END_BYTES]) or _TRAILING_ID.search(message[-_END_BYTES:])
+    try:
+        return jsontext.decode(found[1]) if found else None
+    except ValueError:
+        return None

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from plugbridge.core import jsontext, uris
@@ -66,6 +67,20 @@ def prompt_result(target: Target, outcome: Outcome) -> Json:
     if description := target.listing.get("description"):
         result["description"] = description
     return _with_meta(result, outcome)
+
+
+def error_answer(id: Any, code: int, message: str, data: Any = None) -> Json:
+    error: Json = {"code": code, "message": message}
+    if data is not None:
+        error["data"] = data
+    return {"jsonrpc": "2.0", "id": id, "error": error}
+
+
+def notification(method: str, params: Mapping[str, Any] | None) -> Json:
+    message: Json = {"jsonrpc": "2.0", "method": method}
+    if params is not None:
+        message["params"] = params
+    return message
 
 
 def completion_result(values: list[str]) -> Json:

@@ -11,9 +11,11 @@ import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
+from mcp_types import methods
 
 from plugbridge.bridge import Bridge
-from plugbridge.mcp_edge.protocol.calls import CallHandlers, set_log_level
+from plugbridge.mcp_edge.protocol import session, shortcut
+from plugbridge.mcp_edge.protocol.calls import CallHandlers
 from plugbridge.mcp_edge.protocol.lists import LISTS, list_page
 from plugbridge.mcp_edge.protocol.questions import Sealer
 from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
@@ -31,35 +33,39 @@ GREETING_WAIT = 3.0
 
 class McpServer(Server[Any]):
     def __init__(self, bridge: Bridge) -> None:
-        # Without `get_tool_input_schema`, the SDK lists every tool on each stateless call to find one schema.
-        super().__init__("plugbridge", version=version("plugbridge"), get_tool_input_schema=self.input_schema)
+        super().__init__("plugbridge", version=version("plugbridge"))
         # This drops the SDK's tracing, which loses baggage and shows a cancelled call as a success.
-        self.middleware[:] = [cast(Any, each) for each in (self._greet, Sealer(bridge))]
+        self._sealer = Sealer(bridge)
+        self.middleware[:] = [cast(Any, each) for each in (self._greet, self._sealer)]
+        self._stamp = self.server_info_stamp
         self._bridge = bridge
         self._calls = calls = CallHandlers(bridge)
-        self.subscriptions = subscriptions = Subscriptions(bridge.notices)
+        self._subscriptions = subscriptions = Subscriptions(bridge.notices)
         add = self.add_request_handler
         for method in LISTS:
             add(method, types.PaginatedRequestParams, partial(list_page, bridge))
-        add("tools/call", types.CallToolRequestParams, calls.call_tool)
+        add("tools/call", types.CallToolRequestParams, lambda request, _: calls.call_tool(request))
         add("prompts/get", types.GetPromptRequestParams, calls.get_prompt)
         add("resources/read", types.ReadResourceRequestParams, calls.read_resource)
         add("completion/complete", types.CompleteRequestParams, calls.complete)
-        add("logging/setLevel", types.SetLevelRequestParams, set_log_level)
+        add("logging/setLevel", types.SetLevelRequestParams, session.set_log_level)
         add("subscriptions/listen", types.SubscriptionsListenRequestParams, subscriptions.listen)
-        add("resources/subscribe", types.SubscribeRequestParams, subscriptions.subscribe)
-        add("resources/unsubscribe", types.UnsubscribeRequestParams, subscriptions.unsubscribe)
-        self.add_notification_handler(
-            "notifications/initialized", types.NotificationParams, subscriptions.join
-        )
+        add("resources/subscribe", types.SubscribeRequestParams, session.subscribe)
+        add("resources/unsubscribe", types.UnsubscribeRequestParams, session.unsubscribe)
 
     def create_initialization_options(self, *args: Any, **kwargs: Any) -> InitializationOptions:
-        """Over HTTP the SDK calls this with no arguments, which would deny that lists change."""
+        """The SDK calls this with no arguments, which would deny that lists change."""
         return super().create_initialization_options(NotificationOptions(True, True, True))
+
+    async def call_tool_directly(self, request: McpRequest) -> Json:
+        """For a request to which `shortcut.applies`."""
+        methods.validate_client_request(request.method, request.protocol_version, request.params)
+        result = await self._sealer(request, self._calls.call_tool)
+        return shortcut.write_result(cast(Json, result), request.protocol_version, self._stamp)
 
     def close(self) -> None:
         """Ends the subscriptions and the calls that wait for a client, so that each gets a reply."""
-        self.subscriptions.close()
+        self._subscriptions.close()
         self._calls.asker.close()
 
     def input_schema(self, name: str) -> Json | None:

@@ -1,145 +1,188 @@
 """The stdio transport. The SDK's own has no limit on a line, and does its I/O in threads."""
 
 import asyncio
-import json
-import re
 from contextlib import suppress
-from typing import Self
 
 import anyio
 import mcp_types as types
-from anyio.streams.memory import MemoryObjectSendStream
-from mcp.shared.message import SessionMessage
-from pydantic import ValidationError
+import pydantic_core
+from mcp.server.connection import Connection
+from mcp.shared import inbound
+from mcp.shared.dispatcher import as_request_id
+from mcp.shared.exceptions import MCPError
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
 from plugbridge.bridge import Bridge
 from plugbridge.core import jsontext
 from plugbridge.core.errors import too_large
+from plugbridge.core.tasks import InFlight, spawn
 from plugbridge.mcp_edge.protocol import bulk
+from plugbridge.mcp_edge.protocol.requests import LOCAL, caller_of, find_id
+from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
 from plugbridge.mcp_edge.protocol.server import LAST_OUTPUT_WAIT, McpServer, message_limit
+from plugbridge.mcp_edge.protocol.session import Session
+from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
 from plugbridge.mcp_edge.transports import pipes
+from plugbridge.mcp_edge.transports.exchange import (
+    DUPLICATE_ID,
+    Exchange,
+    InvalidMessage,
+    claims_to_be_stateless,
+    connection_for,
+    read_message,
+)
 from plugbridge.telemetry.log import log
 
 # After stdin ends, quick requests are still answered, as `echo ... | plugbridge serve` expects.
 # Slower ones are cancelled, since the client has gone.
 LAST_ANSWERS_WAIT = 0.5
 
-# Clients write the id before the params or after them, so it can be found in a line that cannot be parsed.
-_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
-_OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"'
-_LEADING_ID = re.compile(rb"\s*\{\s*(?:" + _OTHER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
-_TRAILING_ID = re.compile(_ID + rb"(?:\s*,\s*" + _OTHER + rb")*\s*\}\s*\Z")
-
 
 async def serve_stdio(bridge: Bridge, stdin: int, stdout: int, finish: asyncio.Event) -> None:
     """Serves until stdin ends or `finish` is set, and then lets the last answers leave."""
-    server = McpServer(bridge)
-    outbox = _Outbox(pipes.LineWriter(stdout))
-    sender, receiver = anyio.create_memory_object_stream[SessionMessage | Exception]()
-
-    async def end_when_told() -> None:
-        await finish.wait()
+    server, writer = McpServer(bridge), pipes.LineWriter(stdout)
+    client = _Client(bridge, server, writer)
+    reading, finishing = asyncio.create_task(client.read(stdin)), asyncio.create_task(finish.wait())
+    try:
+        with relay_notices(bridge.notices, caller_of(LOCAL), client.session.watched, client.notify):
+            await asyncio.wait([reading, finishing], return_when=asyncio.FIRST_COMPLETED)
+        if reading.done():
+            reading.result()
+            client.hang_up()
         server.close()
-        with anyio.move_on_after(LAST_OUTPUT_WAIT):
-            await outbox.all_answered.wait()
-        tasks.cancel_scope.cancel()
-
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_receive, bridge, stdin, sender, outbox)
-            tasks.start_soon(end_when_told)
-            await server.run(receiver, outbox, server.create_initialization_options())
-            tasks.cancel_scope.cancel()
+        await client.requests.drained(LAST_OUTPUT_WAIT)
     finally:
+        reading.cancel()
+        finishing.cancel()
+        client.hang_up()
         with suppress(TimeoutError):
-            await asyncio.wait_for(outbox.writer.drain(), LAST_OUTPUT_WAIT)
+            await asyncio.wait_for(writer.drain(), LAST_OUTPUT_WAIT)
 
 
-class _Outbox:
-    """The SDK's write stream. It also knows which requests still await their answers."""
+class _Client:
+    """The one client at the other end. Its first request decides its era."""
 
-    def __init__(self, writer: pipes.LineWriter) -> None:
-        self.writer = writer
-        self.all_answered = asyncio.Event()
-        self.all_answered.set()
-        self._unanswered: set[str] = set()
+    def __init__(self, bridge: Bridge, server: McpServer, writer: pipes.LineWriter) -> None:
+        self.session = Session()
+        self.requests = InFlight()
+        self._calls = InFlight()
+        """The requests that will end by themselves, which a subscription will not."""
+        self._bridge = bridge
+        self._server = server
+        self._writer = writer
+        self._is_stateless: bool | None = None
+        self._hung_up = False
+        self._connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
+        self._connection.initialized = anyio.Event()  # An envelope needs no handshake, but this does.
 
-    def note(self, received: types.JSONRPCMessage) -> None:
-        if isinstance(received, types.JSONRPCRequest) and received.method != "subscriptions/listen":
-            self._unanswered.add(str(received.id))
-            self.all_answered.clear()
-        elif isinstance(received, types.JSONRPCNotification) and received.method == "notifications/cancelled":
-            self._settle((received.params or {}).get("requestId"))
-
-    async def send(self, item: SessionMessage, /) -> None:
-        message = item.message
-        written = message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
-        await self.writer.write(bulk.unpack_values(written))
-        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
-            self._settle(message.id)
-
-    async def refuse(self, line: bytes, code: int, reason: str) -> None:
-        log.warning("refused a line on stdin: %s", reason)
-        found = _LEADING_ID.match(line[: pipes.END_BYTES]) or _TRAILING_ID.search(line[-pipes.END_BYTES :])
-        id = None
-        with suppress(ValueError):
-            id = jsontext.decode(found[1]) if found else None
-        error = {"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": reason}}
-        await self.writer.write(jsontext.encode(error))
-
-    def _settle(self, id: object) -> None:
-        self._unanswered.discard(str(id))
-        if not self._unanswered:
-            self.all_answered.set()
-
-    async def aclose(self) -> None:
-        """The descriptor stays open until the process ends."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()
-
-
-async def _receive(
-    bridge: Bridge, stdin: int, sender: MemoryObjectSendStream[SessionMessage | Exception], outbox: _Outbox
-) -> None:
-    async with sender:
-        async for line in pipes.read_lines(stdin, message_limit(bridge)):
+    async def read(self, stdin: int) -> None:
+        async for line in pipes.read_lines(stdin, message_limit(self._bridge)):
             if isinstance(line, pipes.Overlong):
-                limit = bridge.config.limits.request_size
+                limit = self._bridge.config.limits.request_size
                 reason = too_large("The request", line.size, limit, "limits.request_size").message
-                await outbox.refuse(line.ends, types.INVALID_REQUEST, reason)
-            elif line and not line.isspace() and (message := await _parse(line, outbox)):
-                outbox.note(message)
-                await sender.send(SessionMessage(message))
-        if not outbox.all_answered.is_set():
-            await bridge.registry.started()
+                await self._refuse(error_answer(find_id(line.ends), types.INVALID_REQUEST, reason))
+            elif line and not line.isspace():
+                await self._take(line)
+        if self._calls.count:
+            await self._bridge.registry.started()
             # A file of requests has no client behind it that could have gone away.
-            with anyio.move_on_after(LAST_ANSWERS_WAIT if pipes.is_stream(stdin) else None):
-                await outbox.all_answered.wait()
+            await self._calls.drained(LAST_ANSWERS_WAIT if pipes.is_stream(stdin) else None)
 
+    async def notify(self, method: str, params: Json | None) -> None:
+        """Only an older client, once it is ready, hears of changes without asking."""
+        is_ready = self._connection.initialized.is_set() or self.session.watched.spellings
+        if is_ready and not self._is_stateless:
+            await self._send(notification(method, params))
 
-async def _parse(line: bytes, outbox: _Outbox) -> types.JSONRPCMessage | None:
-    line = line.removeprefix(b"\xef\xbb\xbf")  # PowerShell begins what it pipes with a byte order mark.
-    try:
-        line = bulk.pack_arguments(line, lambda name: None)  # There are no headers here.
-    except bulk.TooManyValues as error:
-        await outbox.refuse(line, types.INVALID_REQUEST, str(error))
-        return None
-    # Most lines are requests, and the SDK's union would also try the other three kinds of message.
-    with suppress(ValidationError):
-        return types.JSONRPCRequest.model_validate_json(line, by_name=False)
-    try:
-        message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-        # The SDK takes a request with an unusable id for a notification, which would get no answer.
-        if not (isinstance(message, types.JSONRPCNotification) and "id" in json.loads(line)):
-            return message
-        code, reason = types.INVALID_REQUEST, "Invalid request: an id is a string or an integer."
-    except ValidationError as invalid:
-        code, reason = types.INVALID_REQUEST, "Invalid request: a line holds one JSON-RPC 2.0 message."
-        if (problem := invalid.errors(include_input=False)[0])["type"] == "json_invalid":
-            code, reason = types.PARSE_ERROR, f"Parse error: {problem['msg']}"
-    await outbox.refuse(line, code, reason)
-    return None
+    def hang_up(self) -> None:
+        self._hung_up = True
+        for cancel in self.session.running.values():
+            cancel()
+
+    async def _take(self, line: bytes) -> None:
+        line = line.removeprefix(b"\xef\xbb\xbf")  # PowerShell begins what it pipes with a byte order mark.
+        try:
+            line = bulk.pack_arguments(line, lambda name: None)  # There are no headers here.
+            message = read_message(pydantic_core.from_json(line))
+        except bulk.TooManyValues as error:
+            await self._refuse(error_answer(find_id(line), types.INVALID_REQUEST, str(error)))
+        except InvalidMessage as invalid:
+            await self._refuse(invalid.answer)
+        except ValueError as error:
+            await self._refuse(error_answer(find_id(line), types.PARSE_ERROR, f"Parse error: {error}"))
+        else:
+            await self._act_on(message)
+
+    async def _act_on(self, message: types.JSONRPCMessage) -> None:
+        if isinstance(message, types.JSONRPCRequest):
+            await self._start(message)
+        elif not isinstance(message, types.JSONRPCNotification):
+            self.session.resolve(message)
+        elif message.method == "notifications/initialized":
+            self._connection.initialized.set()
+        elif message.method == "notifications/cancelled":
+            self.session.cancel(as_request_id((message.params or {}).get("requestId")))
+
+    async def _start(self, request: types.JSONRPCRequest) -> None:
+        try:
+            if request.id in self.session.running:
+                raise MCPError(types.INVALID_REQUEST, DUPLICATE_ID)
+            connection = self._connection_for(request)
+        except MCPError as error:
+            await self._send(error_answer(request.id, error.code, error.message, error.data))
+            return
+        exchange = Exchange(request, self._send, session=self.session, can_ask=not self._is_stateless)
+        counts = [self.requests] if request.method == "subscriptions/listen" else [self.requests, self._calls]
+        for count in counts:
+            count.up()
+        self.session.running[request.id] = exchange.cancel
+        serving = spawn(self._serve(exchange, connection, counts), f"serving {request.method}")
+        if request.method == "initialize":
+            await asyncio.wait([serving])  # A client may send its next request without waiting.
+
+    async def _serve(self, exchange: Exchange, connection: Connection, counts: list[InFlight]) -> None:
+        try:
+            answer = await exchange.answer(self._server, connection)
+            del self.session.running[exchange.request_id]
+            if not exchange.cancelled:
+                await self._send(answer)
+            elif self._hung_up:
+                await self._send(
+                    error_answer(exchange.request_id, types.CONNECTION_CLOSED, "Connection closed")
+                )
+        finally:
+            for count in counts:
+                count.down()
+
+    def _connection_for(self, request: types.JSONRPCRequest) -> Connection:
+        """Raises MCPError for a request of the other era."""
+        is_stateless = claims_to_be_stateless(request.method, request.params)
+        if self._is_stateless is None:
+            self._is_stateless = is_stateless
+        if not self._is_stateless:
+            if is_stateless:
+                raise MCPError(
+                    types.INVALID_REQUEST, "This connection began in an earlier version of the protocol."
+                )
+            return self._connection
+        if request.method == "initialize":
+            versions = {
+                "supported": MODERN_PROTOCOL_VERSIONS,
+                "requested": (request.params or {}).get("protocolVersion"),
+            }
+            raise MCPError(
+                types.UNSUPPORTED_PROTOCOL_VERSION,
+                "This connection began stateless, with no initialize.",
+                versions,
+            )
+        route = inbound.classify_inbound_request({"method": request.method, "params": request.params})
+        if isinstance(route, inbound.InboundLadderRejection):
+            raise MCPError(route.code, route.message, route.data)
+        return connection_for(route.protocol_version, jsontext.encode(route.client_capabilities))
+
+    async def _refuse(self, answer: Json) -> None:
+        log.warning("refused a line on stdin: %s", answer["error"]["message"])
+        await self._send(answer)
+
+    async def _send(self, message: Json) -> None:
+        await self._writer.write(bulk.unpack_values(jsontext.encode(message)))

@@ -3,7 +3,6 @@
 import grpc
 
 from plugbridge.config.access import TlsConfig
-from plugbridge.core.tuning import batch_scheduled_threads
 
 # Room for a Describe with the most tools allowed, whatever the limit on results.
 MIN_RECEIVE_BYTES = 64 * 1024 * 1024
@@ -15,7 +14,6 @@ MAX_RECONNECT_MS = 1000
 FRAME_BYTES = 256 * 1024
 
 
-@batch_scheduled_threads()
 def open_channel(
     address: str, result_size: int, authority: str = "", tls: TlsConfig | None = None
 ) -> grpc.aio.Channel:

@@ -14,11 +14,9 @@ from plugbridge.core.errors import CallError, invalid_response
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
 from plugbridge.plugin_edge.wire import codec
-from plugbridge.plugin_edge.wire.batching import Batcher
 from plugbridge.plugin_edge.wire.cancellation import Cancellations
 from plugbridge.plugin_edge.wire.codec import Reader, charge
 from plugbridge.plugin_edge.wire.manifests import read_manifest
-from plugbridge.plugin_edge.wire.polling import Poller
 from plugbridge.telemetry import tracing
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
@@ -64,8 +62,6 @@ class Connection:
         self._describes = itertools.count(1)
         self._newest_describe = 0
         self._closed = False
-        self._batcher = Batcher()
-        self._poller = Poller()
         self.cancellations = Cancellations(plugin, self._send_cancel)
         self.answers = 0
         """How many calls the plugin has finished."""
@@ -108,8 +104,6 @@ class Connection:
 
     async def invoke(self, call: Call, request: pb.InvokeRequest) -> Outcome:
         """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
-        if self._running:
-            await self._batcher.join()
         if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
             await self._until_ready(call)
         name, attributes = _SPANS[call.target.streaming]
@@ -177,10 +171,7 @@ class Connection:
         call.state.sent = True
         self._running[request.call_id] = rpc, request
         try:
-            ended = _end_of(rpc)
-            if len(self._running) == 1:
-                self._poller.watch(ended)
-            await ended
+            await _end_of(rpc)
             if self._closed and rpc.cancelled():
                 raise codec.unavailable(call, "was stopped during the call")
             try:

@@ -1,12 +1,12 @@
 """What every HTTP request passes before it reaches MCP or any detail of the bridge."""
 
 import functools
+import re
 from urllib.parse import urlsplit
 
 import anyio
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -17,36 +17,52 @@ from plugbridge.config import HttpConfig
 from plugbridge.core.tasks import InFlight
 from plugbridge.mcp_edge.admin import discovery
 from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY
-from plugbridge.mcp_edge.protocol.subscriptions import Subscriptions
 from plugbridge.telemetry.log import log
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, bridge: Bridge, subscriptions: Subscriptions) -> None:
+    def __init__(self, app: ASGIApp, bridge: Bridge) -> None:
         self.posts = InFlight()
         """Requests whose answers have not left yet."""
         self._app = app
         self._bridge = bridge
-        self._subscriptions = subscriptions
         self._config = bridge.config
+        self._last_allowed: object = None
         self._authenticator = Authenticator(bridge.config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
-        response = await refuse_foreign(request, self._bridge.config.http)
-        if response is None and discovery.is_public(scope["path"]):
-            response = discovery.publish(request, self._bridge)
-        if response is None:
-            scope[HEADERS] = _headers(scope)
-            try:
-                identity = scope[IDENTITY] = await self._identify(scope)
-            except Refusal as refusal:
-                log.info("refused %s with %d: %s", _peer(scope), refusal.status, refusal.reason)
-                response = discovery.refuse(request, self._bridge.config, refusal)
-            else:
-                scope["user"] = _owner(identity.tenant, identity.user)
-                return await self._serve(scope, receive, send)
-        return await response(scope, receive, send)
+        settings = self._bridge.config.http
+        scope[HEADERS] = _headers(scope)
+        refusal = await self._refuse_foreign(scope, settings)
+        if refusal:
+            await refusal(scope, receive, send)
+        elif settings.allowed_origins and "origin" in scope[HEADERS]:
+            await _with_cors(self._admit, settings.allowed_origins)(scope, receive, send)
+        else:
+            await self._admit(scope, receive, send)
+
+    async def _refuse_foreign(self, scope: Scope, settings: HttpConfig) -> Response | None:
+        """Nearly every request has the Host and Origin of the one before, which need no second check."""
+        own_address, headers = scope["server"][0], scope[HEADERS]
+        seen = settings, own_address, headers.get("host"), headers.get("origin")
+        if seen == self._last_allowed:
+            return None
+        refusal = await _checker(settings, own_address).validate_request(Request(scope))
+        if refusal is None:
+            self._last_allowed = seen
+        return refusal
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith(discovery.PUBLIC_PREFIX):
+            await discovery.publish(Request(scope), self._bridge)(scope, receive, send)
+            return
+        try:
+            scope[IDENTITY] = await self._identify(scope)
+        except Refusal as refusal:
+            log.info("refused %s with %d: %s", _peer(scope), refusal.status, refusal.reason)
+            await discovery.refuse(Request(scope), self._bridge.config, refusal)(scope, receive, send)
+            return
+        await self._serve(scope, receive, send)
 
     async def _identify(self, scope: Scope) -> Identity:
         if self._config is not self._bridge.config:
@@ -74,7 +90,6 @@ class Gate:
             else:
                 await send(message)
 
-        self._subscriptions.renew(scope[HEADERS].get("mcp-session-id", ""), scope[IDENTITY])
         with anyio.CancelScope() as stream:
             await self._app(scope, receive, send_if_allowed)
 
@@ -85,10 +100,17 @@ class Gate:
             return False
 
 
-@functools.lru_cache(1024)
-def _owner(tenant: str, user: str) -> AuthenticatedUser:
-    """The SDK lets only the same user use a session again."""
-    return AuthenticatedUser(AccessToken(token="", client_id=tenant, subject=user, scopes=[]))
+@functools.lru_cache(4)
+def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    """Only these origins may read an answer in a browser, though loopback ones may send a request too."""
+    patterns = (re.escape(each).replace(r"://\*", "://.+").replace(r":\*", ":[0-9]+") for each in origins)
+    return CORSMiddleware(
+        app,
+        allow_origin_regex=f"(?i:{'|'.join(patterns)})",
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"],
+    )
 
 
 def _peer(scope: Scope) -> str:
@@ -102,10 +124,6 @@ def _headers(scope: Scope) -> dict[str, str]:
         name, value = raw_name.decode("latin-1"), raw_value.decode(errors="replace")
         headers[name] = f"{headers[name]},{value}" if name in headers else value
     return headers
-
-
-async def refuse_foreign(request: Request, config: HttpConfig) -> Response | None:
-    return await _checker(config, request.scope["server"][0]).validate_request(request)
 
 
 @functools.lru_cache(16)

@@ -1,24 +1,24 @@
-"""The Streamable HTTP transport."""
+"""Puts the routes together, and serves them with uvicorn."""
 
 import asyncio
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, cast
 
 import uvicorn
-from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
-from mcp.server.transport_security import TransportSecuritySettings
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from plugbridge.bridge import Bridge
+from plugbridge.core.tasks import keep_running
 from plugbridge.mcp_edge.admin.prometheus import Exporter
 from plugbridge.mcp_edge.admin.routes import AdminRoutes
 from plugbridge.mcp_edge.protocol.server import LAST_OUTPUT_WAIT, McpServer, message_limit
-from plugbridge.mcp_edge.transports import answer_stream
-from plugbridge.mcp_edge.transports.bulk_http import BulkMiddleware
-from plugbridge.mcp_edge.transports.corking import CorkedProtocol
-from plugbridge.mcp_edge.transports.gate import Gate
+from plugbridge.mcp_edge.transports.http.connections import Connections, connection_of
+from plugbridge.mcp_edge.transports.http.endpoint import Endpoint
+from plugbridge.mcp_edge.transports.http.gate import Gate
+from plugbridge.mcp_edge.transports.http.sessions import Sessions
 from plugbridge.telemetry.log import log
 
 # How long the last responses have to leave before their connections are cut.
@@ -38,33 +38,34 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
     """Serves until `finish` is set, and then lets the last answers leave."""
     host, port = listener.getsockname()[:2]
     host = f"[{host}]" if ":" in host else host
-    mcp = McpServer(bridge)
-    answer_stream.install()
-    sessions = StreamableHTTPSessionManager(
-        mcp,
-        json_response=bridge.config.http.json_response,
-        json_cancel_on_disconnect=True,
-        # The gate does this, for every route and under the configuration of the moment.
-        security_settings=TransportSecuritySettings(enable_dns_rebinding_protection=False),
-        session_idle_timeout=bridge.config.http.session_timeout,
-        max_request_body_size=message_limit(bridge),
-    )
-    admin = AdminRoutes(bridge, mcp)
-    endpoint = BulkMiddleware(StreamableHTTPASGIApp(sessions), mcp.input_schema, message_limit(bridge))
+    mcp, sessions = McpServer(bridge), Sessions(bridge)
+    connections = Connections(lambda: bridge.config.http)
+    admin = AdminRoutes(bridge, mcp, sessions)
     guarded = [
-        Route("/mcp", endpoint),
         Route("/status", admin.status),
         Route("/cancel", admin.cancel, methods=["POST"]),
         Route("/metrics", Exporter(bridge).respond),
     ]
-    gate = Gate(_shortcut(endpoint, Router(guarded)), bridge, mcp.subscriptions)
+    gate = Gate(_mcp_or(Endpoint(bridge, mcp, sessions), Router(guarded, redirect_slashes=False)), bridge)
     # Probes come with any Host and no credential, and learn nothing but yes or no.
     probes = [Route("/healthz", admin.healthz), Route("/readyz", admin.readyz)]
+    routes = _mcp_or(gate, Router(probes, redirect_slashes=False, default=gate))
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # A redirect would name http://, since the bridge cannot know that a proxy added TLS.
+        scope["path"] = scope["path"].rstrip("/") or "/"
+        connection = connection_of(scope)
+        connection.begin_request()
+        try:
+            await routes(scope, receive, send)
+        finally:
+            connection.end_request(_body_size(scope, message_limit(bridge)))
+
     server = _Uvicorn(
         uvicorn.Config(
-            _shortcut(gate, Router(probes, redirect_slashes=False, default=gate)),
+            app,
             interface="asgi3",
-            http=CorkedProtocol,
+            http=cast(Any, connections.protocol),
             ws="none",
             lifespan="off",
             log_config=None,
@@ -76,7 +77,11 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
             timeout_graceful_shutdown=CLOSE_WAIT,
         )
     )
-    async with sessions.run():
+    chores = [
+        keep_running(connections.enforce_time_limits, "timing connections"),
+        keep_running(sessions.expire, "expiring sessions"),
+    ]
+    try:
         serving = asyncio.create_task(server.serve([listener]))
         log.info("listening on http://%s:%d/mcp", host, port)
         finishing = asyncio.create_task(finish.wait())
@@ -84,12 +89,24 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
         await asyncio.wait([serving, finishing], return_when=asyncio.FIRST_COMPLETED)
         finishing.cancel()
         mcp.close()
+        sessions.close()
         await gate.posts.drained(LAST_OUTPUT_WAIT)
         server.should_exit = True
-    # Leaving the sessions has ended their streams, which would otherwise hold the connections open.
-    await serving
+        await serving
+    finally:
+        for chore in chores:
+            chore.cancel()
 
 
-def _shortcut(mcp: ASGIApp, router: Router) -> ASGIApp:
-    """Nearly every request is for /mcp, and needs no routing."""
+def _mcp_or(mcp: ASGIApp, router: Router) -> ASGIApp:
     return lambda scope, receive, send: (mcp if scope["path"] == "/mcp" else router)(scope, receive, send)
+
+
+def _body_size(scope: Scope, most: int) -> int:
+    """What the request declared, or `most` if its body comes in chunks."""
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            return int(value)
+        if name == b"transfer-encoding":
+            return most
+    return 0

@@ -1,0 +1,130 @@
+"""A client's session: what it has asked to have remembered, and the requests that are open each way."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import mcp_types as types
+from mcp.shared.exceptions import MCPError
+
+from plugbridge.core import uris
+from plugbridge.mcp_edge.protocol.requests import McpRequest
+from plugbridge.mcp_edge.protocol.results import Json
+from plugbridge.store.sessions import Change
+
+# What one stream or session may spend on the URIs that it watches: a thousand or two of them.
+MAX_WATCHED_BYTES = 512 * 1024
+_ENTRY_BYTES = 128
+# For a session that has not chosen one.
+DEFAULT_LOG_LEVEL = "info"
+_LOG_LEVEL, _WATCH = "log_level", "watch:"
+
+Answer = types.JSONRPCResponse | types.JSONRPCError
+
+
+class Watched:
+    def __init__(self) -> None:
+        self.spellings: dict[str, str] = {}
+        """Each URI as the client spelled it, under its normal form."""
+        self._size = 0
+
+    def admit(self, spelling: str) -> str:
+        """Returns its normal form. Raises MCPError if there is no room for it."""
+        if len(spelling) <= uris.MAX_TEMPLATED_LENGTH:
+            uri = uris.normalise(spelling)
+            if self._size - _cost(uri, self.spellings.get(uri)) + _cost(uri, spelling) <= MAX_WATCHED_BYTES:
+                return uri
+        raise MCPError(
+            types.INVALID_PARAMS, "Too many resource subscriptions, or too long a URI: end some first."
+        )
+
+    def set(self, uri: str, spelling: str | None) -> None:
+        self._size += _cost(uri, spelling) - _cost(uri, self.spellings.pop(uri, None))
+        if spelling is not None:
+            self.spellings[uri] = spelling
+
+    def clear(self) -> None:
+        self.spellings.clear()
+        self._size = 0
+
+
+def _cost(uri: str, spelling: str | None) -> int:
+    return 0 if spelling is None else len(uri) + len(spelling.encode()) + _ENTRY_BYTES
+
+
+class Session:
+    """A transport gives it to the handlers as the SDK's lifespan state."""
+
+    def __init__(self) -> None:
+        self.log_level = DEFAULT_LOG_LEVEL
+        self.watched = Watched()
+        self.running: dict[types.RequestId | None, Callable[[], None]] = {}
+        """How to cancel each of its requests that this bridge is running."""
+        self._questions: dict[types.RequestId | None, asyncio.Future[Answer]] = {}
+
+    def cancel(self, id: types.RequestId | None) -> bool:
+        """Returns whether this bridge is running that request."""
+        if id in self.running:
+            self.running[id]()
+        return id in self.running
+
+    @contextmanager
+    def question(self) -> Iterator[tuple[str, asyncio.Future[Answer]]]:
+        """An id for a request to the client, unique among all bridges, and where its answer will arrive."""
+        id = os.urandom(8).hex()
+        self._questions[id] = asyncio.get_running_loop().create_future()
+        try:
+            yield id, self._questions[id]
+        finally:
+            del self._questions[id]
+
+    def resolve(self, answer: Answer) -> bool:
+        """Returns whether this bridge asked that question."""
+        waiting = self._questions.get(answer.id)
+        if waiting and not waiting.done():
+            waiting.set_result(answer)
+        return waiting is not None
+
+    async def change(self, change: Change) -> None:
+        """A transport whose sessions are shared also passes it on."""
+        self.apply(change)
+
+    def apply(self, change: Change) -> None:
+        if change.name == _LOG_LEVEL:
+            self.log_level = change.value or DEFAULT_LOG_LEVEL
+        elif change.name.startswith(_WATCH):
+            self.watched.set(change.name.removeprefix(_WATCH), change.value)
+
+    def changes(self) -> list[Change]:
+        """Those that would make a new session like this one."""
+        watches = (Change(_WATCH + uri, spelling) for uri, spelling in self.watched.spellings.items())
+        return [Change(_LOG_LEVEL, self.log_level), *watches]
+
+    def restore(self, changes: Iterable[Change]) -> None:
+        self.watched.clear()
+        for change in changes:
+            self.apply(change)
+
+
+def session_of(request: McpRequest) -> Session:
+    """A request that named no session gets one that is forgotten at once."""
+    return request.lifespan_context or Session()
+
+
+async def set_log_level(request: McpRequest, params: types.SetLevelRequestParams) -> Json:
+    await session_of(request).change(Change(_LOG_LEVEL, params.level))
+    return {}
+
+
+async def subscribe(request: McpRequest, params: types.SubscribeRequestParams) -> Json:
+    session = session_of(request)
+    await session.change(Change(_WATCH + session.watched.admit(params.uri), params.uri))
+    return {}
+
+
+async def unsubscribe(request: McpRequest, params: types.UnsubscribeRequestParams) -> Json:
+    session, uri = session_of(request), uris.normalise(params.uri[: uris.MAX_TEMPLATED_LENGTH + 1])
+    if uri in session.watched.spellings:
+        await session.change(Change(_WATCH + uri, None))
+    return {}

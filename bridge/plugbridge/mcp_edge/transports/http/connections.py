@@ -1,0 +1,234 @@
+"""What ASGI cannot say or do about a connection: time limits, a prompt sign of its end, room for the next."""
+
+import asyncio
+import math
+import resource
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, cast
+
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from plugbridge.config import HttpConfig
+from plugbridge.telemetry.log import log
+
+# Far more connections than one core can serve.
+WANTED_DESCRIPTORS = 65_536
+# The rest of the descriptors are for plugins, workers, the store and the next connection.
+SHARE_FOR_CONNECTIONS = 0.75
+# What may arrive before a request's headers are complete, or as its trailers. It includes some of the body.
+MAX_HEAD_BYTES = 1024 * 1024
+# What is read of the requests that wait behind a running one.
+MAX_PIPELINED_BYTES = 64 * 1024
+CHECK_INTERVAL = 0.25
+WARNING_INTERVAL = 10.0
+_STATE_KEY = "plugbridge.connection"
+
+
+def connection_of(scope: Scope) -> "Connection":
+    connection: Connection = scope["state"][_STATE_KEY]
+    return connection
+
+
+class Connections:
+    def __init__(self, settings: Callable[[], HttpConfig]) -> None:
+        self.settings = settings
+        self.open: dict[Connection, None] = {}
+        """The oldest first."""
+        self._max_descriptors = _raise_descriptor_limit()
+        self._next_warning = 0.0
+
+    def protocol(self, *, app_state: dict[str, Any], **options: Any) -> "Connection":
+        """Uvicorn calls this for each connection, and puts a copy of `app_state` in each request's scope."""
+        connection = Connection(self)
+        connection.http = HttpToolsProtocol(app_state={_STATE_KEY: connection}, **options)
+        return connection
+
+    async def enforce_time_limits(self) -> None:
+        while True:
+            await asyncio.sleep(CHECK_INTERVAL)
+            now = time.monotonic()
+            for connection in list(self.open):
+                connection.check_time_limits(now)
+
+    def make_room(self) -> None:
+        """Without a free descriptor, new connections would be dropped in silence."""
+        if len(self.open) < self._max_descriptors * SHARE_FOR_CONNECTIONS:
+            return
+        if time.monotonic() > self._next_warning:
+            self._next_warning = time.monotonic() + WARNING_INTERVAL
+            log.warning(
+                "running out of file descriptors, with %d connections and a limit of %d; "
+                "idle ones are being closed. Raise the limit with `ulimit -n`",
+                len(self.open),
+                self._max_descriptors,
+            )
+        idle = [connection for connection in self.open if connection.is_idle]
+        if idle:
+            min(idle, key=lambda connection: connection.has_request).abort()
+
+
+class Connection(asyncio.Protocol):
+    """Stands between a socket and uvicorn's HTTP protocol."""
+
+    http: asyncio.Protocol
+
+    def __init__(self, connections: Connections) -> None:
+        self._lost = False
+        self._on_lost: list[Callable[[], None]] = []
+        self._connections = connections
+        self._requests = 0
+        self._has_spoken = False
+        self._has_body = False
+        """Whether all of the running request has been read."""
+        self._pipelined = b""
+        self._head_room = MAX_HEAD_BYTES
+        self._read_deadline = math.inf
+        self._read_limit = "header_timeout"
+        self._unsent = 0
+        self._last_sent = time.monotonic()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it is between requests, or still sending one."""
+        return not (self._has_body or self._transport.is_closing() or self._transport.get_write_buffer_size())
+
+    @property
+    def has_request(self) -> bool:
+        return self._requests > 0
+
+    def when_lost(self, callback: Callable[[], None]) -> None:
+        """It is called if the connection ends before the running request does."""
+        if self._lost:
+            callback()
+        else:
+            self._on_lost.append(callback)
+
+    def begin_request(self) -> None:
+        self._requests += 1
+        self._head_room = MAX_HEAD_BYTES
+        self._expect("body_timeout")
+
+    def part_read(self) -> None:
+        self._head_room = MAX_HEAD_BYTES
+
+    def body_read(self) -> None:
+        self._has_body = True
+        self._read_deadline = math.inf
+        self._transport.resume_reading()
+
+    def end_request(self, body_size: int) -> None:
+        """The client of a refused request may still be sending its body, which uvicorn discards."""
+        discarding = body_size > 0 and not self._has_body
+        self._requests -= 1
+        self._has_body = False
+        self._on_lost.clear()
+        self._head_room = MAX_HEAD_BYTES + (body_size if discarding else 0)
+        self._read_limit = "body_timeout" if discarding else "header_timeout"
+        self._read_deadline = math.inf
+        if self._pipelined and not self._transport.is_closing():
+            data, self._pipelined = self._pipelined, b""
+            self._transport.resume_reading()
+            self.data_received(data)
+
+    def check_time_limits(self, now: float) -> None:
+        unsent = self._transport.get_write_buffer_size()
+        if not unsent or unsent < self._unsent:
+            self._last_sent = now
+        self._unsent = unsent
+        if now - self._last_sent > self._connections.settings().send_timeout:
+            log.info("closed a connection whose client read nothing within http.send_timeout")
+            self.abort()
+        elif now > self._read_deadline and not self._has_spoken:
+            self.abort()  # A proxy that connected in advance could take a refusal for its first answer.
+        elif now > self._read_deadline:
+            self._refuse("408 Request Timeout", f"The request did not arrive within http.{self._read_limit}.")
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, _Forgiving(cast(asyncio.Transport, transport)))
+        self.http.connection_made(self._transport)
+        self._connections.make_room()
+        self._connections.open[self] = None
+        self._expect("header_timeout")
+
+    def data_received(self, data: bytes) -> None:
+        if self._has_body:
+            # Uvicorn would stop reading at a pipelined request, and so miss the end of the connection.
+            self._pipelined += data
+            if len(self._pipelined) > MAX_PIPELINED_BYTES:
+                self._transport.pause_reading()
+            return
+        if self._read_deadline == math.inf:
+            self._expect(self._read_limit)
+        self._has_spoken = True
+        self._head_room -= len(data)
+        if self._head_room < 0:
+            self._refuse("431 Request Header Fields Too Large", "The headers are over 1 MiB.")
+            return
+        self.http.data_received(data)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._lost = True
+        self._connections.open.pop(self, None)
+        self.http.connection_lost(error)
+        del self.http  # It refers back to this object.
+        for callback in self._on_lost:
+            callback()
+
+    def pause_writing(self) -> None:
+        self.http.pause_writing()
+
+    def resume_writing(self) -> None:
+        self.http.resume_writing()
+
+    def _expect(self, limit: str) -> None:
+        self._read_limit = limit
+        self._read_deadline = time.monotonic() + getattr(self._connections.settings(), limit)
+
+    def _refuse(self, status: str, reason: str) -> None:
+        self._read_deadline = math.inf
+        if not self._transport.is_closing():
+            log.info("closed a connection: %s", reason)
+            head = f"HTTP/1.1 {status}\r\ncontent-length: {len(reason)}\r\nconnection: close\r\n\r\n"
+            self._transport.write((head + reason).encode())
+            self._transport.close()
+
+
+class _Forgiving:
+    """A transport that can be used after it has closed, where uvloop's would raise.
+
+    Of pipelined requests, uvicorn tells only the last that the connection has gone.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if not self.is_closing():
+            self._transport.write(data)
+
+    def resume_reading(self) -> None:
+        if not self.is_closing():
+            self._transport.resume_reading()
+
+
+def _raise_descriptor_limit() -> int:
+    """Returns the limit in force. Shells often start with 256 or 1,024, far below what they allow."""
+    soft, hard = (
+        WANTED_DESCRIPTORS if limit == resource.RLIM_INFINITY else limit
+        for limit in resource.getrlimit(resource.RLIMIT_NOFILE)
+    )
+    wanted = max(soft, min(hard, WANTED_DESCRIPTORS))
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        return wanted
+    return soft

@@ -1,0 +1,144 @@
+"""The response to one request for /mcp: a JSON body, or a stream of events."""
+
+import asyncio
+import functools
+from typing import Any, NamedTuple
+
+import mcp_types as types
+from starlette.types import Scope, Send
+
+from plugbridge.core import jsontext
+from plugbridge.core.tasks import spawn
+from plugbridge.mcp_edge.protocol import bulk
+from plugbridge.mcp_edge.protocol.requests import HEADERS
+from plugbridge.mcp_edge.protocol.results import Json, error_answer
+from plugbridge.mcp_edge.transports.http.connections import connection_of
+
+# Often enough that no proxy takes a quiet stream for a dead one.
+PING_INTERVAL = 15.0
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class Refused(Exception):
+    """Ends a request with an HTTP status and a JSON-RPC error."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: int = types.INVALID_REQUEST,
+        *,
+        id: Any = None,
+        data: Any = None,
+    ) -> None:
+        self.status = status
+        self.answer = error_answer(id, code, message, data)
+
+
+class Accepted(NamedTuple):
+    json: bool
+    events: bool
+
+
+@functools.lru_cache(64)
+def _accepted(header: str) -> Accepted:
+    ranges = set()
+    for item in header.lower().replace(" ", "").split(","):
+        name, *parameters = item.split(";")
+        if not any(each.rstrip("0.") == "q=" for each in parameters):
+            ranges.add(name)
+    return Accepted(
+        json=bool(ranges & {"application/json", "application/*", "*/*"}),
+        events=bool(ranges & {"text/event-stream", "text/*", "*/*"}),
+    )
+
+
+class Reply:
+    """Use it in a `with` block. Whatever is sent after the client has gone is dropped."""
+
+    def __init__(self, scope: Scope, send: Send, *, prefer_json: bool) -> None:
+        self.connection = connection_of(scope)
+        self.headers: list[tuple[bytes, bytes]] = []
+        header = scope[HEADERS].get("accept")
+        self.accepted = _accepted(header or "*/*")
+        self.can_stream = self.accepted.events and not (self.accepted.json and (prefer_json or not header))
+        """Whether anything can be sent before the answer."""
+        self.streaming = False
+        self._send = send
+        self._ended = False
+        self._ping: asyncio.TimerHandle | asyncio.Task[None] | None = None
+
+    def __enter__(self) -> "Reply":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._ended = True
+        if self._ping:
+            self._ping.cancel()
+            self._ping = None
+
+    def require_stream(self) -> None:
+        """For a request whose whole answer is its events."""
+        if not self.accepted.events:
+            raise Refused(406, "This request is answered with text/event-stream, which Accept leaves out.")
+        self.can_stream = True
+
+    async def start_stream(self) -> None:
+        if self.can_stream and not self.streaming and not self._ended:
+            self.streaming = True
+            self.keep_alive()
+            await self._start(200, _STREAM_HEADERS)
+
+    async def event(self, message: Json) -> None:
+        """Returns when the client can take more. It is dropped if the reply cannot be a stream."""
+        await self._write(_event(message))
+
+    async def end(self, answer: Json | list[Json] | None, status: int = 200) -> None:
+        if status == 200 and not self.accepted.json:
+            await self.start_stream()
+        self._ended = True
+        if self.streaming:
+            body = b"" if answer is None else _event(answer)
+        else:
+            body = b"" if answer is None else _encode(answer)
+            await self._start(
+                status, [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+            )
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        await self._send({"type": "http.response.start", "status": status, "headers": headers + self.headers})
+
+    async def _write(self, data: bytes) -> None:
+        await self.start_stream()
+        if self.streaming and not self._ended:
+            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    def keep_alive(self) -> None:
+        """From now on, a long silence turns the reply into a stream, if it can be one, and pings it."""
+        if self._ping is None and self.can_stream:
+            self._schedule_ping()
+
+    def _schedule_ping(self) -> None:
+        self._ping = asyncio.get_running_loop().call_later(PING_INTERVAL, self._start_ping)
+
+    def _start_ping(self) -> None:
+        self._ping = spawn(self._send_ping(), "keeping a stream open")
+
+    async def _send_ping(self) -> None:
+        await self._write(b": ping\r\n\r\n")
+        self._schedule_ping()
+
+
+def _encode(message: Json | list[Json]) -> bytes:
+    return bulk.unpack_values(jsontext.encode(message))
+
+
+def _event(message: Json | list[Json]) -> bytes:
+    """Compact JSON has no line break, so it is one line of data."""
+    return b"event: message\r\ndata: %b\r\n\r\n" % _encode(message)

@@ -1,0 +1,236 @@
+"""Older clients' sessions. Each is an id and a small record, which any bridge on the same store can serve."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import mcp_types as types
+from msgspec import Raw
+from pydantic import TypeAdapter
+
+from plugbridge.access.authentication import Identity
+from plugbridge.bridge import Bridge
+from plugbridge.core.errors import CallError
+from plugbridge.mcp_edge.protocol.session import Answer, Session
+from plugbridge.mcp_edge.transports.http.replies import Refused
+from plugbridge.store import sessions as stored
+from plugbridge.store.peers import SessionEvent
+
+# An answer or a cancel that is larger is not sent through the store, which would drop its subscribers.
+MAX_RELAYED_BYTES = 1024 * 1024
+MAX_SWEEP_INTERVAL = 10.0
+# How long a busy session may look idle to other bridges, which end a user's idlest one at the cap.
+MAX_BUSY_REFRESH = 30.0
+_ID = re.compile("[0-9a-f]{32}")
+
+_ANSWER = TypeAdapter[Answer](Answer)
+_REQUEST_ID = TypeAdapter[types.RequestId](types.RequestId)
+
+
+class HttpSession(Session):
+    def __init__(self, id: str, record: stored.Record, sessions: "Sessions") -> None:
+        super().__init__()
+        self.id = id
+        self.record = record
+        self.last_used = time.monotonic()
+        self.unsaved = False
+        """Whether it changed while the store was down."""
+        self.stream_ended: asyncio.Event | None = None
+        self._sessions = sessions
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.running or self.stream_ended)
+
+    async def change(self, change: stored.Change) -> None:
+        await super().change(change)
+        await self._sessions.share(self, change)
+
+
+class Sessions:
+    """With a store, that is the truth, and these are copies that serve while it is down."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._store = stored.SessionStore(bridge.store) if bridge.store else None
+        self._by_id: dict[str, HttpSession] = {}
+        self._by_user: dict[tuple[str, str], dict[str, HttpSession]] = {}
+        """Each user's, the least recently used first."""
+        bridge.on_session_event = self._receive
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    async def open(self, identity: Identity, version: str, capabilities: bytes) -> HttpSession:
+        record = stored.Record(identity.tenant, identity.user, version, Raw(capabilities))
+        session = self._remember(os.urandom(16).hex(), record)
+        session.unsaved = True
+        with suppress(CallError):
+            await self._sync(session)
+        return session
+
+    async def find(self, id: str, identity: Identity) -> HttpSession:
+        """Raises Refused. Another user's session looks like none."""
+        owner = identity.tenant, identity.user
+        session = self._by_id.get(id)
+        if session is None and self._store and _ID.fullmatch(id):
+            session = await self._fetch(self._store, id, owner)
+        elif session and session.record.owner == owner:
+            with suppress(CallError):
+                await self._sync(session)
+        if session is None or session.record.owner != owner or self._by_id.get(id) is not session:
+            raise Refused(404, "Session not found")
+        self.mark_used(session)
+        return session
+
+    def mark_used(self, session: HttpSession) -> None:
+        session.last_used = time.monotonic()
+        own = self._by_user.get(session.record.owner, {})
+        if own.get(session.id) is session:
+            own[session.id] = own.pop(session.id)
+
+    async def share(self, session: HttpSession, change: stored.Change) -> None:
+        if self._store is None:
+            return
+        try:
+            await self._store.change(session.id, change)
+        except CallError:
+            session.unsaved = True
+        self._bridge.tell_all(SessionEvent(session.id, "change", stored.encode_change(change)))
+
+    async def end(self, session: HttpSession) -> None:
+        await self._end(session.id, session.record.owner)
+
+    async def cancel(self, session: HttpSession, id: types.RequestId) -> None:
+        if not session.cancel(id):
+            await self._relay(SessionEvent(session.id, "cancel", _REQUEST_ID.dump_json(id).decode()))
+
+    async def answer(self, session: HttpSession, answer: Answer) -> None:
+        if not session.resolve(answer):
+            await self._relay(SessionEvent(session.id, "answer", answer.model_dump_json(exclude_unset=True)))
+
+    @contextmanager
+    def stream(self, session: HttpSession) -> Iterator[asyncio.Event]:
+        """Ends the session's earlier stream, wherever it is. The event says when this one must end."""
+        self._bridge.tell_all(SessionEvent(session.id, "stream"))
+        ended = session.stream_ended = asyncio.Event()
+        try:
+            yield ended
+        finally:
+            if session.stream_ended is ended:
+                session.stream_ended = None
+            self.mark_used(session)
+
+    async def expire(self) -> None:
+        """Runs for ever. It forgets idle sessions, and keeps busy ones from expiring in the store."""
+        while True:
+            timeout = self._bridge.config.http.session_timeout
+            await asyncio.sleep(min(timeout / 4, MAX_SWEEP_INTERVAL))
+            for session in list(self._by_id.values()):
+                idle = time.monotonic() - session.last_used
+                if not session.is_busy:
+                    if idle > timeout:
+                        self._forget(session)
+                elif idle > min(timeout / 4, MAX_BUSY_REFRESH):
+                    self.mark_used(session)
+                    with suppress(CallError):
+                        await self._sync(session)
+
+    def close(self) -> None:
+        """Ends this bridge's streams. With a store, the sessions go on at other bridges."""
+        for session in self._by_id.values():
+            if session.stream_ended:
+                session.stream_ended.set()
+
+    async def _fetch(self, store: stored.SessionStore, id: str, owner: tuple[str, str]) -> HttpSession | None:
+        try:
+            found = await store.use(id, owner, self._bridge.config.http.session_timeout)
+        except CallError as error:
+            raise Refused(503, error.message, types.INTERNAL_ERROR) from None
+        if not isinstance(found, stored.Stored):
+            return None
+        session = self._by_id.get(id) or self._remember(id, found.record)
+        session.restore(found.changes)
+        return session
+
+    async def _sync(self, session: HttpSession) -> None:
+        """Makes the copy and the store agree. Raises CallError if the store is down."""
+        settings, owner = self._bridge.config.http, session.record.owner
+        has_expired = not session.is_busy and time.monotonic() - session.last_used > settings.session_timeout
+        if self._store is None:
+            if has_expired:
+                self._forget(session)
+            return
+        found = await self._store.use(session.id, owner, settings.session_timeout)
+        if found is stored.ENDED or (found is None and has_expired):
+            self._forget(session)
+        elif isinstance(found, stored.Stored) and not session.unsaved:
+            session.restore(found.changes)
+        else:
+            # It is new, or changed during an outage, or the store came back empty.
+            whole = stored.Stored(session.record, session.changes())
+            oldest = await self._store.save(
+                session.id, whole, settings.session_timeout, settings.sessions_per_user
+            )
+            session.unsaved = False
+            for id in oldest:
+                if id in self._by_id and self._by_id[id].is_busy:
+                    await self._store.use(id, owner, settings.session_timeout)  # The next oldest will go.
+                else:
+                    await self._end(id, owner)
+
+    async def _end(self, id: str, owner: tuple[str, str]) -> None:
+        if self._store:
+            with suppress(CallError):
+                await self._store.end(id, owner, self._bridge.config.http.session_timeout)
+        self._bridge.tell_all(SessionEvent(id, "end"))
+
+    def _remember(self, id: str, record: stored.Record) -> HttpSession:
+        own = self._by_user.get(record.owner, {})
+        if len(own) >= self._bridge.config.http.sessions_per_user:
+            idle = (each for each in own.values() if not each.is_busy)
+            self._forget(next(idle, None) or next(iter(own.values())))
+        session = self._by_id[id] = HttpSession(id, record, self)
+        self._by_user.setdefault(record.owner, {})[id] = session
+        return session
+
+    def _forget(self, session: HttpSession) -> None:
+        if self._by_id.get(session.id) is not session:
+            return
+        own = self._by_user[session.record.owner]
+        del self._by_id[session.id], own[session.id]
+        if not own:
+            del self._by_user[session.record.owner]
+        for cancel in session.running.values():
+            cancel()
+        if session.stream_ended:
+            session.stream_ended.set()
+
+    async def _relay(self, event: SessionEvent) -> None:
+        if self._bridge.peers is None:
+            return
+        if len(event.data.encode()) > MAX_RELAYED_BYTES:
+            raise Refused(413, f"A message for another bridge may have {MAX_RELAYED_BYTES:,} bytes at most.")
+        try:
+            await self._bridge.peers.send(event)
+        except CallError as error:
+            raise Refused(503, error.message, types.INTERNAL_ERROR) from None
+
+    def _receive(self, event: SessionEvent) -> None:
+        session = self._by_id.get(event.session)
+        if session is None:
+            return
+        match event.what:
+            case "end":
+                self._forget(session)
+            case "stream" if session.stream_ended:
+                session.stream_ended.set()
+            case "change":
+                session.apply(stored.decode_change(event.data))
+            case "answer":
+                session.resolve(_ANSWER.validate_json(event.data))
+            case "cancel":
+                session.cancel(_REQUEST_ID.validate_json(event.data))

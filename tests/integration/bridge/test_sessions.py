@@ -1,0 +1,144 @@
+"""Older clients' sessions, in one bridge and across two that share a store."""
+
+import json
+import signal
+
+import pytest
+import redis
+
+from harness import LEGACY
+from harness.bridge import Bridge, bearer, plugin, token
+from harness.programs import eventually
+from harness.rpc import HttpClient
+from harness.valkey import Valkey
+
+ADA, BOB = bearer("ada-s3cret"), bearer("bob-s3cret")
+CONFIG = plugin("good") + token("ada-s3cret") + token("bob-s3cret") + "[http]\nsessions_per_user = 3\n"
+STATS = "plugbridge://plugins/good/stats"
+
+
+@pytest.fixture(scope="module")
+def valkey(tmp_path_factory):
+    with Valkey(tmp_path_factory.mktemp("valkey")) as valkey:
+        yield valkey
+
+
+@pytest.fixture(scope="module")
+def pair(valkey, tmp_path_factory):
+    with (
+        Bridge(tmp_path_factory.mktemp("first"), CONFIG + valkey.config) as first,
+        Bridge(tmp_path_factory.mktemp("second"), CONFIG + valkey.config) as second,
+    ):
+        yield first, second
+
+
+def at(bridge, client, **headers):
+    """The same session, as it reaches another bridge."""
+    return HttpClient(bridge.url, LEGACY, headers=client.headers | headers)
+
+
+def status(client):
+    return client.request("ping").response().get("status", 200)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_past_the_cap_a_users_least_recent_session_goes_and_nobody_elses(serve, pair, shared):
+    first, second = pair if shared else [serve(CONFIG)] * 2
+    bob, kept, dropped = first.client(LEGACY, BOB), first.client(LEGACY, ADA), first.client(LEGACY, ADA)
+    second.client(LEGACY, ADA)
+    assert status(kept) == 200
+    second.client(LEGACY, ADA)
+    assert [status(each) for each in (dropped, at(second, dropped), kept, bob)] == [404, 404, 200, 200]
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_an_idle_session_holds_no_task_and_expires_but_one_with_a_stream_lasts(serve, valkey, shared):
+    bridge = serve(CONFIG + 'session_timeout = "1s"\n' + valkey.config * shared)
+
+    def state():
+        return json.loads(bridge.get("/status", **ADA)[1])
+
+    listening = bridge.client(LEGACY, BOB).listen()
+    listening.tools()
+    before = state()["debug"]["tasks"]
+    idle = [bridge.client(LEGACY, ADA) for _ in range(3)]
+    eventually(lambda: state()["debug"]["tasks"] <= before)
+    eventually(lambda: state()["sessions"] == 1)
+    eventually(lambda: not shared or not redis.from_url(valkey.url).exists(key_of(idle[-1])))
+    assert [status(idle[-1]), status(listening)] == [404, 200]
+
+
+def key_of(client):
+    return f"plugbridge:session:{client.headers['Mcp-Session-Id']}"
+
+
+def test_any_bridge_serves_a_session_but_only_to_its_user(pair):
+    first, second = pair
+    client = first.client(LEGACY, ADA)
+    client.request("logging/setLevel", {"level": "error"}).result()
+    assert status(at(second, client, **BOB)) == 404
+    moved = at(second, client)
+    assert moved.call("good__chatter").value() == "done"
+    assert [each["data"] for each in moved.heard("notifications/message")] == ["at error"]
+    assert [status(at(second, client, **BOB)), status(moved)] == [404, 200]
+
+
+def test_a_cancel_and_the_end_of_a_session_cross(pair):
+    first, second = pair
+    client = first.client(LEGACY, ADA)
+    cancelled, ended = (client.call("good__wait", tag=tag) for tag in ("cancelled", "ended"))
+    first.line_with("ended started"), first.line_with("cancelled started")
+    at(second, client).cancel(cancelled.id)
+    first.line_with("cancelled stopped")
+    assert not first.lines_with("ended stopped")
+    assert at(second, client).exchange("DELETE").getresponse().status == 200
+    assert status(client) == 404
+    first.line_with("ended stopped")
+    assert ended.response()["error"]["code"] == -32800
+
+
+def test_an_answer_crosses_to_the_bridge_that_asked(pair):
+    first, second = pair
+    client = first.client(LEGACY, ADA, {"elicitation": {}})
+    moved = at(second, client)
+    call = moved.call("good__erase", what="it")
+    question = moved.hear("elicitation/create")
+    client.send({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "decline"}})
+    assert call.value() == "kept"
+
+
+def test_a_subscription_reaches_the_stream_wherever_it_is_and_a_newer_stream_ends_the_older(pair):
+    first, second = pair
+    client = first.client(LEGACY, ADA).listen()
+    moved = at(second, client).listen()
+    eventually(lambda: "stream" not in client.open_streams)
+    client.request("resources/subscribe", {"uri": STATS}).result()
+    client.call("good__touch", uris=["stats"]).value()
+    assert moved.hear("notifications/resources/updated")["params"] == {"uri": STATS}
+
+
+def test_a_session_in_the_first_format_opens_and_one_in_a_later_format_does_not(pair, valkey):
+    def stored(id, format):
+        record = {"tenant": "default", "user": "ada", "version": LEGACY, "capabilities": {}, "format": format}
+        fields = {"owner": 'plugbridge:sessions:["default","ada"]', "record": json.dumps(record)}
+        redis.from_url(valkey.url).hset(f"plugbridge:session:{id}", mapping=fields | {"log_level": "debug"})
+        return HttpClient(pair[0].url, LEGACY, headers=ADA | {"Mcp-Session-Id": id})
+
+    client = stored("1" * 32, 1)
+    client.call("good__chatter").value()
+    assert len(client.heard("notifications/message")) == 3
+    assert status(stored("2" * 32, 2)) == 404
+
+
+def test_known_sessions_outlast_an_outage_and_are_shared_again_after_it(pair, valkey):
+    first, second = pair
+    known = first.client(LEGACY, BOB)
+    valkey.program.process.send_signal(signal.SIGKILL)
+    valkey.program.wait()
+    assert known.call("good__same", text="during").value() == "during"
+    assert status(at(second, known)) == 503
+    opened = first.client(LEGACY, BOB)
+    valkey.start()
+    redis.from_url(valkey.url).flushall()
+    for client in (known, opened):
+        eventually(lambda client=client: status(client) == 200 and status(at(second, client)) == 200)
