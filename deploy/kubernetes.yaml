@@ -74,8 +74,6 @@ metadata:
   name: plugbridge
 spec:
   selector: { app: plugbridge }
-  # For clients with sessions. An ingress that bypasses the service needs affinity of its own.
-  sessionAffinity: ClientIP
   ports:
     - { port: 80, targetPort: http }
 ---
