@@ -9,13 +9,15 @@ from importlib.metadata import version
 import psutil
 import uvloop
 
-from bench import contenders, scale, speed, stalls
+from bench import contenders, overhead, scale, speed, stalls
 from bench.report import Report
 
 PARTS = {
     part.__name__: part
     for part in (
         speed.calls,
+        overhead.overhead,
+        overhead.peak,
         speed.start,
         scale.memory,
         scale.tools,
@@ -54,7 +56,7 @@ options = parser.parse_args()
 # A thousand connections need more descriptors than many shells allow.
 soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
-if {"calls", "start", "features"} & set(options.parts):
+if {"calls", "overhead", "start", "features"} & set(options.parts):
     contenders.build()
 # The driver shares the machine, so its own pauses would show as the contenders'.
 gc.freeze()

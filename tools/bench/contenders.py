@@ -24,6 +24,7 @@ from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 SERVERS = Path(__file__).with_name("servers")
 # What is slow to build is kept here between runs.
 BUILT = ROOT / ".tools/bench"
+GO_PLUGIN = BUILT / "go/plugin"
 FASTMCP = "fastmcp==4.2.10"
 # For a start, a stop, or a round whose calls have stalled.
 MAX_WAIT = 120
@@ -48,6 +49,10 @@ def kit_plugin(id="echo", **env):
     """`env` is what servers/echo.py reads."""
     variables = ", ".join(f'{name} = "{value}"' for name, value in env.items())
     return f"[plugins.{id}]\npython = {json.dumps(str(SERVERS / 'echo.py'))}\nenv = {{ {variables} }}\n"
+
+
+def go_plugin():
+    return f"[plugins.echo]\ncommand = [{json.dumps(str(GO_PLUGIN))}]\n"
 
 
 @dataclass
@@ -78,7 +83,7 @@ class Script:
 
 MCP_CONTENDERS = [
     Bridged(KIT, kit_plugin()),
-    Bridged(GO, f"[plugins.echo]\ncommand = [{json.dumps(str(BUILT / 'go/plugin'))}]\n"),
+    Bridged(GO, go_plugin()),
     Script(
         PROXY,
         [BUILT / "bin/python", SERVERS / "proxy.py"],
@@ -102,7 +107,9 @@ class Running:
         return [self.front, *self.front.children(recursive=True)]
 
     def cpu_seconds(self):
-        return sum(sum(each.cpu_times()[:2]) for each in self.processes())
+        """In the process that the client talks to, and in all."""
+        times = [sum(each.cpu_times()[:2]) for each in self.processes()]
+        return times[0], sum(times)
 
     def megabytes(self):
         """Resident, in the process that the client talks to and in all."""

@@ -20,6 +20,7 @@ class Figures(NamedTuple):
     p50_ms: float
     p99_ms: float
     cpu_ms: float
+    front_cpu_ms: float
 
 
 class Rounds(dict):
@@ -69,15 +70,17 @@ async def load(running, in_flight, size, *, seconds=MAX_WAIT, calls=2**62, **arg
             if now > started + seconds:
                 return
 
-    cpu, started = running.cpu_seconds(), time.perf_counter()
+    (front_before, all_before), started = running.cpu_seconds(), time.perf_counter()
     async with asyncio.timeout(seconds + MAX_WAIT), asyncio.TaskGroup() as callers:
         for _ in range(in_flight):
             callers.create_task(caller())
     elapsed, count = time.perf_counter() - started, len(latencies)
+    front_after, all_after = running.cpu_seconds()
     latencies.sort()
     return Figures(
         count / elapsed,
         latencies[count // 2] * 1000,
         latencies[count * 99 // 100] * 1000,
-        (running.cpu_seconds() - cpu) / count * 1000,
+        (all_after - all_before) / count * 1000,
+        (front_after - front_before) / count * 1000,
     )

@@ -70,7 +70,7 @@ async def calls(report, options):
 
 def _cell(results):
     medians = Figures(*map(statistics.median, zip(*results, strict=True)))
-    return " / ".join(map(number, medians))
+    return " / ".join(map(number, medians[:4]))
 
 
 async def start(report, options):
