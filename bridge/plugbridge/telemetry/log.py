@@ -1,7 +1,6 @@
 """The bridge's log: stderr, one line a record, whatever text went into it."""
 
 import atexit
-import functools
 import logging
 import os
 import select
@@ -72,9 +71,6 @@ class _Stderr:
 
 
 class _Formatter(logging.Formatter):
-    def formatTime(self, record: logging.LogRecord, datefmt: str | None = None) -> str:
-        return _stamp(int(record.created))
-
     def formatMessage(self, record: logging.LogRecord) -> str:
         return one_line(super().formatMessage(record))
 
@@ -86,20 +82,9 @@ def configure(level: str) -> None:
     """Libraries report only their warnings, except at the debug level."""
     _stderr.start()
     handler = logging.StreamHandler(_stderr)
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     logging.basicConfig(handlers=[handler], level=logging.DEBUG if level == "debug" else logging.WARNING)
     log.setLevel(level.upper())
-
-
-@functools.lru_cache(1)
-def _stamp(second: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(second))
-
-
-def log_call(fields: str) -> None:
-    """As `log.info` would, without making a record. The fields are already escaped."""
-    if log.isEnabledFor(logging.INFO):
-        _stderr.write(f"{_stamp(int(time.time()))} INFO call {fields}\n")
 
 
 def relay(plugin: str, lines: Iterable[str]) -> None:

@@ -17,12 +17,6 @@ def one_line(text: str) -> str:
 
 def fields(**values: object) -> str:
     """Format key=value pairs, quoted and escaped when needed. None values are left out."""
-    pairs = [f"{key}={value!s}" for key, value in values.items() if value is not None]
-    line = " ".join(pairs) + " "
-    # Most lines need no quoting, and one look at the whole is far quicker than one at each part.
-    plain = line.isprintable() and '"' not in line and "\\" not in line and "= " not in line
-    if plain and line.count(" ") == line.count("=") == len(pairs):
-        return line[:-1]
     return " ".join(f"{_key(key)}={_value(str(value))}" for key, value in values.items() if value is not None)
 
 
