@@ -148,6 +148,39 @@ async fn a_form_is_flat_and_is_sent_back_until_it_fits() {
 }
 
 #[tokio::test]
+async fn a_form_that_is_out_of_bounds_is_sent_back() {
+    #[derive(Deserialize, Serialize, JsonSchema)]
+    enum Topping {
+        Ham,
+        Egg,
+    }
+    #[derive(Deserialize, Serialize, JsonSchema)]
+    struct Order {
+        #[schemars(range(min = 1, max = 3))]
+        count: Option<i64>,
+        #[schemars(length(min = 2, max = 3))]
+        name: Option<String>,
+        #[schemars(length(min = 1, max = 1))]
+        toppings: Option<Vec<Topping>>,
+    }
+    async fn ask(ctx: Context) -> Result<Value> {
+        Ok(json!(ctx.elicit::<Order>("Which?").await?))
+    }
+    let fitting = json!({"count": 3, "name": "Zoë", "toppings": ["Ham"]});
+    for miss in [
+        json!({"count": 0}),
+        json!({"count": 4.0}),
+        json!({"name": "ë"}),
+        json!({"name": "Zoey"}),
+        json!({"toppings": []}),
+        json!({"toppings": ["Ham", "Egg"]}),
+    ] {
+        let client = client(Tool::new("tool", ask)).answers([miss, fitting.clone()]);
+        assert_eq!(call(client).await.unwrap().value, fitting);
+    }
+}
+
+#[tokio::test]
 async fn text_arguments_are_read_as_their_fields_types() {
     let say = async |Parameters(echo): Parameters<Echo>| format!("{} {:?}", echo.n, echo.text);
     let plugin = Plugin::new("test")

@@ -144,18 +144,19 @@ impl Context {
         &self,
         message: impl Into<String>,
     ) -> Result<Option<T>> {
-        self.ask_one(
-            Question::form(message.into(), schemas::form::<T>()),
-            |answer| {
-                if answer["action"] != "accept" {
-                    return Some(None);
-                }
-                let content = answer["content"].as_object().cloned().unwrap_or_default();
-                arguments::parse(&Value::from(content).to_string())
-                    .ok()
-                    .map(Some)
-            },
-        )
+        let form = schemas::form::<T>();
+        self.ask_one(Question::form(message.into(), form.clone()), |answer| {
+            if answer["action"] != "accept" {
+                return Some(None);
+            }
+            let content = answer["content"].as_object().cloned().unwrap_or_default();
+            if !schemas::is_within_bounds(&form, &content) {
+                return None;
+            }
+            arguments::parse(&Value::from(content).to_string())
+                .ok()
+                .map(Some)
+        })
     }
 
     /// Asks the client's model, and gives the text of its answer.

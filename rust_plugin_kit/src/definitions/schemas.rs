@@ -1,8 +1,10 @@
 //! JSON Schemas from Rust types: for arguments, for results and for forms.
 
+use std::cmp::Ordering;
+
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
 /// With one of these, an object may have properties besides those that it lists.
 const OPENING_KEYWORDS: [&str; 7] = [
@@ -107,6 +109,29 @@ pub fn form<T: JsonSchema>() -> Value {
         fields.insert(name.clone(), field);
     }
     json!({"type": "object", "properties": fields, "required": items(&schema["required"])})
+}
+
+/// Whether an answer keeps to the form's bounds. Reading it into its type checks the rest.
+pub fn is_within_bounds(form: &Value, answer: &Map<String, Value>) -> bool {
+    answer.iter().all(|(name, value)| {
+        let (measure, min, max) = match value {
+            Value::Number(number) => (number.clone(), "minimum", "maximum"),
+            Value::String(text) => (text.chars().count().into(), "minLength", "maxLength"),
+            Value::Array(chosen) => (chosen.len().into(), "minItems", "maxItems"),
+            _ => return true,
+        };
+        let against =
+            |keyword: &str| compare(&measure, form["properties"][name][keyword].as_number()?);
+        against(min) != Some(Ordering::Less) && against(max) != Some(Ordering::Greater)
+    })
+}
+
+/// Integers are compared as such, because `f64` would round those above 2^53.
+fn compare(left: &Number, right: &Number) -> Option<Ordering> {
+    match (left.as_i128(), right.as_i128()) {
+        (Some(left), Some(right)) => Some(left.cmp(&right)),
+        _ => left.as_f64()?.partial_cmp(&right.as_f64()?),
+    }
 }
 
 fn form_field(schema: &Value) -> Value {

@@ -149,7 +149,10 @@ async fn serve(
 /// Replaces a socket that an earlier run left behind, but not one that is in use.
 async fn bind_unix(path: &Path) -> std::io::Result<UnixListener> {
     let is_socket = std::fs::metadata(path).is_ok_and(|file| file.file_type().is_socket());
-    if is_socket && UnixStream::connect(path).await.is_err() {
+    if is_socket
+        && let Err(error) = UnixStream::connect(path).await
+        && error.kind() == std::io::ErrorKind::ConnectionRefused
+    {
         std::fs::remove_file(path)?;
     }
     UnixListener::bind(path)

@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use http::HeaderMap;
 use subtle::ConstantTimeEq;
 use tonic::Status;
-use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity, ServerTlsConfig};
 
-use super::tokens::{KeySource, Verifier};
+use super::tokens::{Claims, KeySource, Verifier};
 use crate::pb;
 
 pub enum Address {
@@ -57,8 +57,8 @@ impl Security {
         })
     }
 
-    pub fn check_secret(&self, metadata: &MetadataMap) -> Result<(), Status> {
-        let offered = metadata
+    fn check_secret(&self, headers: &HeaderMap) -> Result<(), Status> {
+        let offered = headers
             .get("plugbridge-secret")
             .map(|value| value.as_bytes());
         if self.secret.is_empty() || bool::from(offered.unwrap_or_default().ct_eq(&self.secret)) {
@@ -69,40 +69,38 @@ impl Security {
         ))
     }
 
-    /// A call's token must name its caller. Describe and Cancel have none.
-    pub async fn check_token(
-        &self,
-        metadata: &MetadataMap,
-        caller: Option<&pb::Caller>,
-    ) -> Result<(), Status> {
+    /// Checks an RPC's secret and token. There are no claims if this plugin checks no tokens.
+    pub async fn authenticate(&self, headers: &HeaderMap) -> Result<Option<Claims>, Status> {
+        self.check_secret(headers)?;
         let Some(verifier) = &self.verifier else {
-            return Ok(());
+            return Ok(None);
         };
-        let header = metadata
+        let header = headers
             .get("authorization")
             .and_then(|value| value.to_str().ok());
         let header = header.unwrap_or_default();
-        let claims = verifier
-            .claims(header.strip_prefix("Bearer ").unwrap_or(header))
-            .await?;
-        let Some(caller) = caller else {
-            return Ok(());
-        };
-        let same =
-            claims.tenant.as_ref() == Some(&caller.tenant_id) && claims.sub == caller.user_id;
-        let granted: Vec<&str> = claims.scope.split_whitespace().collect();
-        if same
-            && caller
-                .scopes
-                .iter()
-                .all(|scope| granted.contains(&scope.as_str()))
-        {
+        let token = header.strip_prefix("Bearer ").unwrap_or(header);
+        Ok(Some(verifier.claims(token).await?))
+    }
+
+    /// A call's token must name its caller.
+    pub fn check_caller(&self, claims: Option<&Claims>, caller: &pb::Caller) -> Result<(), Status> {
+        if self.verifier.is_none() || claims.is_some_and(|claims| names(claims, caller)) {
             return Ok(());
         }
         Err(Status::permission_denied(
             "the bridge's token is not for this caller",
         ))
     }
+}
+
+fn names(claims: &Claims, caller: &pb::Caller) -> bool {
+    let same = claims.tenant.as_ref() == Some(&caller.tenant_id) && claims.sub == caller.user_id;
+    let granted: Vec<&str> = claims.scope.split_whitespace().collect();
+    same && caller
+        .scopes
+        .iter()
+        .all(|scope| granted.contains(&scope.as_str()))
 }
 
 /// A value that is not Unicode still counts as set, so that it cannot turn a check off.

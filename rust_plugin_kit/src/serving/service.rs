@@ -1,5 +1,6 @@
 //! The contract's four RPCs, on top of a Runtime.
 
+use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
@@ -7,8 +8,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use tokio_stream::{Stream, StreamExt};
-use tonic::service::Interceptor;
-use tonic::service::interceptor::InterceptedService;
+use tonic::body::Body;
+use tonic::codegen::{BoxFuture, Service as TowerService};
 use tonic::{Request, Response, Status};
 
 use super::security::Security;
@@ -28,33 +29,70 @@ pub struct Service {
     security: Arc<Security>,
 }
 
-pub fn new(
-    runtime: Runtime,
-    security: Arc<Security>,
-) -> InterceptedService<PluginServiceServer<Service>, Gate> {
+pub fn new(runtime: Runtime, security: Arc<Security>) -> Gate {
     let limit = runtime.plugin.request_limit();
-    let gate = Gate(security.clone());
-    let server = PluginServiceServer::new(Service { runtime, security });
-    InterceptedService::new(server.max_decoding_message_size(limit), gate)
+    let service = Service {
+        runtime,
+        security: security.clone(),
+    };
+    let server = PluginServiceServer::new(service).max_decoding_message_size(limit);
+    Gate { server, security }
 }
 
-/// Runs on every RPC before its body is read: checks the secret, and starts the clock.
+/// Runs on every RPC before its body is read: starts the clock, and checks the secret and the token.
+/// It is not an interceptor, because one cannot wait for keys to be fetched.
 #[derive(Clone)]
-pub struct Gate(Arc<Security>);
+pub struct Gate {
+    server: PluginServiceServer<Service>,
+    security: Arc<Security>,
+}
 
 #[derive(Clone)]
 struct Deadline(Instant);
 
-impl Interceptor for Gate {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        self.0.check_secret(request.metadata())?;
+impl Gate {
+    async fn admit(&self, head: &mut http::request::Parts) -> Result<(), Status> {
+        let authenticated = self.security.authenticate(&head.headers);
         // tonic neither shows handlers the deadline nor applies it to a stream that has begun.
-        let header = request.metadata().get("grpc-timeout");
-        if let Some(left) = header.and_then(|value| parse_timeout(value.to_str().ok()?)) {
-            let at = Instant::now() + left.saturating_sub(DEADLINE_MARGIN);
-            request.extensions_mut().insert(Deadline(at));
+        let header = head.headers.get("grpc-timeout");
+        let claims = match header.and_then(|value| parse_timeout(value.to_str().ok()?)) {
+            Some(left) => {
+                let at = Instant::now() + left.saturating_sub(DEADLINE_MARGIN);
+                head.extensions.insert(Deadline(at));
+                timeout_at(at, authenticated)
+                    .await
+                    .map_err(|_| deadline_exceeded())??
+            }
+            None => authenticated.await?,
+        };
+        if let Some(claims) = claims {
+            head.extensions.insert(claims);
         }
-        Ok(request)
+        Ok(())
+    }
+}
+
+impl TowerService<http::Request<Body>> for Gate {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    /// A generated server is always ready.
+    fn poll_ready(&mut self, _: &mut task::Context) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let mut gate = self.clone();
+        Box::pin(async move {
+            let (mut head, body) = request.into_parts();
+            if let Err(refusal) = gate.admit(&mut head).await {
+                return Ok(refusal.into_http());
+            }
+            gate.server
+                .call(http::Request::from_parts(head, body))
+                .await
+        })
     }
 }
 
@@ -97,11 +135,11 @@ impl Stream for Responses {
 }
 
 impl Service {
-    async fn start(&self, request: Request<pb::InvokeRequest>) -> Result<Responses, Status> {
+    fn start(&self, request: Request<pb::InvokeRequest>) -> Result<Responses, Status> {
         let deadline = deadline_of(&request);
-        let (metadata, _, request) = request.into_parts();
+        let (metadata, extensions, request) = request.into_parts();
         let caller = request.caller.clone().unwrap_or_default();
-        self.security.check_token(&metadata, Some(&caller)).await?;
+        self.security.check_caller(extensions.get(), &caller)?;
         match self
             .runtime
             .start(request, deadline, &telemetry::parent(&metadata))
@@ -122,7 +160,6 @@ impl PluginService for Service {
         &self,
         request: Request<pb::DescribeRequest>,
     ) -> Result<Response<pb::DescribeResponse>, Status> {
-        self.security.check_token(request.metadata(), None).await?;
         Ok(Response::new(
             self.runtime
                 .plugin
@@ -136,7 +173,7 @@ impl PluginService for Service {
     ) -> Result<Response<pb::InvokeResponse>, Status> {
         let deadline = deadline_of(&request);
         let response = async {
-            let mut responses = self.start(request).await?;
+            let mut responses = self.start(request)?;
             let mut gatherer = Gatherer::default();
             while let Some(message) = responses.next().await {
                 if let Some(response) = message?.event.and_then(|event| gatherer.add(event)) {
@@ -159,14 +196,13 @@ impl PluginService for Service {
         request: Request<pb::InvokeStreamRequest>,
     ) -> Result<Response<Responses>, Status> {
         let request = request.map(|request| request.call.unwrap_or_default());
-        self.start(request).await.map(Response::new)
+        self.start(request).map(Response::new)
     }
 
     async fn cancel(
         &self,
         request: Request<pb::CancelRequest>,
     ) -> Result<Response<pb::CancelResponse>, Status> {
-        self.security.check_token(request.metadata(), None).await?;
         let mut wait = MAX_CANCEL_WAIT;
         if let Some(at) = deadline_of(&request) {
             // Half of the time left goes to waiting, so that the answer still arrives.

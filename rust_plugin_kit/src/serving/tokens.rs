@@ -29,7 +29,7 @@ pub enum KeySource {
     Http(http::Uri),
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Claims {
     pub sub: String,
     pub tenant: Option<String>,
