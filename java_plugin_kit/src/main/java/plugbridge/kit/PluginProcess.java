@@ -12,9 +12,12 @@ import io.grpc.netty.shaded.io.netty.channel.socket.nio.NioServerSocketChannel;
 import io.grpc.netty.shaded.io.netty.util.concurrent.DefaultThreadFactory;
 import java.io.IOException;
 import java.io.PrintStream;
+import java.net.ConnectException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.StandardProtocolFamily;
 import java.net.UnixDomainSocketAddress;
+import java.nio.channels.SocketChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Objects;
@@ -129,14 +132,25 @@ final class PluginProcess {
       return NettyServerBuilder.forAddress(resolved, security.serverCredentials())
           .channelType(NioServerSocketChannel.class);
     }
-    // A plugin that was killed leaves its socket behind, and binding would fail.
-    Path path = ((UnixDomainSocketAddress) security.address).getPath();
-    if (Files.exists(path)
-        && ((int) Files.getAttribute(path, "unix:mode") & FILE_TYPE_MASK) == SOCKET_FILE_TYPE) {
-      Files.delete(path);
-    }
+    removeStaleSocket((UnixDomainSocketAddress) security.address);
     return NettyServerBuilder.forAddress(security.address, security.serverCredentials())
         .channelType(NioServerDomainSocketChannel.class)
         .withChildOption(ChannelOption.SO_KEEPALIVE, null); // Else Netty warns on each connection.
+  }
+
+  /** Clears away what a killed plugin left, but never a live socket or another file. */
+  private static void removeStaleSocket(UnixDomainSocketAddress address) throws IOException {
+    Path path = address.getPath();
+    if (!Files.exists(path)
+        || ((int) Files.getAttribute(path, "unix:mode") & FILE_TYPE_MASK) != SOCKET_FILE_TYPE) {
+      return;
+    }
+    try (var probe = SocketChannel.open(StandardProtocolFamily.UNIX)) {
+      // A blocking connect would wait for as long as a live socket's backlog is full.
+      probe.configureBlocking(false);
+      probe.connect(address);
+    } catch (ConnectException refused) {
+      Files.deleteIfExists(path);
+    }
   }
 }
