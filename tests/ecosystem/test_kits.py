@@ -2,6 +2,9 @@
 
 import json
 import re
+import socket
+import tempfile
+import threading
 import time
 from contextlib import ExitStack
 
@@ -241,7 +244,8 @@ def status(address, keys, *, tls=True, certificate=None, token=None, **caller):
         credentials = grpc.ssl_channel_credentials(*((keys / name).read_bytes() for name in names))
         channel = grpc.secure_channel(address, credentials, options)
     else:
-        channel = grpc.insecure_channel(address, options)
+        # By default a socket's path is the authority, which Rust's HTTP/2 library refuses.
+        channel = grpc.insecure_channel(address, [*options, ("grpc.default_authority", "localhost")])
     caller = pb.Caller(**{"tenant_id": "acme", "user_id": "ada", "scopes": ["mcp"], **caller})
     request = pb.InvokeRequest(
         call_id="1", caller=caller, tool=pb.ToolCall(name="whoami", arguments_json="{}")
@@ -292,6 +296,43 @@ def test_it_believes_only_a_token_from_the_bridge_that_names_the_caller(start, k
     assert [status(address, keys, token=each) for each in wrong] == ["UNAUTHENTICATED"] * len(wrong)
     lies = {"tenant_id": "other"}, {"user_id": "bob"}, {"scopes": ["mcp", "admin"]}
     assert [status(address, keys, token=sign(), **lie) for lie in lies] == ["PERMISSION_DENIED"] * 3
+    # The token for Describe has no tenant, which is not the same as an empty one.
+    assert status(address, keys, token=sign(tenant=None), tenant_id="") == "PERMISSION_DENIED"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"SECRET": "s3cret"}, {"JWKS_URL": "file:///dev/null", "ISSUER": ISSUER, "AUDIENCE": "kit"}],
+    ids=["secret", "token"],
+)
+def test_a_stranger_is_refused_before_its_request_is_read(language, start, keys, settings):
+    if language == "python":
+        pytest.xfail("the Python kit reads the request before it checks the headers")
+    address = f"127.0.0.1:{free_port()}"
+    start(ADDRESS=address, **settings)
+    eventually(lambda: status(address, keys, tls=False) == "UNAUTHENTICATED", 3 * WAIT)
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel, ExitStack() as stack:
+        finished = threading.Event()
+        stack.callback(finished.set)
+        for method in ("Describe", "Invoke", "InvokeStream", "Cancel"):
+            # This sends the headers, and then holds the request back.
+            rpc = channel.stream_stream(f"/plugbridge.v1.PluginService/{method}")
+            assert rpc(iter(finished.wait, True), WAIT).code().name == "UNAUTHENTICATED", method
+
+
+def test_it_replaces_a_dead_socket_but_not_a_live_one(language, start, keys):
+    if language == "python":
+        pytest.xfail("the Python kit does not refuse a socket that is in use")
+    # pytest's own folders can have paths too long for a socket.
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/plugin.sock"
+        with socket.socket(socket.AF_UNIX) as dead:
+            dead.bind(path)
+        address = f"unix:{path}"
+        start(ADDRESS=address)
+        eventually(lambda: status(address, keys, tls=False) == "OK", 3 * WAIT)
+        assert start(ADDRESS=address).wait() != 0
+        assert status(address, keys, tls=False) == "OK"
 
 
 @pytest.mark.parametrize(
