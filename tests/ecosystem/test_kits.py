@@ -305,9 +305,7 @@ def test_it_believes_only_a_token_from_the_bridge_that_names_the_caller(start, k
     [{"SECRET": "s3cret"}, {"JWKS_URL": "file:///dev/null", "ISSUER": ISSUER, "AUDIENCE": "kit"}],
     ids=["secret", "token"],
 )
-def test_a_stranger_is_refused_before_its_request_is_read(language, start, keys, settings):
-    if language == "python":
-        pytest.xfail("the Python kit reads the request before it checks the headers")
+def test_a_stranger_is_refused_before_its_request_is_read(start, keys, settings):
     address = f"127.0.0.1:{free_port()}"
     start(ADDRESS=address, **settings)
     eventually(lambda: status(address, keys, tls=False) == "UNAUTHENTICATED", 3 * WAIT)
@@ -320,9 +318,7 @@ def test_a_stranger_is_refused_before_its_request_is_read(language, start, keys,
             assert rpc(iter(finished.wait, True), WAIT).code().name == "UNAUTHENTICATED", method
 
 
-def test_it_replaces_a_dead_socket_but_not_a_live_one(language, start, keys):
-    if language == "python":
-        pytest.xfail("the Python kit does not refuse a socket that is in use")
+def test_it_replaces_a_dead_socket_but_not_a_live_one(start, keys):
     # pytest's own folders can have paths too long for a socket.
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/plugin.sock"

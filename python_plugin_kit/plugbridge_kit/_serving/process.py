@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable
@@ -45,6 +46,7 @@ def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
         if not address:
             raise ValueError(_USAGE.format(script=sys.argv[0]))
         security = Security(address)
+        _check_socket_is_free(address)
     except ValueError as problem:
         print(problem, file=sys.stderr)
         sys.exit(2)
@@ -70,6 +72,14 @@ def run(catalog: Catalog, lifespan: Callable[[], Any] | None) -> NoReturn:
     last_resort.daemon = True
     last_resort.start()
     sys.exit(status)
+
+
+def _check_socket_is_free(address: str) -> None:
+    """gRPC replaces a socket's file even if another process is serving there."""
+    if address.startswith("unix:"):
+        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+            probe.connect(address.removeprefix("unix:"))
+            raise ValueError(f"PLUGBRIDGE_ADDRESS is {address!r}, where another process is already serving.")
 
 
 async def _serve(

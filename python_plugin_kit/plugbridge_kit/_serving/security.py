@@ -32,6 +32,7 @@ class Security:
         self._secret = os.fsencode(_setting("SECRET"))
         self.credentials = _credentials()
         self._verifier = _verifier(insecure)
+        self.checks_headers = bool(self._secret or self._verifier)
         protected = self.credentials and (_setting("TLS_CLIENT_CA") or self._verifier)
         if not (_is_local(address) or protected or insecure):
             raise ValueError(

@@ -40,7 +40,6 @@ class Service(plugin_pb2_grpc.PluginServiceServicer):
         self._security = security
 
     async def Describe(self, request: pb.DescribeRequest, context: _Rpc) -> pb.DescribeResponse:
-        await self._admit(context)
         return self._runtime.catalog.describe(request.known_revision)
 
     async def Invoke(self, request: pb.InvokeRequest, context: _Rpc) -> pb.InvokeResponse:
@@ -67,24 +66,18 @@ class Service(plugin_pb2_grpc.PluginServiceServicer):
         yield event
 
     async def Cancel(self, request: pb.CancelRequest, context: _Rpc) -> pb.CancelResponse:
-        await self._admit(context)
         wait = MAX_CANCEL_WAIT_SECONDS
         remaining = context.time_remaining()
         if remaining is not None:
             wait = min(wait, remaining * CANCEL_WAIT_SHARE)
         return pb.CancelResponse(still_running=await self._runtime.cancel(request, wait))
 
-    async def _admit(self, context: _Rpc, caller: pb.Caller | None = None) -> dict[str, Any]:
-        """Check the credentials, and return the RPC's metadata."""
+    async def _start(self, request: pb.InvokeRequest, outbox: Gathered | Stream, context: _Rpc) -> Call:
         metadata: dict[str, Any] = dict(context.invocation_metadata() or ())
         try:
-            await self._security.admit(metadata, caller)
+            await self._security.admit(metadata, request.caller)
         except Refused as refusal:
             await context.abort(refusal.status, refusal.reason)
-        return metadata
-
-    async def _start(self, request: pb.InvokeRequest, outbox: Gathered | Stream, context: _Rpc) -> Call:
-        metadata = await self._admit(context, request.caller)
         trace = _TRACEPARENT.match(metadata.get("traceparent", ""))
         try:
             return self._runtime.start(request, outbox, context.time_remaining(), trace[1] if trace else None)
@@ -104,6 +97,26 @@ async def _outcome(call: Call, context: _Rpc) -> pb.InvokeResponse:
     if call.stopped and call.response.error.code == "deadline_exceeded":
         await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, call.response.error.message)
     return call.response
+
+
+class _RefusesStrangers(grpc.aio.ServerInterceptor):
+    """Checks the headers before gRPC reads the request, so that a stranger cannot fill memory with one."""
+
+    def __init__(self, security: Security) -> None:
+        self._security = security
+
+    async def intercept_service(self, continuation: Callable[[Any], Awaitable[Any]], details: Any) -> Any:
+        try:
+            await self._security.admit(dict(details.invocation_metadata or ()), None)
+        except Refused as refusal:
+            status, reason = refusal.status, refusal.reason
+
+            async def refuse(requests: object, context: _Rpc) -> None:
+                await context.abort(status, reason)
+
+            # Only a handler that takes a stream runs before its request has arrived.
+            return grpc.stream_stream_rpc_method_handler(refuse)
+        return await continuation(details)
 
 
 class _ClosesStreams(grpc.aio.ServerInterceptor):
@@ -152,6 +165,8 @@ def make_server(runtime: Runtime, security: Security) -> grpc.aio.Server:
     """A server for this runtime, not yet bound."""
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     interceptors = _tracing_interceptors() if runtime.telemetry else []
+    if security.checks_headers:
+        interceptors.insert(0, _RefusesStrangers(security))
     options = [
         # With port sharing, a second plugin on the same port would silently take some of the calls.
         ("grpc.so_reuseport", 0),
