@@ -22,7 +22,8 @@ def anchors(page):
 
 def broken_links(page):
     broken = []
-    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         path, _, anchor = link.partition("#")
         target = page.parent / (path or page.name)
         if not target.exists() or (anchor and anchor not in anchors(target)):

@@ -39,6 +39,7 @@ class HttpSession(Session):
         self.unsaved = False
         """Whether it changed while the store was down."""
         self.stream_ended: asyncio.Event | None = None
+        self.stream_began = 0.0
         self._sessions = sessions
 
     @property
@@ -115,7 +116,9 @@ class Sessions:
     @contextmanager
     def stream(self, session: HttpSession) -> Iterator[asyncio.Event]:
         """Ends the session's earlier stream, wherever it is. The event says when this one must end."""
-        self._bridge.tell_all(SessionEvent(session.id, "stream"))
+        now = time.time()
+        self._bridge.tell_all(SessionEvent(session.id, "stream", str(now)))
+        session.stream_began = now
         ended = session.stream_ended = asyncio.Event()
         try:
             yield ended
@@ -226,7 +229,8 @@ class Sessions:
         match event.what:
             case "end":
                 self._forget(session)
-            case "stream" if session.stream_ended:
+            # News of an earlier stream may arrive after this one began.
+            case "stream" if session.stream_ended and float(event.data) > session.stream_began:
                 session.stream_ended.set()
             case "change":
                 session.apply(stored.decode_change(event.data))
