@@ -58,6 +58,8 @@ Message = Cancel | Updated | Described | SessionEvent
 
 class Peers:
     def __init__(self, store: "Store", receive: Callable[[Message], None]) -> None:
+        self.settled = asyncio.Event()
+        """Set once this bridge hears the others, or knows that the store is down."""
         self._store = store
         self._receive = receive
         self._id = os.urandom(8).hex()
@@ -98,15 +100,21 @@ class Peers:
     async def _listen(self) -> None:
         from redis import RedisError
 
+        # Start-up can hold the event loop for longer than a check may take, so one failure proves nothing.
+        is_first = True
         while True:
             try:
                 await self._follow()
             except (RedisError, OSError) as error:
-                self._store.report(error)
+                if self.settled.is_set() or not is_first:
+                    self._store.report(error)
+                    self.settled.set()
             finally:
                 with suppress(RedisError, OSError):
                     await self._listener.connection_pool.disconnect()
-            await asyncio.sleep(RECONNECT_INTERVAL)
+            is_first = False
+            if self.settled.is_set():
+                await asyncio.sleep(RECONNECT_INTERVAL)
 
     async def _follow(self) -> None:
         """Receives messages until the subscription fails, or its server becomes a replica.
@@ -120,6 +128,7 @@ class Peers:
                 await subscription.subscribe(self._channel)
                 await check_primary(self._listener)
             self._store.report(None)
+            self.settled.set()
             while True:
                 heard = False
                 next_check = time.monotonic() + CHECK_INTERVAL

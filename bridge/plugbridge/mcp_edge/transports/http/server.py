@@ -77,6 +77,9 @@ async def serve_http(bridge: Bridge, listener: socket.socket, finish: asyncio.Ev
             timeout_graceful_shutdown=CLOSE_WAIT,
         )
     )
+    if bridge.peers:
+        # Until then, a cancel that reached another bridge would be lost.
+        await bridge.peers.settled.wait()
     chores = [
         keep_running(connections.enforce_time_limits, "timing connections"),
         keep_running(sessions.expire, "expiring sessions"),
