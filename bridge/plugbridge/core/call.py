@@ -131,6 +131,8 @@ class Call(Struct, frozen=True, eq=False):
     uri: str = ""
     """The URI that is being read, as the client wrote it."""
     llm: LlmAccess | None = None
+    confirm: Callable[[], Awaitable[None]] | None = None
+    """Awaited just before it is sent. It raises CallError if the rules no longer allow the call."""
     state: CallState = field(default_factory=CallState)
 
     @property

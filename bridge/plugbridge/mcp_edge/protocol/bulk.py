@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
+import pydantic_core
 from msgspec import Raw
 
 from plugbridge.core import jsontext
@@ -52,7 +53,13 @@ class TooManyValues(Exception):
         )
 
 
-def pack_arguments(message: bytes, input_schema: InputSchema) -> bytes:
+def parse(message: bytes, input_schema: InputSchema) -> Any:
+    """Raises TooManyValues, or ValueError for text that is not JSON."""
+    # PowerShell begins what it sends with a byte order mark.
+    return pydantic_core.from_json(_pack_arguments(message.removeprefix(b"\xef\xbb\xbf"), input_schema))
+
+
+def _pack_arguments(message: bytes, input_schema: InputSchema) -> bytes:
     """Any message but a call with bulky arguments is returned as it is, for the SDK to judge.
 
     Raises TooManyValues if what the SDK is left to parse would hold up other calls.

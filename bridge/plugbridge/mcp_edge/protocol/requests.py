@@ -32,7 +32,7 @@ LOCAL = Identity(scopes=(), unrestricted=True)
 _END_BYTES = 512
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
 _OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"'
-_LEADING_ID = re.compile(rb"\s*\{\s*(?:" + _OTHER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
+_LEADING_ID = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{\s*(?:" + _OTHER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
 _TRAILING_ID = re.compile(_ID + rb"(?:\s*,\s*" + _OTHER + rb")*\s*\}\s*\Z")
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import anyio
 import mcp_types as types
-import pydantic_core
 from mcp.server.connection import Connection
 from mcp.shared import inbound
 from mcp.shared.dispatcher import as_request_id
@@ -114,10 +113,8 @@ class _Client:
             cancel()
 
     async def _take(self, line: bytes) -> None:
-        line = line.removeprefix(b"\xef\xbb\xbf")  # PowerShell begins what it pipes with a byte order mark.
         try:
-            line = bulk.pack_arguments(line, lambda name: None)  # There are no headers here.
-            message = read_message(pydantic_core.from_json(line))
+            message = read_message(bulk.parse(line, lambda name: None))  # There are no headers here.
         except bulk.TooManyValues as error:
             await self._refuse(error_answer(find_id(line), types.INVALID_REQUEST, str(error)))
         except InvalidMessage as invalid:

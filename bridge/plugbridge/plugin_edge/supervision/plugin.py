@@ -132,6 +132,8 @@ class Plugin:
             raise codec.unavailable(call, self.problem)
         incident = replica.incident
         try:
+            if call.confirm:
+                await call.confirm()
             outcome = await replica.connection.invoke(call, attempt)
             self.pool.answered(replica, outcome)
         except CallError as error:

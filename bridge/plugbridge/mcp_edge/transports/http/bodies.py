@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 import mcp_types as types
-import pydantic_core
 from starlette.types import Receive, Scope
 
 from plugbridge.bridge import Bridge
@@ -51,8 +50,7 @@ class Body:
             raise
         self._connection.body_read()
         try:
-            text = bulk.pack_arguments(text.removeprefix(b"\xef\xbb\xbf"), input_schema)
-            return pydantic_core.from_json(text)
+            return bulk.parse(text, input_schema)
         except bulk.TooManyValues as error:
             raise Refused(413, str(error), id=find_id(text)) from None
         except ValueError as error:
