@@ -1,5 +1,7 @@
 """The MCP methods that reach a plugin: each reads its request, dispatches it, and shapes the answer."""
 
+import asyncio
+import time
 from typing import Any, Literal
 
 import mcp_types as types
@@ -8,10 +10,13 @@ from mcp.shared.exceptions import MCPError
 from msgspec.structs import replace
 
 from plugbridge.bridge import Bridge
+from plugbridge.config.settings import CANCEL_TASK
 from plugbridge.core.call import Arguments, Caller, Client, Request
 from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.outcome import Event, Log, Outcome, Questions, Resume
+from plugbridge.core.shares import Hold
 from plugbridge.core.target import Kind, Target
+from plugbridge.core.unread import Unread
 from plugbridge.mcp_edge.protocol import bulk, results, tasks
 from plugbridge.mcp_edge.protocol.progress import ProgressRelay
 from plugbridge.mcp_edge.protocol.questions import SessionAsker, check_questions, input_required, read_resume
@@ -34,8 +39,9 @@ _COMPLETE = {"resultType": "complete"}
 
 
 class CallHandlers:
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Bridge, unread: Unread) -> None:
         self._bridge = bridge
+        self._unread = unread
         self.asker = SessionAsker()
 
     async def call_tool(self, mcp: McpRequest) -> Json:
@@ -96,7 +102,12 @@ class CallHandlers:
         dispatcher = self._bridge.dispatcher
         try:
             request = replace(request, timeout=read_timeout(mcp), span_attributes=read_span_attributes(mcp))
-        except CallError as error:
+            user = request.caller.tenant, request.caller.user
+            if not self._unread.has_room(user, 0) and request.name != CANCEL_TASK:
+                began = time.monotonic()
+                await self._unread.wait(Hold(self._unread, user), 0, request.timeout)
+                request = replace(request, timeout=request.timeout - (time.monotonic() - began))
+        except (CallError, asyncio.CancelledError) as error:
             dispatcher.record_failure(request, error)
             raise
         async with _McpClient(mcp, self.asker, self._bridge.config.heartbeat) as client:

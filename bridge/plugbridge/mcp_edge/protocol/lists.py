@@ -7,9 +7,11 @@ from mcp.shared.exceptions import MCPError
 
 from plugbridge.bridge import Bridge
 from plugbridge.catalog.warnings import PAGE_BYTES, PAGED
-from plugbridge.core import jsontext
+from plugbridge.core import jsontext, unread
+from plugbridge.core.errors import CallError
 from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
 from plugbridge.mcp_edge.protocol.results import Json
+from plugbridge.mcp_edge.protocol.tasks import rpc_error
 from plugbridge.telemetry.log import log
 
 # How stale a list may be for a client that does not listen for changes. It need not then list on every turn.
@@ -49,6 +51,10 @@ async def list_page(bridge: Bridge, request: McpRequest, params: types.Paginated
                 break
             page.append(target.listing)
             after = name
+    try:
+        await unread.reserve(size)
+    except CallError as error:
+        raise rpc_error(error) from None
     return result
 
 

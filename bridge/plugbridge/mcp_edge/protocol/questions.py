@@ -21,11 +21,15 @@ from plugbridge.bridge import Bridge
 from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError, invalid_response
 from plugbridge.core.outcome import Questions, Resume
-from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
+from plugbridge.core.shares import Hold, Shares
+from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller, read_identity
 from plugbridge.mcp_edge.protocol.results import Json
 
 # How long a person has to answer. Sealed state can be replayed for as long.
 ANSWER_WAIT = 600.0
+# The memory of all calls that wait for an answer. Each holds its questions, and about this much besides.
+MAX_WAITING_BYTES = 256 * 1024 * 1024
+_WAITING_CALL_BYTES = 32 * 1024
 
 _REQUEST = TypeAdapter[Any](types.InputRequest)
 RESULTS: dict[str, type[types.Result]] = {
@@ -110,9 +114,23 @@ class SessionAsker:
 
     def __init__(self) -> None:
         self._waits: set[anyio.CancelScope] = set()
+        self._waiting = Shares(lambda: MAX_WAITING_BYTES)
         self._closed = False
 
     async def ask(self, request: McpRequest, questions: Questions) -> Resume:
+        identity = read_identity(request)
+        with Hold(self._waiting, (identity.tenant, identity.user)) as hold:
+            size = len(jsontext.encode(questions.by_key)) + len(questions.state)
+            if not hold.take(_WAITING_CALL_BYTES + size):
+                raise CallError(
+                    "overloaded",
+                    "Too many questions are waiting for an answer.",
+                    may_have_run=True,
+                    suggestion="Answer or cancel the earlier calls first.",
+                )
+            return await self._wait_for_answers(request, questions)
+
+    async def _wait_for_answers(self, request: McpRequest, questions: Questions) -> Resume:
         with anyio.move_on_after(ANSWER_WAIT) as wait:
             self._waits.add(wait)
             try:

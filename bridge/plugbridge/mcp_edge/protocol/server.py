@@ -15,6 +15,8 @@ from mcp.server.models import InitializationOptions
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
 from plugbridge.core.capabilities import TASKS_EXTENSION
+from plugbridge.core.shares import Shares
+from plugbridge.core.unread import Unread
 from plugbridge.mcp_edge.protocol import session, shortcut, tasks
 from plugbridge.mcp_edge.protocol.calls import CallHandlers
 from plugbridge.mcp_edge.protocol.lists import LISTS, list_page
@@ -40,9 +42,13 @@ class McpServer(Server[Any]):
         self.middleware[:] = [cast(Any, each) for each in (self._greet, self._sealer)]
         self._stamp = self.server_info_stamp
         self._bridge = bridge
-        self._calls = calls = CallHandlers(bridge)
+        self.unread = Unread(lambda: bridge.config.http.in_flight_size)
+        self.watches = Shares(lambda: session.MAX_WATCHED_BYTES_IN_ALL)
+        self._calls = calls = CallHandlers(bridge, self.unread)
         task_handlers = tasks.TaskHandlers(bridge)
-        self._subscriptions = subscriptions = Subscriptions(bridge.notices, task_handlers)
+        self._subscriptions = subscriptions = Subscriptions(
+            bridge.notices, task_handlers, self.watches, self.unread
+        )
         add = self.add_request_handler
         for method in LISTS:
             add(method, types.PaginatedRequestParams, partial(list_page, bridge))

@@ -9,12 +9,15 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
 from plugbridge.core import uris
+from plugbridge.core.shares import Hold
 from plugbridge.mcp_edge.protocol.requests import McpRequest
 from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge.store.sessions import Change
 
 # What one stream or session may spend on the URIs that it watches: a thousand or two of them.
 MAX_WATCHED_BYTES = 512 * 1024
+# The same, for all streams and sessions together.
+MAX_WATCHED_BYTES_IN_ALL = 128 * 1024 * 1024
 _ENTRY_BYTES = 128
 # For a session that has not chosen one.
 DEFAULT_LOG_LEVEL = "info"
@@ -24,7 +27,9 @@ Answer = types.JSONRPCResponse | types.JSONRPCError
 
 
 class Watched:
-    def __init__(self) -> None:
+    def __init__(self, hold: Hold | None) -> None:
+        """Its size counts in `hold`. A client that shares the bridge with nobody needs none."""
+        self._hold = hold
         self.spellings: dict[str, str] = {}
         """Each URI as the client spelled it, under its normal form."""
         self._size = 0
@@ -33,7 +38,8 @@ class Watched:
         """Returns its normal form. Raises MCPError if there is no room for it."""
         if len(spelling) <= uris.MAX_LENGTH:
             uri = uris.normalise(spelling)
-            if self._size - _cost(uri, self.spellings.get(uri)) + _cost(uri, spelling) <= MAX_WATCHED_BYTES:
+            size = self._size - _cost(uri, self.spellings.get(uri)) + _cost(uri, spelling)
+            if size <= MAX_WATCHED_BYTES and (self._hold is None or self._hold.fits(size)):
                 return uri
         raise MCPError(
             types.INVALID_PARAMS, "Too many resource subscriptions, or too long a URI: end some first."
@@ -43,10 +49,19 @@ class Watched:
         self._size += _cost(uri, spelling) - _cost(uri, self.spellings.pop(uri, None))
         if spelling is not None:
             self.spellings[uri] = spelling
+        if self._hold:
+            self._hold.set(self._size)
 
     def clear(self) -> None:
         self.spellings.clear()
         self._size = 0
+        if self._hold:
+            self._hold.set(0)
+
+    def close(self) -> None:
+        """Gives back its room for good, even if a request that is still running adds a URI."""
+        self.clear()
+        self._hold = None
 
 
 def _cost(uri: str, spelling: str | None) -> int:
@@ -56,9 +71,9 @@ def _cost(uri: str, spelling: str | None) -> int:
 class Session:
     """A transport gives it to the handlers as the SDK's lifespan state."""
 
-    def __init__(self) -> None:
+    def __init__(self, watches: Hold | None = None) -> None:
         self.log_level = DEFAULT_LOG_LEVEL
-        self.watched = Watched()
+        self.watched = Watched(watches)
         self.running: dict[types.RequestId | None, Callable[[], None]] = {}
         """How to cancel each of its requests that this bridge is running."""
         self._questions: dict[types.RequestId | None, asyncio.Future[Answer]] = {}

@@ -13,7 +13,9 @@ from pydantic import BaseModel, Field
 from plugbridge.core import uris
 from plugbridge.core.call import Caller
 from plugbridge.core.notices import ListChanged, Notice, Notices
+from plugbridge.core.shares import Hold, Shares
 from plugbridge.core.tasks import spawn
+from plugbridge.core.unread import Answering, Unread
 from plugbridge.mcp_edge.protocol import tasks
 from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
 from plugbridge.mcp_edge.protocol.results import Json, Notify
@@ -23,6 +25,8 @@ from plugbridge.mcp_edge.protocol.session import Watched
 MAX_STREAMS = 10_000
 # Each is looked up in the store when the stream opens.
 MAX_TASK_IDS = 256
+# About what it takes to follow one. It counts with the URIs that its user watches.
+_FOLLOWED_TASK_BYTES = 8 * 1024
 
 _UPDATED = "notifications/resources/updated"
 # The key of a filter that asks for each notification.
@@ -40,36 +44,45 @@ class _TaskFilter(BaseModel):
 class Subscriptions:
     """The SDK's own handler can neither tell callers apart nor carry tasks."""
 
-    def __init__(self, notices: Notices, task_handlers: tasks.TaskHandlers) -> None:
+    def __init__(
+        self, notices: Notices, task_handlers: tasks.TaskHandlers, watches: Shares, unread: Unread
+    ) -> None:
         self._notices = notices
         self._tasks = task_handlers
-        self._streams = 0
+        self._streams = Shares(lambda: MAX_STREAMS)
+        self._watches = watches
+        self._unread = unread
         self._closed = asyncio.Event()
 
     async def listen(self, request: McpRequest, params: types.SubscriptionsListenRequestParams) -> Json:
-        caller, watched = read_caller(request), Watched()
-        for spelling in params.notifications.resource_subscriptions or ():
-            watched.set(watched.admit(spelling), spelling)
-        asked = params.notifications.model_dump(by_alias=True)
-        honoured = {
-            key: asked[key] for key in (*_FILTER_KEYS.values(), "resourceSubscriptions") if asked[key]
-        }
-        followed: list[str] = []
-        task_ids = _TaskFilter.model_validate((request.params or {})["notifications"]).ids
-        if task_ids:
-            tasks.require_extension(request, caller)
-            followed = await self._tasks.readable(task_ids, caller)
-            honoured["taskIds"] = followed
-        if self._streams >= MAX_STREAMS:
-            raise MCPError(types.INTERNAL_ERROR, f"The bridge already has {MAX_STREAMS:,} listening clients.")
-        stream = _Stream(request, honoured)
-        self._streams += 1
-        try:
+        caller = read_caller(request)
+        user = caller.tenant, caller.user
+        task_ids = _TaskFilter.model_validate((request.params or {})["notifications"]).ids or []
+        with (
+            Hold(self._streams, user) as for_stream,
+            Hold(self._watches, user) as for_tasks,
+            Hold(self._watches, user) as for_uris,
+        ):
+            if not for_stream.take(1):
+                raise MCPError(types.INTERNAL_ERROR, "Too many listening streams are open: close some first.")
+            if not for_tasks.take(len(task_ids) * _FOLLOWED_TASK_BYTES):
+                raise MCPError(types.INVALID_PARAMS, "Too many tasks are followed: close some streams first.")
+            watched = Watched(for_uris)
+            for spelling in params.notifications.resource_subscriptions or ():
+                watched.set(watched.admit(spelling), spelling)
+            asked = params.notifications.model_dump(by_alias=True)
+            honoured = {
+                key: asked[key] for key in (*_FILTER_KEYS.values(), "resourceSubscriptions") if asked[key]
+            }
+            followed: list[str] = []
+            if task_ids:
+                tasks.require_extension(request, caller)
+                followed = await self._tasks.readable(task_ids, caller)
+                honoured["taskIds"] = followed
+            stream = _Stream(request, honoured)
             with relay_notices(self._notices, caller, watched, stream.notify):
                 await stream.acknowledge()
                 await self._relay_tasks(followed, caller, request.protocol_version, stream.notify)
-        finally:
-            self._streams -= 1
         return {"_meta": stream.meta, "resultType": "complete"}
 
     def close(self) -> None:
@@ -78,14 +91,17 @@ class Subscriptions:
     async def _relay_tasks(self, ids: list[str], caller: Caller, version: str, notify: Notify) -> None:
         """Until the bridge closes."""
         turn = asyncio.Lock()
-        relays = [
-            spawn(self._tasks.relay(id, caller, version, notify, turn), "relaying a task") for id in ids
-        ]
+
+        async def relay(id: str) -> None:
+            with Answering(self._unread, (caller.tenant, caller.user)):
+                await self._tasks.relay(id, caller, version, notify, turn)
+
+        relays = [spawn(relay(id), "relaying a task") for id in ids]
         try:
             await self._closed.wait()
         finally:
-            for relay in relays:
-                relay.cancel()
+            for each in relays:
+                each.cancel()
 
 
 class _Stream:

@@ -18,6 +18,8 @@ from mcp.shared.transport_context import TransportContext
 from pydantic import ValidationError
 
 from plugbridge.core import jsontext
+from plugbridge.core.shares import User
+from plugbridge.core.unread import Answering
 from plugbridge.mcp_edge.protocol import shortcut
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
 from plugbridge.mcp_edge.protocol.server import McpServer
@@ -76,6 +78,7 @@ class Exchange:
         self,
         request: types.JSONRPCRequest,
         send: Callable[[Json], Awaitable[None]],
+        user: User,
         *,
         http_scope: Mapping[str, Any] | None = None,
         session: Session | None = None,
@@ -87,6 +90,7 @@ class Exchange:
         self.cancelled = False
         self._request = request
         self._send = send
+        self._user = user
         self._session = session
         # This timeout has no time set. `cancel` makes it expire, which cancels just the handler.
         self._running: asyncio.Timeout | None = None
@@ -95,7 +99,8 @@ class Exchange:
         try:
             if not self.cancelled:
                 async with asyncio.timeout(None) as self._running:
-                    result = await self._handle(server, connection)
+                    with Answering(server.unread, self._user):
+                        result = await self._handle(server, connection)
                 return {"jsonrpc": "2.0", "id": self.request_id, "result": result}
         except MCPError as error:
             return error_answer(self.request_id, error.code, error.message, error.data)

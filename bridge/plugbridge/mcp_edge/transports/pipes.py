@@ -96,9 +96,14 @@ class LineWriter:
         if is_stream(descriptor):
             os.set_blocking(descriptor, False)
 
+    @property
+    def is_full(self) -> bool:
+        """Whether a line would have to wait for the client."""
+        return len(self._unwritten) > HIGH_WATER
+
     async def write(self, line: bytearray) -> None:
         """`line` has its line break, and belongs to the writer from now on."""
-        while len(self._unwritten) > HIGH_WATER:
+        while self.is_full:
             await self._drained.wait()
         if self._unwritten:
             self._unwritten += line

@@ -16,6 +16,7 @@ from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
 from plugbridge.core import jsontext
 from plugbridge.core.errors import too_large
+from plugbridge.core.shares import Hold
 from plugbridge.core.tasks import InFlight, spawn
 from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.requests import LOCAL, caller_of, find_id
@@ -82,6 +83,7 @@ class _Client:
         self._bridge = bridge
         self._server = server
         self._writer = writer
+        self._user = identity.tenant, identity.user
         self._is_stateless: bool | None = None
         self._hung_up = False
         self._connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
@@ -142,7 +144,9 @@ class _Client:
         except MCPError as error:
             await self._send(error_answer(request.id, error.code, error.message, error.data))
             return
-        exchange = Exchange(request, self._send, session=self.session, can_ask=not self._is_stateless)
+        exchange = Exchange(
+            request, self._send, self._user, session=self.session, can_ask=not self._is_stateless
+        )
         counts = [self.requests] if request.method == "subscriptions/listen" else [self.requests, self._calls]
         for count in counts:
             count.up()
@@ -156,7 +160,9 @@ class _Client:
             answer = await exchange.answer(self._server, connection)
             del self.session.running[exchange.request_id]
             if not exchange.cancelled:
-                await self._send(answer)
+                sending = self._send(answer)
+                del answer  # Or it would be held twice for as long as it is unread.
+                await sending
             elif self._hung_up:
                 await self._send(
                     error_answer(exchange.request_id, types.CONNECTION_CLOSED, "Connection closed")
@@ -196,4 +202,11 @@ class _Client:
         await self._send(answer)
 
     async def _send(self, message: Json) -> None:
-        await self._writer.write(bulk.encode(message, after=b"\n"))
+        line = bulk.encode(message, after=b"\n")
+        del message
+        if self._writer.is_full:
+            with Hold(self._server.unread, self._user) as waiting:
+                waiting.set(len(line))
+                await self._writer.write(line)
+        else:
+            await self._writer.write(line)

@@ -1,13 +1,13 @@
 """Reads a request's body, within the limits on one body and on all that are held at once."""
 
 import io
-from collections import Counter
 from typing import Any
 
 import mcp_types as types
 from starlette.types import Receive, Scope
 
 from plugbridge.bridge import Bridge
+from plugbridge.core.shares import Hold, Shares
 from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY, find_id
 from plugbridge.mcp_edge.protocol.server import message_limit
@@ -17,35 +17,35 @@ from plugbridge.mcp_edge.transports.http.replies import Refused
 # A body this small counts against nothing, so ordinary calls go on while large ones are refused.
 SMALL_BODY = 64 * 1024
 
-# Bytes, by tenant and user.
-Held = Counter[tuple[str, str]]
+
+def room_for_bodies(bridge: Bridge) -> Shares:
+    """A user's half is always enough for one request."""
+    return Shares(lambda: max(bridge.config.http.in_flight_size, 2 * message_limit(bridge)))
 
 
 class Body:
-    """Use it in a `with` block. What it has read counts in `held` until the block ends."""
+    """Use it in a `with` block. What it has read counts in `bodies` until the block ends."""
 
-    def __init__(self, bridge: Bridge, held: Held, scope: Scope, receive: Receive) -> None:
+    def __init__(self, bridge: Bridge, bodies: Shares, scope: Scope, receive: Receive) -> None:
         self._bridge = bridge
-        self._held = held
         self._headers = scope[HEADERS]
-        self._user = scope[IDENTITY].tenant, scope[IDENTITY].user
+        self._hold = Hold(bodies, (scope[IDENTITY].tenant, scope[IDENTITY].user))
         self._connection = connection_of(scope)
         self._receive = receive
-        self._counted = 0
         self._more = True
 
     def __enter__(self) -> "Body":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._release()
+        self._hold.set(0)
 
     async def read_json(self, input_schema: bulk.InputSchema) -> Any:
         """Raises Refused."""
         try:
             text = await self._read()
         except Refused:
-            self._release()
+            self._hold.set(0)
             await self._discard_before_closing()
             raise
         self._connection.body_read()
@@ -67,8 +67,7 @@ class Body:
             size = body.tell()
             if size > SMALL_BODY:
                 self._check_room(size)
-                self._held[self._user] += size - self._counted
-                self._counted = size
+                self._hold.set(size)
         return body.getvalue()
 
     async def _next_part(self) -> bytes:
@@ -80,14 +79,12 @@ class Body:
         return bytes(message["body"])
 
     def _check_room(self, size: int) -> None:
-        """A user gets half of the room at most, but always enough for one request."""
         if size <= SMALL_BODY:
             return
         most = message_limit(self._bridge)
         if size > most:
             raise Refused(413, f"The request is over {most:,} bytes, far past limits.request_size.")
-        room, more = max(self._bridge.config.http.in_flight_size, most), size - self._counted
-        if self._held.total() + more > room or self._held[self._user] + more > max(room // 2, most):
+        if not self._hold.fits(size):
             raise Refused(503, "Too many large requests are in flight (http.in_flight_size). Try again.")
 
     async def _discard_before_closing(self) -> None:
@@ -95,8 +92,3 @@ class Body:
         if "close" in self._headers.get("connection", "").lower() and "expect" not in self._headers:
             while self._more:
                 await self._next_part()
-
-    def _release(self) -> None:
-        if self._counted:
-            self._held -= Held({self._user: self._counted})
-            self._counted = 0

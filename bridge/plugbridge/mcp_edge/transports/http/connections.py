@@ -12,6 +12,8 @@ from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from plugbridge.config import HttpConfig
+from plugbridge.core.shares import Hold, Shares, User
+from plugbridge.core.unread import Unread
 from plugbridge.telemetry.log import log
 
 # Far more connections than one core can serve.
@@ -35,11 +37,14 @@ def connection_of(scope: Scope) -> "Connection":
 
 
 class Connections:
-    def __init__(self, settings: Callable[[], HttpConfig]) -> None:
+    def __init__(self, settings: Callable[[], HttpConfig], unread: Unread) -> None:
         self.settings = settings
+        self.unread = unread
         self.open: dict[Connection, None] = {}
         """The oldest first."""
         self._max_descriptors = _raise_descriptor_limit()
+        self._most = int(self._max_descriptors * SHARE_FOR_CONNECTIONS)
+        self.places = Shares(lambda: self._most)
         self._next_warning = 0.0
 
     def protocol(self, *, app_state: dict[str, Any], **options: Any) -> "Connection":
@@ -57,7 +62,7 @@ class Connections:
 
     def make_room(self) -> None:
         """Without a free descriptor, new connections would be dropped in silence."""
-        if len(self.open) < self._max_descriptors * SHARE_FOR_CONNECTIONS:
+        if len(self.open) < self._most:
             return
         if time.monotonic() > self._next_warning:
             self._next_warning = time.monotonic() + WARNING_INTERVAL
@@ -93,6 +98,10 @@ class Connection(asyncio.Protocol):
         self._read_limit = "header_timeout"
         self._unsent = 0
         self._last_sent = time.monotonic()
+        self.is_backed_up = False
+        """Whether what is sent next would wait for the client to read."""
+        self._place: Hold | None = None
+        self._unread: Hold | None = None
 
     @property
     def is_idle(self) -> bool:
@@ -114,6 +123,28 @@ class Connection(asyncio.Protocol):
         self._requests += 1
         self._head_room = MAX_HEAD_BYTES
         self._expect("body_timeout")
+
+    def serve(self, user: User) -> None:
+        """From now on, it counts as this user's. A proxy sends many users' requests on one connection."""
+        if self._unread is None or self._unread.user != user:
+            self._release()
+            self._place = Hold(self._connections.places, user)
+            self._unread = Hold(self._connections.unread, user)
+
+    def take_place(self) -> bool:
+        """Returns whether the user's share of the connections has room for this one.
+
+        It keeps the place until a check finds it idle, so that calls in quick succession take it only once.
+        """
+        if self._place is None:
+            return False
+        return self._lost or self._place.amount > 0 or self._place.take(1)
+
+    def count_unread(self) -> None:
+        """A large answer stays in memory until its last byte has left, so the count falls only then."""
+        if self._unread and not self._lost:
+            unsent = self._transport.get_write_buffer_size()
+            self._unread.set(max(unsent, self._unread.amount) if unsent else 0)
 
     def part_read(self) -> None:
         self._head_room = MAX_HEAD_BYTES
@@ -144,6 +175,10 @@ class Connection(asyncio.Protocol):
         unsent = self._transport.get_write_buffer_size()
         if not unsent or unsent < self._unsent:
             self._last_sent = now
+        if self._unread and (unsent or self._unread.amount):
+            self.count_unread()
+        if self._place and not self._requests and not unsent:
+            self._place.set(0)
         self._unsent = unsent
         if now - self._last_sent > self._connections.settings().send_timeout:
             log.info("closed a connection whose client read nothing within http.send_timeout")
@@ -184,6 +219,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, error: Exception | None) -> None:
         self._lost = True
+        self._release()
         self._connections.open.pop(self, None)
         self.http.connection_lost(error)
         del self.http  # It refers back to this object.
@@ -191,10 +227,19 @@ class Connection(asyncio.Protocol):
             callback()
 
     def pause_writing(self) -> None:
+        self.is_backed_up = True
         self.http.pause_writing()
 
     def resume_writing(self) -> None:
+        self.is_backed_up = False
+        if self._unread:
+            self._unread.set(0)
         self.http.resume_writing()
+
+    def _release(self) -> None:
+        for hold in (self._place, self._unread):
+            if hold:
+                hold.set(0)
 
     def _expect(self, limit: str) -> None:
         self._read_limit = limit

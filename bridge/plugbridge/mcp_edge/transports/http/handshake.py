@@ -8,10 +8,13 @@ from mcp.server.connection import Connection
 from mcp.shared.dispatcher import as_request_id
 from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
+from msgspec import Raw
 from starlette.types import Scope
 
 from plugbridge.bridge import Bridge
 from plugbridge.core import jsontext
+from plugbridge.core.shares import Hold
+from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.lists import LISTS
 from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY, caller_of
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
@@ -78,7 +81,8 @@ class Handshake:
         if len(capabilities) > MAX_CAPABILITIES_BYTES:
             raise Refused(413, f"The capabilities are over {MAX_CAPABILITIES_BYTES:,} bytes.", id=request.id)
         connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
-        answer = await Exchange(request, reply.event, http_scope=scope).answer(self._server, connection)
+        exchange = Exchange(request, reply.event, reply.user, http_scope=scope)
+        answer = await exchange.answer(self._server, connection)
         if "result" in answer:
             session = await self._sessions.open(scope[IDENTITY], connection.protocol_version, capabilities)
             reply.headers.append((SESSION_HEADER.encode(), session.id.encode()))
@@ -102,7 +106,8 @@ class Handshake:
         if not requests:
             await reply.end(None, 202)
             return
-        answers: list[Json] = []
+        answers: list[Raw] = []
+        gathered = Hold(self._server.unread, reply.user)
 
         async def serve(request: types.JSONRPCRequest) -> None:
             if session and request.id in session.running:
@@ -112,15 +117,19 @@ class Handshake:
             if reply.can_stream:
                 await reply.event(answer)
             else:
-                answers.append(answer)
+                answers.append(Raw(bulk.encode(answer)))
+                gathered.set(gathered.amount + len(answers[-1]))
 
-        await asyncio.gather(*map(serve, requests))
+        with gathered:
+            await asyncio.gather(*map(serve, requests))
         await reply.end(answers or None)
 
     async def _answer(
         self, scope: Scope, request: types.JSONRPCRequest, reply: Reply, session: HttpSession | None
     ) -> Json:
-        exchange = Exchange(request, reply.event, http_scope=scope, session=session, can_ask=reply.can_stream)
+        exchange = Exchange(
+            request, reply.event, reply.user, http_scope=scope, session=session, can_ask=reply.can_stream
+        )
         capabilities = bytes(session.record.capabilities) if session else b"null"
         connection = connection_for(_version(scope, session), capabilities)
         # A list may turn out too large for an event, and sends nothing before its answer.

@@ -4,16 +4,20 @@ import asyncio
 import functools
 import math
 import time
+from collections.abc import Awaitable
 from typing import Any, NamedTuple
 
 import mcp_types as types
+from msgspec import Raw
 from starlette.types import Scope, Send
 
+from plugbridge.core.shares import Hold
 from plugbridge.core.tasks import spawn
+from plugbridge.core.unread import Unread
 from plugbridge.mcp_edge.protocol import bulk
-from plugbridge.mcp_edge.protocol.requests import HEADERS
+from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY
 from plugbridge.mcp_edge.protocol.results import Json, error_answer
-from plugbridge.mcp_edge.transports.http.connections import connection_of
+from plugbridge.mcp_edge.transports.http.connections import MAX_GATHERED_BYTES, connection_of
 
 # Often enough that no proxy takes a quiet stream for a dead one.
 PING_INTERVAL = 15.0
@@ -68,8 +72,11 @@ def _accepted(header: str) -> Accepted:
 class Reply:
     """Use it in a `with` block. Whatever is sent after the client has gone is dropped."""
 
-    def __init__(self, scope: Scope, send: Send, *, prefer_json: bool) -> None:
+    def __init__(self, scope: Scope, send: Send, unread: Unread, *, prefer_json: bool) -> None:
+        self.user = scope[IDENTITY].tenant, scope[IDENTITY].user
         self.connection = connection_of(scope)
+        self.connection.serve(self.user)
+        self._unread = unread
         self.headers: list[tuple[bytes, bytes]] = []
         header = scope[HEADERS].get("accept")
         self.accepted = _accepted(header or "*/*")
@@ -111,9 +118,10 @@ class Reply:
     async def event(self, message: Json) -> None:
         """Returns when the client can take more. It is dropped if the reply cannot be a stream."""
         if self.can_stream:
-            await self._write(_event(message))
+            data = _event(message)
+            await self._counted(self._write(data), len(data))
 
-    async def end(self, answer: Json | list[Json] | None, status: int = 200) -> None:
+    async def end(self, answer: Json | list[Raw] | None, status: int = 200) -> None:
         self._ended = True
         is_event = self.streaming or (status == 200 and self._answers_with_event and self.can_stream)
         body = bytearray()
@@ -122,10 +130,25 @@ class Reply:
         if is_event and len(body) > MAX_EVENT_BYTES and self.accepted.json and not self.streaming:
             is_event = False
             del body[: len(_EVENT_START)], body[-len(_EVENT_END) :]
+        await self._counted(self._finish(status, body, is_event), len(body))
+
+    async def _finish(self, status: int, body: bytearray, is_event: bool) -> None:
         if not self.streaming:
             headers = _STREAM_HEADERS if is_event else _JSON_HEADERS
             await self._start(status, [*headers, (b"content-length", b"%d" % len(body))])
         await self._send({"type": "http.response.body", "body": body})
+
+    def _counted(self, sending: Awaitable[None], size: int) -> Awaitable[None]:
+        """A small message needs no count of its own, unless it will have to wait for the client."""
+        if size <= MAX_GATHERED_BYTES and not self.connection.is_backed_up:
+            return sending
+        return self._count_as_unread(sending, size)
+
+    async def _count_as_unread(self, sending: Awaitable[None], size: int) -> None:
+        with Hold(self._unread, self.user) as waiting:
+            waiting.set(size)
+            await sending
+        self.connection.count_unread()
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         await self._send({"type": "http.response.start", "status": status, "headers": headers + self.headers})
@@ -153,6 +176,6 @@ class Reply:
         self._ping = spawn(sending, "keeping a stream open")
 
 
-def _event(message: Json | list[Json]) -> bytearray:
+def _event(message: Json | list[Raw]) -> bytearray:
     """Compact JSON has no line break, so it is one line of data."""
     return bulk.encode(message, _EVENT_START, _EVENT_END)

@@ -48,8 +48,9 @@ async def serve_http(
     """Serves until `finish` is set, and then lets the last answers leave."""
     host, port = listener.getsockname()[:2]
     host = f"[{host}]" if ":" in host else host
-    mcp, sessions = McpServer(bridge), Sessions(bridge)
-    connections = Connections(lambda: bridge.config.http)
+    mcp = McpServer(bridge)
+    sessions = Sessions(bridge, mcp.watches)
+    connections = Connections(lambda: bridge.config.http, mcp.unread)
     admin = AdminRoutes(bridge, mcp, sessions)
     guarded = [
         Route("/status", admin.status),

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
 from plugbridge.core.errors import CallError
+from plugbridge.core.shares import Hold, Shares
 from plugbridge.mcp_edge.protocol.session import Answer, Session
 from plugbridge.mcp_edge.transports.http.replies import Refused
 from plugbridge.store import sessions as stored
@@ -32,7 +33,7 @@ _REQUEST_ID = TypeAdapter[types.RequestId](types.RequestId)
 
 class HttpSession(Session):
     def __init__(self, id: str, record: stored.Record, sessions: "Sessions") -> None:
-        super().__init__()
+        super().__init__(Hold(sessions.watches, record.owner))
         self.id = id
         self.record = record
         self.last_used = time.monotonic()
@@ -54,7 +55,8 @@ class HttpSession(Session):
 class Sessions:
     """With a store, that is the truth, and these are copies that serve while it is down."""
 
-    def __init__(self, bridge: Bridge) -> None:
+    def __init__(self, bridge: Bridge, watches: Shares) -> None:
+        self.watches = watches
         self._bridge = bridge
         self._store = stored.SessionStore(bridge.store) if bridge.store else None
         self._by_id: dict[str, HttpSession] = {}
@@ -210,6 +212,7 @@ class Sessions:
         del self._by_id[session.id], own[session.id]
         if not own:
             del self._by_user[session.record.owner]
+        session.watched.close()
         for cancel in session.running.values():
             cancel()
         if session.stream_ended:

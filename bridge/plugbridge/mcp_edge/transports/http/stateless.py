@@ -35,7 +35,7 @@ async def serve_stateless(server: McpServer, scope: Scope, body: Any, reply: Rep
     route = _check_headers(server, scope, body, request)
     if request.method == "subscriptions/listen":
         reply.require_stream()
-    exchange = Exchange(request, reply.event, http_scope=scope)
+    exchange = Exchange(request, reply.event, reply.user, http_scope=scope)
     reply.connection.when_lost(exchange.cancel)
     reply.keep_alive()
     connection = connection_for(route.protocol_version, jsontext.encode(route.client_capabilities))
