@@ -5,6 +5,9 @@ from typing import Literal, TypeVar
 
 from grpc.aio import AioRpcError
 from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from plugbridge.core.secrets import redact
 
 S = TypeVar("S")
 Status = Literal["pass", "fail", "warn", "skip"]
@@ -20,6 +23,10 @@ class Finding(Struct, frozen=True):
     status: Status
     problem: str = ""
     fix: str = ""
+
+    def __post_init__(self) -> None:
+        # It may quote the plugin.
+        force_setattr(self, "problem", redact(self.problem))
 
 
 class Verdict(Exception):

@@ -7,24 +7,13 @@ from collections.abc import Mapping
 
 import re2
 
+from plugbridge.core.secrets.formats import TOKENS
 from plugbridge.guardrails.texts import Find, Span, within
 
 # Only formats that announce themselves, so that hashes and ids pass. Each runs on to the end of the secret.
 _SECRETS = {
     "a private key": r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z0-9 ]*-----|\z)",
-    "an AWS key id": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
-    "an AWS secret": r"(?i)aws_?secret_?(?:access_?)?key\W{1,5}[A-Za-z0-9/+]{40}",
-    "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{60,})",
-    "a GitLab token": r"\bglpat-[\w.-]{20,}",
-    "a Slack token": r"\bxox[abeoprs]-[A-Za-z0-9-]{20,}|hooks\.slack\.com/services/[A-Za-z0-9/]{30,}",
-    "a Stripe key": r"\b[sr]k_(?:live|test)_[A-Za-z0-9]{20,}",
-    "a Google API key": r"\bAIza[\w-]{35}",
-    "a model provider's key": r"\bsk-(?:(?:ant|proj|svcacct|admin|or)-[\w-]{32,}|[A-Za-z0-9]{32,})",
-    "a Hugging Face token": r"\bhf_[A-Za-z]{34,}",
-    "a package registry's token": r"\bnpm_[A-Za-z0-9]{36,}|\bpypi-AgE[\w-]{50,}",
-    "a SendGrid key": r"\bSG\.[\w-]{22}\.[\w-]{43}",
-    "a plugbridge token": r"\bplugbridge_[\w-]{43}",
-    "a JWT": r"\beyJ[\w-]{10,}\.eyJ[\w.-]{10,}",
+    **TOKENS,
     "a password in a URL": r"://[^\s/:@\"]{0,64}:[^\s/@\"${}<>*]{6,128}@",
 }
 

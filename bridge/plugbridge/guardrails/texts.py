@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Raw
 
-REDACTED = "[redacted]"
+from plugbridge.core.secrets import REDACTED
 
 
 class Span(NamedTuple):

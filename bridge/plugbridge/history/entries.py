@@ -9,15 +9,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from plugbridge.core import jsontext
+from plugbridge.core import jsontext, secrets
 from plugbridge.core.call import Arguments
 from plugbridge.telemetry.records import CallRecord
 
 # Enough to see what was asked and why it failed, and little enough that a million records fit on a disk.
 MAX_ERROR_CHARACTERS = 2000
 MAX_ARGUMENT_CHARACTERS = 4000
-# Text is cut this much later before it is redacted, so that a credential across the cut is still known.
-_MARGIN = 500
 
 
 class Entry(Struct, frozen=True, kw_only=True):
@@ -80,7 +78,7 @@ def entry_of(record: CallRecord, *, with_arguments: bool) -> Entry:
         kind=record.kind,
         name=record.asked_for or record.name,
         outcome=record.outcome,
-        error=record.error[: MAX_ERROR_CHARACTERS + _MARGIN] or None,
+        error=record.error[: MAX_ERROR_CHARACTERS + secrets.MARGIN] or None,
         duration_ms=round(record.seconds * 1000, 1),
         correlation_id=caller.correlation_id,
         session_id=caller.session_id or None,
@@ -96,13 +94,13 @@ def _start_of(arguments: Arguments) -> str:
         data = jsontext.encode(arguments)
     except UnicodeEncodeError:  # A command line can hold a lone surrogate, which this encoder escapes.
         data = json.dumps(arguments).encode()
-    most = MAX_ARGUMENT_CHARACTERS + _MARGIN
+    most = MAX_ARGUMENT_CHARACTERS + secrets.MARGIN
     # A character takes up to four bytes, and the cut may split one.
     return data[: 4 * most].decode(errors="ignore")[:most]
 
 
 def redacted(entry: Entry) -> Entry:
-    """With known formats of credential taken out of its error and its arguments, and those cut to size."""
+    """With secrets taken out of its error and its arguments, and those cut to size."""
     return all_redacted([entry])[0]
 
 
@@ -114,19 +112,12 @@ def all_redacted(entries: Sequence[Entry]) -> list[Entry]:
     texts = [text for entry in entries for text in (entry.error, entry.arguments) if text is not None]
     if not texts:
         return list(entries)
-    # The detectors are slow to import, and most bridges keep no history.
-    from plugbridge.guardrails.detectors import detector
-    from plugbridge.guardrails.texts import redact
-
-    find = detector("secrets")
-    has_credentials = bool(find("\n".join(texts), math.inf))
+    has_secrets = bool(secrets.find("\n".join(texts)))
 
     def clean(text: str | None, most: int) -> str | None:
         if text is None:
             return None
-        kept = text[:most]
-        if has_credentials:
-            kept = redact(kept, [span for span in find(text, math.inf) if span.start < most])
+        kept = secrets.redact(text, most) if has_secrets else text[:most]
         return kept if len(text) <= most else f"{kept}... [cut]"
 
     return [

@@ -1,5 +1,6 @@
 """What happens to a call between the dispatcher and its plugin. `Layers._build` holds the one list."""
 
+from contextlib import ExitStack
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,6 +8,7 @@ from plugbridge.approvals import Approvals
 from plugbridge.config import Config
 from plugbridge.config.guardrails import Side
 from plugbridge.core.call import Arguments, Call, Handler, Layer
+from plugbridge.core.secrets import hiding
 from plugbridge.later.results import Results
 from plugbridge.layers.admission import authorise, limit_rate
 from plugbridge.layers.approval import has_ticket, require_approval
@@ -16,6 +18,7 @@ from plugbridge.layers.chunks import join_chunks, keep_partial
 from plugbridge.layers.deadline import Deadlines
 from plugbridge.layers.preview import preview_result
 from plugbridge.layers.results import check_bulky_answers, validate_result
+from plugbridge.layers.secrets import hide_secrets
 from plugbridge.layers.spending import Spending
 from plugbridge.quotas.budget import Budget
 from plugbridge.quotas.rates import RateWindows
@@ -61,10 +64,17 @@ class Layers:
         self._results = results
         self._approvals = approvals
         self._judge = judge
+        self._own_secrets = ExitStack()
 
     def configure(self, config: Config, gateway: "Gateway | None") -> None:
         self._config = config
         self._gateway = gateway
+        # A plugin's secrets are hidden for as long as its process runs. These are the bridge's own.
+        self._own_secrets.close()
+        own = {"url": config.state.url or ""}
+        if config.llm:
+            own |= {"api_key": config.llm.api_key, "base_url": config.llm.base_url}
+        self._own_secrets.enter_context(hiding(own.items()))
         self._stack = lru_cache(KEPT_STACKS)(self._build)
 
     def forget(self, plugin: str) -> None:
@@ -91,9 +101,8 @@ class Layers:
         """The way of a call to one of the bridge's own tools, which has no plugin to guard or to pay."""
         limits, checker = self._config.limits, self._checker
         handler = partial(validate_result, limits, checker, inner=run)
-        return partial(
-            self.deadlines.enforce, inner=partial(validate_arguments, limits, checker, inner=handler)
-        )
+        handler = partial(validate_arguments, limits, checker, inner=handler)
+        return partial(hide_secrets, inner=partial(self.deadlines.enforce, inner=handler))
 
     async def checked_arguments(self, call: Call) -> Arguments:
         """The call's arguments as its tool would get them. Raises CallError."""
@@ -102,7 +111,9 @@ class Layers:
     def _build(self, target: "_Needs", send: Handler) -> Handler:
         limits, checker = self._config.limits, self._checker
         layers: list[Layer | None] = [
-            # First, so that a caller who may not use the target uses up nothing and learns nothing.
+            # Outermost, so that no error leaves without passing it.
+            hide_secrets,
+            # Before the rest, so that a caller who may not use the target uses up nothing and learns nothing.
             authorise if target.scopes else None,
             # Outside the next, so that a stream that it cuts short keeps its last chunks too.
             keep_partial if target.streaming else None,

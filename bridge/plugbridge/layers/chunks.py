@@ -8,13 +8,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from plugbridge.config import Limits
-from plugbridge.core import jsontext
+from plugbridge.core import jsontext, secrets
 from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError, result_too_large
 from plugbridge.core.outcome import ABSENT, Chunk, Content, Event, JsonChunk, Outcome, TextChunk
 
 # Enough to show where a stream broke off, and little enough to leave the model's context alone.
 PARTIAL_CHARACTERS = 4096
+# More is kept than shown, so that a secret which began earlier is still known, even a private key.
+_KEPT_CHARACTERS = 3 * PARTIAL_CHARACTERS
 
 
 async def join_chunks(limits: Limits, call: Call, inner: Handler) -> Outcome:
@@ -85,18 +87,28 @@ class _Tail:
         if not chunk.text:
             return
         if len(chunk.text) > PARTIAL_CHARACTERS:
-            chunk = TextChunk(chunk.text[-PARTIAL_CHARACTERS:])
+            chunk = TextChunk(chunk.text[-_KEPT_CHARACTERS:])
         self._chunks.append(chunk)
         self._size += len(chunk.text)
-        while self._size > PARTIAL_CHARACTERS:
-            oldest = self._chunks.popleft()
-            self._size -= len(oldest.text)
-            if isinstance(oldest, TextChunk) and (room := PARTIAL_CHARACTERS - self._size) > 0:
-                self._chunks.appendleft(TextChunk(oldest.text[-room:]))
-                self._size += room
+        while self._size - len(self._chunks[0].text) >= _KEPT_CHARACTERS:
+            self._size -= len(self._chunks.popleft().text)
 
     def partial(self) -> str | list[Any]:
-        """Text as one string; a list as soon as one chunk is JSON."""
-        if all(isinstance(chunk, TextChunk) for chunk in self._chunks):
-            return "".join(chunk.text for chunk in self._chunks)
-        return [chunk.value if isinstance(chunk, JsonChunk) else chunk.text for chunk in self._chunks]
+        """Text as one string; a list as soon as one chunk is JSON. A secret may span chunks of text."""
+        whole = "".join(chunk.text for chunk in self._chunks)
+        spans = secrets.find(whole)
+        first = max(len(whole) - PARTIAL_CHARACTERS, 0)
+        shown: list[Any] = []
+        has_json = False
+        end = 0
+        for chunk in self._chunks:
+            start, end = end, end + len(chunk.text)
+            if isinstance(chunk, JsonChunk):
+                if start >= first:
+                    shown.append(chunk.value)
+                    has_json = True
+                elif end > first:
+                    first = end  # Part of a value is of no use.
+            elif end > first:
+                shown.append(secrets.without(whole, spans, max(start, first), end))
+        return shown if has_json else secrets.without(whole, spans, first, end)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from plugbridge.core.call import Call, Handler, LlmAccess
 from plugbridge.core.chat import Chat, ChatDone, SendText, UnknownToken
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
+from plugbridge.core.secrets import new_token
 from plugbridge.core.target import Amount
 from plugbridge.llm.meter import Meter
 from plugbridge.quotas.budget import Budget
@@ -59,7 +59,7 @@ class Gateway:
         where = self._locate(plugin) if plugin else None
         if llm is None or plugin is None or plugin.llm is None or where is None:
             return await inner(call)
-        models, token = plugin.llm.models, secrets.token_urlsafe()
+        models, token = plugin.llm.models, new_token()
         default = llm.default_model if llm.default_model in models else models[0]
         grant = self._grants[token] = _Grant(call, llm, models, str(default))
         try:

@@ -18,6 +18,7 @@ from plugbridge.config.spending import LlmConfig
 from plugbridge.core.chat import Chat
 from plugbridge.core.errors import CallError, budget_exceeded
 from plugbridge.core.outcome import Content
+from plugbridge.core.secrets import redact
 from plugbridge.telemetry.log import log
 
 BUDGET_HEADER = "x-llm-budget-reset"
@@ -130,8 +131,9 @@ class Provider:
             )
         # A refusal of the key may quote part of it.
         said = "check api_key under [llm]" if status in (401, 403) else error.message
-        said = said.replace(self._config.api_key, "[key]") if self._config.api_key else said
-        return CallError("llm_refused", f"The model's provider answered HTTP {status}: {said[:MAX_QUOTED]}")
+        return CallError(
+            "llm_refused", f"The model's provider answered HTTP {status}: {redact(said, MAX_QUOTED)}"
+        )
 
 
 def _out_of_quota(*, may_have_run: bool) -> CallError:

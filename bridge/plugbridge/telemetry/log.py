@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 from plugbridge.core.clock import iso
+from plugbridge.core.secrets import redact
 from plugbridge_kit._common.logfmt import fields, one_line
 
 # Characters that wait for a reader of stderr. Past this, lines are dropped and counted.
@@ -98,11 +99,12 @@ class _Printed(io.RawIOBase):
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         if not _stderr.is_json:
-            return super().format(record)
+            return redact(super().format(record))
         members = {}
         if record.exc_info:
-            members["traceback"] = self.formatException(record.exc_info)
-        return _json_line(record.levelname.lower(), record.name, record.getMessage(), **members).rstrip("\n")
+            members["traceback"] = redact(self.formatException(record.exc_info))
+        message = redact(record.getMessage())
+        return _json_line(record.levelname.lower(), record.name, message, **members).rstrip("\n")
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         return one_line(super().formatMessage(record))

@@ -4,7 +4,6 @@ import fcntl
 import functools
 import os
 import re
-import secrets
 import shutil
 import socket
 import tempfile
@@ -14,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from plugbridge.config.plugins import LaunchedPlugin
+from plugbridge.core.secrets import new_token
 from plugbridge.plugin_edge.supervision.environment import plugin_environment
 from plugbridge.plugin_edge.supervision.process import Process
 
@@ -39,7 +39,7 @@ class PluginProcess(Process):
             else:
                 self._endpoint = ("127.0.0.1", _free_port())
                 self.address = "{}:{}".format(*self._endpoint)
-                self.secret = environment["PLUGBRIDGE_SECRET"] = secrets.token_urlsafe()
+                self.secret = environment["PLUGBRIDGE_SECRET"] = new_token()
             environment["PLUGBRIDGE_ADDRESS"] = self.address
             super().__init__(plugin, command, environment, config.cwd, folder=folder, terminal=config.debug)
             self._folder = cleanup.pop_all()

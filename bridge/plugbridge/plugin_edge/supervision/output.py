@@ -1,10 +1,11 @@
-"""Reads what a launched plugin prints, logs it and remembers the end of it."""
+"""Reads what a launched plugin prints, takes its secrets out, logs it and remembers the end of it."""
 
 import asyncio
 import os
 from collections import deque
 from collections.abc import Callable
 
+from plugbridge.core import secrets
 from plugbridge.telemetry.log import relay
 
 # Enough for the end of a traceback.
@@ -14,6 +15,8 @@ TAIL_LINE_LENGTH = 400
 READ_SIZE = 65536
 # The pause after a small read, so that under load one read carries the lines of many calls.
 BATCH_SECONDS = 0.05
+# Room for what marks a secret as one, such as "Authorization: Bearer " or the start of a URL.
+NAME_LENGTH = 100
 
 
 class Output:
@@ -22,6 +25,7 @@ class Output:
         self._plugin = plugin
         self._descriptor = descriptor
         self._unfinished = b""
+        self._filter = secrets.LineFilter()
         self._tail: deque[str] = deque(maxlen=TAIL_LINES)
         self._loop = asyncio.get_running_loop()
         os.set_blocking(descriptor, False)
@@ -61,13 +65,29 @@ class Output:
         lines, _, self._unfinished = (self._unfinished + data).rpartition(b"\n")
         self._log(lines)
         if len(self._unfinished) >= READ_SIZE:
-            self._log(self._unfinished)
-            self._unfinished = b""
+            cut = _place_to_cut(self._unfinished)
+            self._log(self._unfinished[:cut])
+            self._unfinished = self._unfinished[cut:]
         return len(data)
 
     def _log(self, data: bytes) -> None:
-        if lines := [line.decode(errors="replace").expandtabs() for line in data.splitlines() if line]:
+        if not data:
+            return
+        text = self._filter.redact(data.decode(errors="replace"))
+        if lines := [line.expandtabs() for line in text.replace("\r", "\n").split("\n") if line]:
             self._tail.extend(lines)
             relay(self._plugin, lines)
             for watcher in self.watchers:
                 watcher(lines)
+
+
+def _place_to_cut(line: bytes) -> int:
+    """Near the end of a line that goes on, but in no secret, nor between one and its name."""
+    cut = len(line) - secrets.MARGIN
+    text = line.decode(errors="surrogateescape")
+    place = len(line[:cut].decode(errors="surrogateescape"))
+    for span in reversed(secrets.find(text)):
+        if span.start - NAME_LENGTH < place < span.end:
+            place = span.start - NAME_LENGTH
+    # A line that is all secrets must still be let go of.
+    return len(text[:place].encode(errors="surrogateescape")) if place > 0 else cut

@@ -1,6 +1,7 @@
 """A child process and its group, which cannot outlive the bridge."""
 
 import asyncio
+import json
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from plugbridge.core.secrets import hiding
 from plugbridge.plugin_edge.supervision.output import Output
 
 # From TERM to KILL: time to close a database and flush telemetry.
@@ -43,6 +45,7 @@ class Process:
         self._terminated = False
         self._terminal = terminal
         with ExitStack() as cleanup:
+            cleanup.enter_context(hiding([*environment.items(), ("command", json.dumps(list(command)))]))
             watcher = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHER, "plugbridge-watcher", folder],
                 bufsize=0,

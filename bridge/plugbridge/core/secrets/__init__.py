@@ -1,0 +1,151 @@
+"""The one filter that takes secrets out of errors, records and plugins' output.
+
+It finds the known formats in formats.py, and the values that `hiding` is given. There is one for the whole
+process, as there is one log. It never matches just the start of a value: a caller whose arguments an error
+quotes could then guess a secret letter by letter.
+"""
+
+import functools
+import secrets
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+REDACTED = "[redacted]"
+# Whoever cuts a text shows the filter this much more, so that a secret across the cut is still known.
+MARGIN = 1000
+# Each match costs microseconds. After this many of one pattern, the rest of the text goes too.
+MAX_MATCHES = 2000
+# What a process said is still being reported after it has ended, so the settings of this many are kept.
+KEPT_ENDED = 64
+# Room for RE2 to look for thousands of values. It takes only what it needs.
+MAX_PATTERN_MEMORY = 64 * 2**20
+
+Settings = frozenset[tuple[str, str]]
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+
+
+_in_use: list[Settings] = []
+_ended = deque[Settings](maxlen=KEPT_ENDED)
+# Replaced whole, since other threads read it.
+_hidden = frozenset[Settings]()
+
+
+@contextmanager
+def hiding(named_values: Iterable[tuple[str, str]]) -> Iterator[None]:
+    """Hides the secrets among these variables, headers or the like. They are picked out on first use."""
+    global _hidden
+    settings = frozenset(named_values)
+    _in_use.append(settings)
+    _hidden = frozenset([*_in_use, *_ended])
+    try:
+        yield
+    finally:
+        _in_use.remove(settings)
+        if settings not in _ended:
+            _ended.append(settings)
+
+
+def new_token() -> str:
+    """A secret in a known format, so the filter need not be told of it."""
+    return f"plugbridge_{secrets.token_urlsafe(32)}"
+
+
+def redact(text: str, most: int | None = None) -> str:
+    """The text without its secrets; or only its first `most` characters, which bounds the time taken."""
+    most = len(text) if most is None else most
+    return without(text, find(text[: most + MARGIN]), 0, most)
+
+
+def find(text: str) -> list[Span]:
+    """Where the secrets are, in order. They may overlap."""
+    return _finder_for(_hidden)(text) if text else []
+
+
+def without(text: str, spans: list[Span], start: int, end: int) -> str:
+    """`text[start:end]`, with one mark for each run of the spans."""
+    parts: list[str] = []
+    position = start
+    for span in spans:
+        if span.start < end and span.end > position:
+            if span.start > position or not parts:
+                parts += [text[position : span.start], REDACTED]
+            position = span.end
+    return "".join(parts) + text[position:end]
+
+
+class LineFilter:
+    """For text that comes some lines at a time, so that a private key may span several pieces."""
+
+    _BEGINNING = "-----BEGIN PRIVATE KEY-----\n"
+
+    def __init__(self) -> None:
+        self._before = ""
+
+    def redact(self, lines: str) -> str:
+        from plugbridge.core.secrets.formats import UNFINISHED_KEY
+
+        text, start = self._before + lines, len(self._before)
+        is_in_key = "PRIVATE KEY" in text and _compiled(UNFINISHED_KEY).search(text)
+        self._before = self._BEGINNING if is_in_key else ""
+        return without(text, find(text), start, len(text))
+
+
+@functools.lru_cache(1)
+def _finder_for(hidden: frozenset[Settings]) -> Callable[[str], list[Span]]:
+    # These are imported on first use, so that plugins are launched first.
+    from plugbridge.core.secrets.values import secrets_in
+
+    return _finder(frozenset(each for pair in frozenset().union(*hidden) for each in secrets_in(*pair)))
+
+
+@functools.lru_cache(1)
+def _finder(values: frozenset[str]) -> Callable[[str], list[Span]]:
+    import re2
+
+    from plugbridge.core.secrets.formats import FORMATS, NO_SECRETS, patterns_for
+
+    patterns = [*FORMATS, *patterns_for(values)]
+    # One pass says which patterns are worth a second, and for most text none is.
+    candidates = re2.Set.SearchSet(_options())
+    for pattern in (*patterns, ""):
+        candidates.Add(pattern)
+    candidates.Compile()
+
+    def find(text: str) -> list[Span]:
+        if not text.isascii():
+            text = text.encode(errors="replace").decode()  # RE2 refuses a lone surrogate.
+        spans = []
+        # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
+        for number in candidates.Match(text) or range(len(patterns)):
+            if number < len(patterns):
+                matches = _compiled(patterns[number]).finditer(text)
+                found = [Span(*match.span(1)) for match in islice(matches, MAX_MATCHES)]
+                if len(found) == MAX_MATCHES:
+                    found.append(Span(found[-1].end, len(text)))
+                spans += (span for span in found if text[span.start : span.end] not in NO_SECRETS)
+        return sorted(spans)
+
+    return find
+
+
+@functools.lru_cache(32)
+def _compiled(pattern: str) -> Any:
+    import re2
+
+    return re2.compile(pattern, _options())
+
+
+def _options() -> Any:
+    import re2
+
+    options = re2.Options()
+    options.max_mem = MAX_PATTERN_MEMORY
+    options.log_errors = False  # It would quote the pattern, and so the secrets.
+    return options
