@@ -121,7 +121,7 @@ def _finder(values: frozenset[str]) -> Callable[[str], list[Span]]:
     def find(text: str) -> list[Span]:
         if not text.isascii():
             text = text.encode(errors="replace").decode()  # RE2 refuses a lone surrogate.
-        spans = []
+        spans: list[Span] = []
         # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
         for number in candidates.Match(text) or range(len(patterns)):
             if number < len(patterns):
