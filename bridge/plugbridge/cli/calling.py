@@ -2,7 +2,6 @@
 
 import base64
 import difflib
-import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -224,7 +223,7 @@ def _file(mime_type: str, encoded: str) -> str:
 
 
 def _print_json(result: Json) -> None:
-    print(json.dumps(jsontext.decode(jsontext.encode(result)), indent=2, ensure_ascii=False))
+    print(jsontext.indented(result))
 
 
 def _print_error(error: Json) -> None:

@@ -1,4 +1,7 @@
-"""JSON that keeps every integer, and refuses NaN, infinities and deep nesting.
+"""JSON that keeps the digits of every number, and refuses NaN, infinities and deep nesting.
+
+A number that a float would change, such as 19.90, is a Decimal. Other encoders write a Decimal as a string,
+so arguments and results are written only by this module.
 
 A megabyte of JSON can be half a million values, and each pass over them would hold up every other call.
 So a bulky value stays text, as `Raw`, on its whole way through the bridge. Only worker processes parse it.
@@ -6,13 +9,20 @@ So a bulky value stays text, as `Raw`, on its whole way through the bridge. Only
 
 import math
 from collections.abc import Collection
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-encode = msgspec.json.Encoder().encode
-decode = msgspec.json.Decoder().decode
+from plugbridge_kit._common.numbers import read_number
+
+_encoder = msgspec.json.Encoder(decimal_format="number")
+encode = _encoder.encode
+encode_into = _encoder.encode_into
+encode_sorted = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+decode = msgspec.json.Decoder(float_hook=read_number).decode
+_decode_rounded = msgspec.json.Decoder().decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
@@ -37,10 +47,14 @@ def show(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
-def loads(text: str | bytes, max_depth: int) -> Any:
-    """Raises TooDeep, or another ValueError for text that is not JSON."""
+def indented(value: Any) -> str:
+    return msgspec.json.format(encode(value)).decode()
+
+
+def loads(text: str | bytes, max_depth: int, *, exact: bool = False) -> Any:
+    """Raises TooDeep, or another ValueError for text that is not JSON. Only `exact` gives Decimals."""
     try:
-        value = decode(text)
+        value = decode(text) if exact else _decode_rounded(text)
     except RecursionError:
         raise TooDeep(max_depth) from None
     check(value, max_depth)
@@ -64,6 +78,19 @@ def check(value: Any, max_depth: int) -> None:
             return
         level = below
     raise TooDeep(max_depth)
+
+
+def holds(value: Any, kind: type) -> bool:
+    """Whether a value of this type is anywhere in it. It does not look into a Raw."""
+    pending = [value]
+    for item in pending:  # Grows as it is read.
+        if type(item) is kind:
+            return True
+        if type(item) is dict:
+            pending += item.values()
+        elif type(item) is list:
+            pending += item
+    return False
 
 
 def is_bulky(text: str | bytes | Raw) -> bool:
@@ -103,7 +130,10 @@ def members(value: dict[str, Any] | Raw) -> dict[str, Any]:
 
 
 def parsed(value: Any) -> Any:
-    return decode(value) if isinstance(value, Raw) else value
+    """For a value that the bridge itself uses. It has no Raw, and floats in place of Decimals."""
+    if isinstance(value, Raw) or holds(value, Decimal):
+        return _decode_rounded(encode(value))
+    return value
 
 
 def is_object(value: Any) -> bool:
@@ -116,7 +146,7 @@ def rewrite(text: str, max_depth: int) -> tuple[str, str]:
     A plugin whose parser chose another of two repeated keys would get a value that nobody had validated.
     """
     try:
-        return dumps(loads(text, max_depth)), ""
+        return dumps(loads(text, max_depth, exact=True)), ""
     except TooDeep:
         return "", TOO_DEEP
     except ValueError as error:

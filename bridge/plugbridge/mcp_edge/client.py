@@ -18,6 +18,7 @@ from plugbridge.config.settings import CANCEL_TASK, GET_TASK
 from plugbridge.core import jsontext
 from plugbridge.core.call import Client
 from plugbridge.core.outcome import TASK_KEY, JsonChunk, Log, Progress, Question, Questions, TextChunk
+from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.progress import CHUNK_KEY, STEP
 from plugbridge.mcp_edge.protocol.results import ERROR_KEY, Json
 
@@ -71,7 +72,7 @@ class RemoteBridge:
             return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": {ERROR_KEY: body}}
         result = {"content": answer["content"], "isError": answer.get("isError", False)}
         if "structuredContent" in answer:
-            result["structuredContent"] = answer["structuredContent"]
+            result["structuredContent"] = _structured(answer)
         if result["isError"]:
             if ERROR_KEY not in answer.get("_meta", {}):
                 raise NoAnswer("the tool failed, and the server did not answer as a bridge does")
@@ -104,7 +105,8 @@ class RemoteBridge:
 
     async def _call(self, name: str, arguments: Json, meta: Json | None = None) -> Json:
         all_meta: Any = {"progress_token": 1, **(meta or {})}
-        return _json(await self._sdk.call_tool(name, arguments, meta=all_meta))
+        packed = {key: bulk.pack_value(value) for key, value in arguments.items()}
+        return _json(await self._sdk.call_tool(name, packed, meta=all_meta))
 
     async def read_resource(self, uri: str) -> Json:
         try:
@@ -144,7 +146,7 @@ async def connect(
 ) -> AsyncIterator[RemoteBridge]:
     """`client` gets the events and questions. `direct` ignores the environment's proxies. Raises NoAnswer."""
     listener = _Listener(client)
-    http = httpx2.AsyncClient(
+    http = _HttpClient(
         headers=headers,
         timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
         transport=httpx2.AsyncHTTPTransport() if direct else None,
@@ -176,6 +178,25 @@ async def connect(
         if isinstance(error, httpx2.HTTPError | httpx2.InvalidURL | MCPError):
             raise NoAnswer(str(error) or type(error).__name__) from None
         raise error from None
+
+
+class _HttpClient(httpx2.AsyncClient):
+    """Puts back the numbers that were packed so that the SDK would not change them."""
+
+    def build_request(self, *args: Any, json: Any = None, **options: Any) -> httpx2.Request:
+        if json is not None:
+            options["content"] = bytes(bulk.encode(json))
+        return super().build_request(*args, **options)
+
+
+def _structured(answer: Json) -> Any:
+    """The SDK has rounded its numbers. The text that repeats it, if there is one, still has their digits."""
+    for block in answer["content"]:
+        with suppress(ValueError, RecursionError):
+            exact = jsontext.decode(block.get("text", ""))
+            if jsontext.parsed(exact) == answer["structuredContent"]:
+                return exact
+    return answer["structuredContent"]
 
 
 async def _check_status(response: httpx2.Response) -> None:

@@ -8,6 +8,7 @@ Prices are microseconds, rounded up from the worst cases that were measured.
 import math
 import re
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any
 
 from .document import DEFINITIONS, IN_PLACE, Document, Node, Path
@@ -24,6 +25,7 @@ PATTERN_STATE = 0.05
 ORDINARY_NUMBER = 3.0
 EXTREME_FLOAT = 60.0
 BIT = 0.2
+DECIMAL_DIGIT = 1.0
 
 _COMPARISONS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
 # What these apply depends on the path that was taken, so it has no price that can be read from the schema.
@@ -84,6 +86,10 @@ def remaining(allowance: float, price: Price, value: Any) -> float:
                         pending.append((each, value[name]))
         elif price.comparisons and (kind is int or kind is float):
             allowance -= price.comparisons * _comparison(value)
+        elif kind is Decimal:
+            # Even to tell whether it is an integer, the engine writes out the zeros of its exponent.
+            digits = len(str(value)) + abs(value.adjusted())
+            allowance -= (price.comparisons + 1) * (ORDINARY_NUMBER + digits * DECIMAL_DIGIT)
         if allowance < 0:
             return -1
         for each in price.same:

@@ -8,6 +8,7 @@ engine only yes-or-no questions about subschemas, and stops when it has enough. 
 import json
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import islice
 from time import thread_time
 from typing import Any, NamedTuple
@@ -30,7 +31,15 @@ _SIMPLE = (
 )
 # Keywords that the walk does not enter; it names them when nothing else explains a failure.
 _OPAQUE = ("not", "contains", "propertyNames", "unevaluatedProperties", "unevaluatedItems", "dependencies")
-_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
+_TYPES = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    Decimal: "number",
+}
 _PLAIN_NAME = re.compile(r"[\w$-]+")
 NOT_ALLOWED = "is not allowed"
 _MISMATCH = "does not match the schema"

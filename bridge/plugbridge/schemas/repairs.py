@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
+from plugbridge_kit._common.numbers import read_number
+
 from .document import IN_PLACE, REFERENCES, Document, Node, Path, Schema
 from .problems import NOT_ALLOWED, Problem
 
@@ -14,6 +16,8 @@ MAX_BAD_PATHS = 1000
 # A union at the root blames no single argument, so choices are tried. This covers all of four arguments,
 # and keeps a failing call from costing more than a few validations.
 MAX_ATTEMPTS = 16
+
+_decode = msgspec.json.Decoder(float_hook=read_number).decode
 
 
 class _Locator(Protocol):
@@ -118,7 +122,7 @@ def _parsed(arguments: dict[str, Any]) -> Iterator[tuple[str, object]]:
     for name, text in arguments.items():
         if isinstance(text, str):
             try:
-                value = msgspec.json.decode(text)
+                value = _decode(text)
             except (msgspec.DecodeError, ValueError, RecursionError):
                 continue
             if not isinstance(value, str):

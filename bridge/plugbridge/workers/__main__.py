@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 
-import msgspec
+from plugbridge.core import jsontext
 
 # The bridge gets the processor first.
 NICENESS = 5
@@ -38,15 +38,15 @@ def main(bridge_pid: int) -> None:
 
 
 def _answer(request: bytes) -> bytes:
-    module, name, arguments, seconds = msgspec.json.decode(request)
+    module, name, arguments, seconds = jsontext.decode(request)
     function = getattr(importlib.import_module(module), name)
     signal.setitimer(signal.ITIMER_REAL, seconds + GRACE)
     try:
-        return msgspec.json.encode([None, function(*arguments)])
+        return jsontext.encode([None, function(*arguments)])
     except ValueError as error:
-        return msgspec.json.encode([str(error), None])
+        return jsontext.encode([str(error), None])
     except RecursionError:
-        return msgspec.json.encode(["the value is nested too deeply", None])
+        return jsontext.encode(["the value is nested too deeply", None])
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
 

@@ -26,7 +26,7 @@ class Checker:
     async def run(self, call: Call, function: Callable[..., T], *arguments: Any) -> T:
         """Calls a module-level function, which may take any time, away from the event loop."""
         if self._workers is None:
-            return function(*map(jsontext.parsed, arguments))
+            return function(*(jsontext.decode(each) if isinstance(each, Raw) else each for each in arguments))
         return await self._workers.run(call, function, *arguments)
 
     async def validate(

@@ -1,6 +1,7 @@
 """A handler's arguments: their schema, and the check that turns JSON into keyword arguments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from plugbridge_kit._calls.call import Call
 from plugbridge_kit._definitions.handler import Handler
 from plugbridge_kit._definitions.schemas import SchemaGenerator, accepting_typed_dicts, unsupported
 from plugbridge_kit._validation import unions
+from plugbridge_kit._validation.exact_numbers import ExactNumbers
 from plugbridge_kit._validation.schema_check import SchemaCheck
 from plugbridge_kit._values import jsontext
 from plugbridge_kit._values.errors import MAX_PROBLEMS, ToolError, invalid_argument, too_costly
@@ -45,6 +47,7 @@ class TypedArguments:
         except (pydantic.PydanticUserError, NameError) as error:
             raise unsupported(handler.label, "a parameter's type", error) from None
         self._interruptible = unions.validator_for(self._model.__pydantic_core_schema__)
+        self._numbers = ExactNumbers(self._model.__pydantic_core_schema__)
         del self.schema["title"]
         for field, name in self._names.items():
             published = self.schema["properties"].get(self._model.model_fields[field].alias)
@@ -53,19 +56,26 @@ class TypedArguments:
 
     async def bind(self, call: Call, arguments_json: str) -> dict[str, Any]:
         # The text is parsed twice. Strict models need pydantic's JSON mode, but that mode accepts NaN.
-        _parse(arguments_json)
         text = arguments_json or "{}"
+        with _reading():
+            arguments, would_lose_digits = self._numbers.parse(text)
+        _require_object(arguments)
+        work = partial(self._validate, text, arguments if would_lose_digits else None)
         if self._interruptible is None:
-            return self._validate(self._model.model_validate_json, text)
-        work = partial(self._validate, self._interruptible.validate_json, text)
+            return work()
         try:
             return await unions.run(call, work, MAX_FAILED_UNIONS + len(text) // CHARACTERS_PER_FAILED_UNION)
         except unions.TooCostly:
             raise too_costly() from None
 
-    def _validate(self, validate_json: Callable[[str], object], text: str) -> dict[str, Any]:
+    def _validate(self, text: str, exact: dict[str, Any] | None) -> dict[str, Any]:
+        validator = self._interruptible or self._model.__pydantic_validator__
         try:
-            values = vars(validate_json(text))
+            if exact is None or self._numbers.is_strict:
+                values = vars(validator.validate_json(text))
+            if exact is not None:
+                # Strictness has been judged on the text. Here it would refuse a date that is a string.
+                values = vars(validator.validate_python(exact, strict=False))
         except pydantic.ValidationError as error:
             raise self._refusal(error) from None
         return {name: values[field] for field, name in self._names.items()}
@@ -94,16 +104,21 @@ class RawArguments:
         self._check = SchemaCheck(self.schema)
 
     async def bind(self, call: Call, arguments_json: str) -> dict[str, Any]:
-        arguments = _parse(arguments_json)
+        with _reading():
+            arguments: dict[str, Any] = jsontext.loads(arguments_json or "{}")
+        _require_object(arguments)
         await self._check.check(call, arguments, arguments_json or "{}")
         return {self._name: arguments}
 
 
-def _parse(arguments_json: str) -> dict[str, Any]:
+@contextmanager
+def _reading() -> Iterator[None]:
     try:
-        arguments = jsontext.loads(arguments_json or "{}")
+        yield
     except ValueError as error:
         raise ToolError(f"The arguments are not valid JSON: {error}", code="invalid_argument") from None
+
+
+def _require_object(arguments: object) -> None:
     if not isinstance(arguments, dict):
         raise ToolError("The arguments must be a JSON object.", code="invalid_argument")
-    return arguments

@@ -156,7 +156,7 @@ _CHECKPOINT = core_schema.no_info_after_validator_function(
 
 def _build(schema: Any, make: Callable[[Any], T]) -> T | None:
     schema = _copy(schema)
-    nodes = list(_nodes(schema))
+    nodes = list(nodes_of(schema))
     recursive = _recursive_refs(nodes)
     unions = [node for node in nodes if node["type"] == "union" and _branches(node, recursive)]
     if not unions:
@@ -195,7 +195,7 @@ def _recursive_refs(nodes: list[dict[str, Any]]) -> set[str]:
 
 
 def _refs(schema: Any) -> set[str]:
-    return {node["schema_ref"] for node in _nodes(schema) if node["type"] == "definition-ref"}
+    return {node["schema_ref"] for node in nodes_of(schema) if node["type"] == "definition-ref"}
 
 
 def _is_node(part: object) -> bool:
@@ -203,7 +203,7 @@ def _is_node(part: object) -> bool:
     return isinstance(part, dict) and isinstance(part.get("type"), str)
 
 
-def _nodes(part: Any) -> Iterator[dict[str, Any]]:
+def nodes_of(part: Any) -> Iterator[dict[str, Any]]:
     if isinstance(part, dict):
         is_node = _is_node(part)
         if is_node:
@@ -211,7 +211,7 @@ def _nodes(part: Any) -> Iterator[dict[str, Any]]:
         part = [value for key, value in part.items() if not (is_node and key in _DATA_KEYS)]
     if isinstance(part, list | tuple):
         for item in part:
-            yield from _nodes(item)
+            yield from nodes_of(item)
 
 
 def _copy(part: Any) -> Any:

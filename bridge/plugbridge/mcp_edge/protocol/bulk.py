@@ -2,13 +2,16 @@
 
 On the way in, a call's bulky arguments become one string. On the way out, a bulky value is a string
 until the SDK has written the message, and is then put back.
+Numbers whose digits a float would change go the same way, since the SDK would round them.
 """
 
 import base64
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, cast
 
 import msgspec
 import pydantic_core
@@ -30,7 +33,6 @@ MAX_OTHER_VALUES = 20_000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_encode_into = msgspec.json.Encoder().encode_into
 
 InputSchema = Callable[[str], dict[str, Any] | None]
 
@@ -56,7 +58,28 @@ class TooManyValues(Exception):
 def parse(message: bytes, input_schema: InputSchema) -> Any:
     """Raises TooManyValues, or ValueError for text that is not JSON."""
     # PowerShell begins what it sends with a byte order mark.
-    return pydantic_core.from_json(_pack_arguments(message.removeprefix(b"\xef\xbb\xbf"), input_schema))
+    message = _pack_arguments(message.removeprefix(b"\xef\xbb\xbf"), input_schema)
+    value = pydantic_core.from_json(message)
+    if type(value) is dict and value.get("method") == "tools/call" and type(value.get("params")) is dict:
+        _keep_digits(value["params"], message)
+    return value
+
+
+def _keep_digits(params: dict[str, Any], message: bytes) -> None:
+    """Adds the text of the arguments to a call's params, if parsing has changed a number in them."""
+    arguments = params.get("arguments")
+    if _SECRET in params or type(arguments) is not dict or not jsontext.holds(arguments, float):
+        return
+    try:
+        text = _decode_members(_decode_members(message)["params"])["arguments"]
+    except ValueError:
+        return  # It has a NaN, which is refused later.
+    # A number that is out of range is packed too, so that it is refused and not rounded.
+    with suppress(ValueError):
+        if not jsontext.holds(jsontext.decode(text), Decimal):
+            return
+    arguments[_ARGUMENTS] = str(text, "utf-8")
+    params[_SECRET] = True
 
 
 def _pack_arguments(message: bytes, input_schema: InputSchema) -> bytes:
@@ -119,17 +142,25 @@ def _count_values(text: bytes) -> None:
 def unpack_arguments(params: Mapping[str, Any]) -> Arguments:
     """From the params of a call, as the SDK has parsed them."""
     arguments: dict[str, Any] = params.get("arguments") or {}
-    return Raw(arguments[_ARGUMENTS].encode()) if _SECRET in params else arguments
+    if _SECRET not in params:
+        return arguments
+    text = Raw(arguments[_ARGUMENTS].encode())
+    if len(text) <= jsontext.BULKY_BYTES:
+        with suppress(ValueError, RecursionError):  # A layer refuses these arguments, and says why.
+            return cast(Arguments, jsontext.decode(text))
+    return text
 
 
 def pack_value(value: Any) -> Any:
-    return {_SECRET: base64.b64encode(value).decode()} if isinstance(value, Raw) else value
+    if isinstance(value, Raw):
+        return {_SECRET: base64.b64encode(value).decode()}
+    return pack_value(Raw(jsontext.encode(value))) if jsontext.holds(value, Decimal) else value
 
 
 def encode(message: Any, before: bytes = b"", after: bytes = b"") -> bytearray:
     """A message as JSON, with its packed values put back. Framing it here saves a copy of a large one."""
     written = bytearray(before)
-    _encode_into(message, written, len(before))
+    jsontext.encode_into(message, written, len(before))
     written += after
     if _SECRET_BYTES in written:
         return bytearray(_PACKED_VALUE.sub(lambda packed: base64.b64decode(packed[1]), written))

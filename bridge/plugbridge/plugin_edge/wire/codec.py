@@ -229,15 +229,15 @@ class Reader:
 
     def _value(self, text: str, what: str) -> Any:
         """A bulky one stays text, which a layer has a worker check."""
-        return Raw(text.encode()) if jsontext.is_bulky(text) else self._parse(text, what)
+        return Raw(text.encode()) if jsontext.is_bulky(text) else self._parse(text, what, exact=True)
 
     def _json(self, text: str, what: str) -> Any:
         self._check_size(len(text), "The result")
         return self._parse(text, what)
 
-    def _parse(self, text: str, what: str) -> Any:
+    def _parse(self, text: str, what: str, *, exact: bool = False) -> Any:
         try:
-            return jsontext.loads(text, self._limits.json_depth)
+            return jsontext.loads(text, self._limits.json_depth, exact=exact)
         except ValueError as error:
             raise bad_json(self._plugin, what, error) from None
 
