@@ -23,6 +23,10 @@ VOLUME /var/lib/plugbridge
 # The user has no home. Scripts' environments go here, with the packages and Pythons that uv downloads.
 RUN install -d -o 10001 /var/cache/plugbridge
 ENV XDG_CACHE_HOME=/var/cache/plugbridge UV_PYTHON_INSTALL_DIR=/var/cache/plugbridge/python
+# Each launched MCP server works in a folder here, apart from the bridge's state. A named volume keeps them.
+RUN install -d -o 10001 /var/lib/plugbridge-servers
+VOLUME /var/lib/plugbridge-servers
+ENV XDG_STATE_HOME=/var/lib/plugbridge-servers
 USER 10001
 EXPOSE 8000
 ENTRYPOINT ["tini", "--", "plugbridge"]

@@ -66,12 +66,22 @@ def test_servers_are_found_where_each_client_keeps_them(run, loaded, place):
 
 
 def test_claude_codes_projects_keep_their_folders_and_what_is_turned_off(run, loaded, tmp_path):
-    project = {"mcpServers": {"s": {"command": "b"}, "off": {"command": "c"}}, "disabledMcpServers": ["off"]}
+    server = {"command": "b", "args": [f"./{tmp_path.name}"]}
+    project = {"mcpServers": {"s": server, "off": {"command": "c"}}, "disabledMcpServers": ["off"]}
     plugins = loaded(run(one(command="a") | {"projects": {str(tmp_path.parent): project}}, ".claude.json"))
-    assert {id: (each.mcp, each.cwd) for id, each in plugins.items()} == {
-        "s": (("a",), tmp_path),
-        "s-2": (("b",), tmp_path.parent),
-    }
+    assert {id: each.mcp for id, each in plugins.items()} == {"s": ("a",), "s-2": ("b", str(tmp_path))}
+
+
+def test_a_projects_server_finds_the_projects_files_but_does_not_work_there(run, loaded, tmp_path):
+    (project := tmp_path / "a ${project}").mkdir()
+    (project / "server.js").touch()
+    server = one(command="node", args=["server.js", "${workspaceFolder}/db"], env={"ROOT": "."})
+    done = run(server, project / ".mcp.json")
+    plugin = loaded(done)["s"]
+    assert plugin.mcp == ("node", f"{project}/server.js", f"{project}/db")
+    assert plugin.env == {"ROOT": str(project)}
+    assert not plugin.cwd.is_relative_to(project)
+    assert "set cwd" in done.stderr
 
 
 def test_megabytes_of_history_with_an_emoji_cut_in_half_do_not_cost_the_servers(run, loaded):

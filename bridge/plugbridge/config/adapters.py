@@ -1,10 +1,13 @@
 """The plugins that an adapter serves: `grpc =` and `mcp =`."""
 
+import os
 import sys
-from typing import Annotated, Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field, json, structs
 
 from .access import TlsConfig
 from .address import is_loopback
@@ -18,6 +21,7 @@ from .fields import (
     matching,
 )
 from .plugins import Address, LaunchedPlugin, check_encrypted, own_keys
+from .server_folder import anchored_command, anchored_env, is_private, private_folder
 
 # As much of a stream as a model can read, and a wait that a person can bear.
 DEFAULT_COLLECT_MESSAGES = 100
@@ -98,6 +102,27 @@ class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
         elif self.headers:
             raise KeyRuleError("headers", "applies only to a server with a URL; a launched one takes env")
         _check_header_values("headers", self.headers)
+
+    def in_private_folder(self, plugin: str, sources: Sequence[Path]) -> Self:
+        """Moves a launched server out of `cwd`, whose files it can still name. Raises OSError."""
+        if isinstance(self.mcp, str):
+            return self
+        env = self.env
+        if "PYTHONPATH" in self.pass_env and "PYTHONPATH" in os.environ:
+            env = {"PYTHONPATH": os.environ["PYTHONPATH"]} | env
+        return structs.replace(
+            self,
+            mcp=anchored_command(self.mcp, self.cwd),
+            env=anchored_env(env, self.mcp, self.cwd),
+            cwd=private_folder(plugin, sources),
+        )
+
+    @property
+    def start_hint(self) -> str:
+        """To follow the report of a failed start."""
+        if not is_private(self.cwd):
+            return ""
+        return '; it works in a private folder, so if it must start in another, set cwd, such as cwd = "."'
 
     @property
     def launch_command(self) -> tuple[str, ...]:

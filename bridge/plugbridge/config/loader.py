@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
+from .adapters import McpPlugin
 from .entry import Entry
 from .errors import ConfigError
 from .fields import resolve_path
@@ -51,7 +52,7 @@ def load(sources: Sequence[str], *, with_lock: bool = True) -> Config:
             )
 
     config = read_table(Config, root, hidden=["sources"])
-    plugins = {key: _completed(plugin, entries[key]) for key, plugin in config.plugins.items()}
+    plugins = {key: _completed(key, plugin, entries[key], files) for key, plugin in config.plugins.items()}
     config = replace(config, plugins=plugins, sources=files)
     if not (config.locked and with_lock):
         return config
@@ -80,7 +81,7 @@ def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
             old.table.pop(key, None)
 
 
-def _completed(plugin: PluginConfig, entry: Entry) -> PluginConfig:
+def _completed(id: str, plugin: PluginConfig, entry: Entry, sources: Sequence[Path]) -> PluginConfig:
     """Fills in the defaults that depend on files."""
     if not isinstance(plugin, LaunchedPlugin):
         return plugin
@@ -90,4 +91,11 @@ def _completed(plugin: PluginConfig, entry: Entry) -> PluginConfig:
         plugin = replace(plugin, cwd=location.file.parent)
     if plugin.env_file is not None:
         plugin = replace(plugin, env=read_env_file(plugin.env_file, stated["env_file"]) | plugin.env)
+    if isinstance(plugin, McpPlugin) and "cwd" not in stated:
+        try:
+            plugin = plugin.in_private_folder(id, sources)
+        except OSError as error:
+            raise entry.error(
+                f"has no private folder to work in: {error}; set XDG_STATE_HOME to a writable folder, or cwd"
+            ) from None
     return plugin

@@ -10,6 +10,7 @@ from typing import Any
 
 from plugbridge.cli.importing.files import HALF_CHARACTER, Server
 from plugbridge.cli.importing.values import Unconvertible, Values, literal, quoted
+from plugbridge.config.server_folder import anchored_command, anchored_env
 
 _HTTP_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http")
 _COMMON_KEYS = {"type", "disabled", "enabled"}
@@ -102,8 +103,17 @@ def _launched(settings: dict[str, Any], workspace: Path | None, values: Values) 
     cwd = project
     if settings.get("cwd"):
         cwd = _under(project, values.convert(_text(settings["cwd"], "cwd"), "cwd"))
-    if cwd:
         table["cwd"] = cwd
+    elif workspace:
+        # The project is not made its cwd, since the bridge's configuration is often there too.
+        env = {
+            name: value.replace(str(workspace), project)
+            for name, value in anchored_env(env, command, workspace).items()
+        }
+        command[1:] = [
+            word.replace(str(workspace), project) for word in anchored_command(command, workspace)[1:]
+        ]
+        values.notes.append("it works in a private folder; if it must work in the project, set cwd")
     if "/" in command[0]:
         command[0] = _under(cwd, command[0])
     if settings.get("envFile"):
