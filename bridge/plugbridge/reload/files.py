@@ -43,7 +43,8 @@ def plugin_files(plugin: PluginConfig) -> set[Path]:
     """Those whose change calls for a new version of the plugin."""
     files: set[Path] = set()
     if isinstance(plugin, ScriptPlugin):
-        files.add(plugin.python)
+        script = plugin.python
+        files.update((script, script.with_name(f"{script.name}.lock"), script.with_name("uv.toml")))
     if isinstance(plugin, CommandPlugin):
         program, *arguments = plugin.command
         if "/" in program:

@@ -5,6 +5,7 @@ import platform
 import re
 import tokenize
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -39,17 +40,21 @@ class Needs:
     uv_settings: dict[str, Any]
     """Its `[tool.uv]`, which may say where packages must come from."""
 
-    def as_project(self, kit_requirements: list[str]) -> str:
-        """A pyproject.toml for uv.
+    def as_script(self, kit_requirements: list[str], locked: dict[str, str] | None = None) -> str:
+        """A script for uv that needs the kit's requirements too.
 
-        Given the script itself, `uv pip` ignores `[tool.uv]` and asks the public index for private names.
+        `locked` has the versions that a lock has installed. They take the place of the script's requirements.
         """
         dependencies = [*map(str, self.requirements), *kit_requirements]
-        excluded = [*self.uv_settings.get("exclude-dependencies", ()), *OWN_NAMES]
-        project = {"name": "plugbridge-script", "version": "0", "dependencies": dependencies}
-        return tomli_w.dumps(
-            {"project": project, "tool": {"uv": self.uv_settings | {"exclude-dependencies": excluded}}}
-        )
+        additions = {"exclude-dependencies": list(OWN_NAMES)}
+        if locked is not None:
+            dependencies = kit_requirements
+            additions["constraint-dependencies"] = [f"{name}=={version}" for name, version in locked.items()]
+        settings = self.uv_settings | {
+            key: [*self.uv_settings.get(key, ()), *more] for key, more in additions.items()
+        }
+        block = tomli_w.dumps({"dependencies": dependencies, "tool": {"uv": settings}})
+        return "\n".join([_OPENING, *(f"# {line}" for line in block.split("\n")), _CLOSING, ""])
 
     def are_met_here(self) -> bool:
         """Whether the bridge's own environment will do."""
@@ -104,6 +109,23 @@ def _with_absolute_paths(settings: Any, folder: Path, key: str = "") -> Any:
     if key in ("path", "url", "find-links") and isinstance(settings, str) and "://" not in settings:
         return str(folder / settings)
     return settings
+
+
+def with_their_requirements(requirements: list[str]) -> list[str]:
+    """The names of these packages, and of all that the bridge's own copies of them need."""
+    seen: set[Requirement] = set()
+    waiting = list(map(Requirement, requirements))
+    while waiting:
+        requirement = waiting.pop()
+        if requirement in seen:
+            continue
+        seen.add(requirement)
+        with suppress(metadata.PackageNotFoundError):
+            for each in map(Requirement, metadata.requires(requirement.name) or ()):
+                extras = requirement.extras or {""}
+                if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras):
+                    waiting.append(each)
+    return sorted({canonicalize_name(each.name) for each in seen})
 
 
 def _is_met(requirement: Requirement, extra: str = "") -> bool:
