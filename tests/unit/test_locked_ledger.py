@@ -9,14 +9,14 @@ import pytest
 from harness import WAIT
 from harness.books import codes_of, configuration, open_books
 from plugbridge.quotas import budget as budget_module
-from plugbridge.quotas import sqlite_ledger
 from plugbridge.quotas.budget import check_ledger
+from plugbridge.store import sqlite as sqlite_module
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("opened", [False, True])
 async def test_calls_on_a_locked_file_share_one_wait(tmp_path, opened, monkeypatch):
-    monkeypatch.setattr(sqlite_ledger, "LOCK_TIMEOUT", 0.5)
+    monkeypatch.setattr(sqlite_module, "LOCK_TIMEOUT", 0.5)
     monkeypatch.setattr(budget_module, "RETRY_INTERVAL", 0.05)
     async with open_books(tmp_path) as books:
         check_ledger(configuration(tmp_path))
@@ -26,7 +26,7 @@ async def test_calls_on_a_locked_file_share_one_wait(tmp_path, opened, monkeypat
             other.execute("BEGIN IMMEDIATE")
             check_ledger(configuration(tmp_path))  # A lock does not stop a start.
             async with asyncio.timeout(WAIT):  # One wait after another would take longer.
-                count = int(2 * WAIT / sqlite_ledger.LOCK_TIMEOUT)
+                count = int(2 * WAIT / sqlite_module.LOCK_TIMEOUT)
                 assert await codes_of(books.priced, count) == {"unavailable"}
         await books.priced()
         await books.comes_to(14 if opened else 7)

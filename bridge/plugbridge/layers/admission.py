@@ -5,7 +5,7 @@ from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Quota
-from plugbridge.quotas.rates import RateWindows
+from plugbridge.quotas.rates import Windows
 
 
 async def authorise(call: Call, inner: Handler) -> Outcome:
@@ -15,7 +15,7 @@ async def authorise(call: Call, inner: Handler) -> Outcome:
     return await inner(call)
 
 
-async def limit_rate(windows: RateWindows, call: Call, inner: Handler) -> Outcome:
+async def limit_rate(windows: Windows, call: Call, inner: Handler) -> Outcome:
     target = call.target
     refusal = await windows.take([(_window_key(call, quota), quota.rate) for quota in target.quotas])
     if refusal is None:

@@ -35,8 +35,8 @@ class Hold:
     id: str = field(default_factory=lambda: os.urandom(16).hex())
     needs_settling: bool = False
     """Whether the store holds the amount, or may. `reserve` sets it, however that ends."""
-    applied: bool = False
-    """Whether a SQLite file holds it. Redis keeps its own note of that, under the id."""
+    settled: bool = False
+    """Whether the store is known to have the final amount."""
 
 
 class Ledger(Protocol):
@@ -52,7 +52,3 @@ class Ledger(Protocol):
         """In these periods, or in all."""
 
     async def close(self) -> None: ...
-
-
-def newer_format(where: str, found: object) -> str:
-    return f"{where} holds spending in format {found}, and this plugbridge knows only {FORMAT}; upgrade it"

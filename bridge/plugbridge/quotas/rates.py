@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 from plugbridge.config.units import Rate
 
@@ -19,22 +19,18 @@ Window = tuple[str, Rate]
 Refusal = tuple[int, float]
 
 
-class RateWindows:
-    def __init__(self, store: "Store | None") -> None:
-        self._store = store
-        self._limiter: Any = None
+class Windows(Protocol):
+    async def take(self, windows: Sequence[Window]) -> Refusal | None:
+        """Counts a call in all the windows, or in none if one is full. Raises CallError if it cannot."""
+
+
+class LocalWindows:
+    def __init__(self) -> None:
         self._expiries: dict[Window, deque[float]] = {}
-        """With no store: for each window, when each call in it stops counting."""
+        """For each window, when each call in it stops counting."""
         self._next_sweep = 0.0
 
     async def take(self, windows: Sequence[Window]) -> Refusal | None:
-        """Counts a call in each window, unless one is full. A refused call uses up none of the others."""
-        if self._store is None:
-            return self._take_here(windows)
-        async with self._store.needed("rate limits"):
-            return await self._take_in_store(self._store, windows)
-
-    def _take_here(self, windows: Sequence[Window]) -> Refusal | None:
         now = time.monotonic()
         if now >= self._next_sweep:
             self._expiries = {
@@ -53,29 +49,13 @@ class RateWindows:
             self._expiries[window].append(now + window[1].seconds)
         return None
 
-    async def _take_in_store(self, store: "Store", windows: Sequence[Window]) -> Refusal | None:
-        # `limits` is slow to import, so only a bridge that needs it does.
-        from limits import RateLimitItemPerSecond
-        from limits.aio.storage import RedisStorage
-        from limits.aio.strategies import MovingWindowRateLimiter
 
-        if self._limiter is None:
-            options: Any = {
-                "implementation": "redispy",
-                "key_prefix": "plugbridge:rate",
-                "connection_pool": store.pool,
-            }
-            self._limiter = MovingWindowRateLimiter(RedisStorage("async+redis://", **options))
-        items = [(RateLimitItemPerSecond(rate.calls, rate.seconds), key) for key, rate in windows]
-        if len(items) > 1:
-            waits = [await self._wait_in_store(item, key) for item, key in items]
-            if max(waits):
-                return waits.index(max(waits)), max(waits)
-        for position, (item, key) in enumerate(items):
-            if not await self._limiter.hit(item, key):
-                return position, await self._wait_in_store(item, key)
-        return None
+def open_windows(store: "Store | None") -> Windows:
+    if store:
+        from plugbridge.quotas.redis_rates import RedisWindows
 
-    async def _wait_in_store(self, item: object, key: str) -> float:
-        reset, remaining = await self._limiter.get_window_stats(item, key)
-        return 0 if remaining > 0 else max(float(reset) - time.time(), 0)
+        return RedisWindows(store)
+    return LocalWindows()
+
+
+RateWindows = open_windows

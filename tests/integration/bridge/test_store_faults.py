@@ -19,10 +19,10 @@ from harness.programs import environment, needs
 from harness.valkey import MovableAddress, Valkey
 from plugbridge.core.target import Amount
 from plugbridge.quotas import budget as budget_module
-from plugbridge.quotas import sqlite_ledger
 from plugbridge.quotas.budget import check_ledger
 from plugbridge.store import connection as store_module
 from plugbridge.store import peers as peers_module
+from plugbridge.store import sqlite as sqlite_module
 from plugbridge.store.connection import Store
 from plugbridge.store.peers import Described, Peers
 
@@ -32,7 +32,7 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(store_module, "TIMEOUT", 1.0)
-    monkeypatch.setattr(sqlite_ledger, "LOCK_TIMEOUT", 0.5)
+    monkeypatch.setattr(sqlite_module, "LOCK_TIMEOUT", 0.5)
     monkeypatch.setattr(peers_module, "CHECK_INTERVAL", 0.5)
     monkeypatch.setattr(budget_module, "RETRY_INTERVAL", 0.05)
 
