@@ -3,8 +3,8 @@
 import asyncio
 import math
 import time
-from collections import deque
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,22 +13,20 @@ from plugbridge.config import Config
 from plugbridge.config.history import HistoryConfig
 from plugbridge.core.errors import CallError
 from plugbridge.core.tasks import keep_running
+from plugbridge.history.backlog import Backlog, Queued
 from plugbridge.history.entries import Entry, Query, entry_of
 from plugbridge.history.redis_storage import RedisStorage
 from plugbridge.history.sqlite_storage import SqliteStorage, check_file
-from plugbridge.history.storage import Storage, encode, well_formed
+from plugbridge.history.storage import Encoded, Storage, encode, well_formed
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import CallRecord
 
 if TYPE_CHECKING:
     from plugbridge.store.connection import Store
 
-# What may wait while the store is slow or down: about 40,000 plain records. Past this, new ones are lost.
-MAX_QUEUED_BYTES = 32 * 2**20
-# What an entry takes in memory besides its text.
-ENTRY_BYTES = 700
 # One write, which is then at most some hundreds of entries and takes milliseconds.
 MAX_BATCH_BYTES = 256 * 1024
+MAX_AWAITED_IN_BATCH = 100
 # The pause before a write, so that under load one write carries many entries.
 BATCH_SECONDS = 0.2
 RETRY_SECONDS = 1.0
@@ -38,6 +36,8 @@ PRUNE_SECONDS = 60.0
 REPORT_SECONDS = 10.0
 # How long a store that is slow may delay the exit.
 FLUSH_SECONDS = 5.0
+# How long a call waits for the record that must be stored before it is sent.
+START_SECONDS = 5.0
 
 
 def check_history(config: Config) -> None:
@@ -64,11 +64,15 @@ class History:
         self._on = False
         # Once it is turned off, the last settings serve for what is still queued.
         self._settings = HistoryConfig()
-        self._queue = deque[Entry]()
-        self._queued_bytes = 0
+        self._queue = Backlog()
+        # Entries that a call is waiting for, which go ahead of the queue, and the event that tells the call.
+        self._awaited: dict[Entry, asyncio.Event] = {}
+        # For each running call that has an entry already, that entry's time.
+        self._started: dict[str, float] = {}
         # Taken from the queue and not yet stored. It is sent again unchanged, so the store can tell a repeat.
-        self._batch: list[Entry] = []
+        self._batch: list[Queued] = []
         self._wake = asyncio.Event()
+        self._hurry = asyncio.Event()
         self._closing = asyncio.Event()
         self._writing: asyncio.Task[None] | None = None
         self._reported = 0
@@ -82,21 +86,32 @@ class History:
             if self._writing is None:
                 self._writing = keep_running(self._keep_writing, "writing the history")
 
+    async def record_start(self, record: CallRecord) -> None:
+        """Waits until it is stored, or raises CallError. The record of the call's ending will replace it."""
+        if not self._on:
+            return
+        entry = entry_of(record, with_arguments=self._settings.arguments)
+        self._started[entry.id] = entry.time
+        stored = self._awaited[entry] = asyncio.Event()
+        self._wake.set()
+        self._hurry.set()
+        try:
+            await _wait(stored, START_SECONDS)
+        finally:
+            self._awaited.pop(entry, None)
+        if not stored.is_set():
+            message = "The call was not sent, since the bridge cannot store its record in the history."
+            raise CallError("unavailable", message, retryable=True, retry_after=1)
+
     def record(self, record: CallRecord) -> None:
-        if self._on:
-            self.add(entry_of(record, with_arguments=self._settings.arguments))
+        started = self._started.pop(record.id, None)
+        if self._on or started is not None:
+            self._enqueue(entry_of(record, with_arguments=self._settings.arguments), started)
 
     def add(self, entry: Entry) -> None:
         """Never waits, and does nothing while `[history]` is off."""
-        if not self._on:
-            return
-        size = _size_of(entry)
-        if self._queued_bytes + size > MAX_QUEUED_BYTES:
-            self.lost += 1
-            return
-        self._queue.append(entry)
-        self._queued_bytes += size
-        self._wake.set()
+        if self._on:
+            self._enqueue(entry, None)
 
     async def query(self, query: Query) -> list[Entry]:
         """Newest first. Raises CallError if the store cannot be read."""
@@ -107,6 +122,7 @@ class History:
     async def close(self) -> None:
         """Writes what is queued."""
         self._closing.set()
+        self._hurry.set()
         self._wake.set()
         if self._writing:
             await asyncio.wait([self._writing], timeout=FLUSH_SECONDS)
@@ -115,11 +131,16 @@ class History:
         self._report_losses()
         await self._storage.close()
 
+    def _enqueue(self, entry: Entry, replaces: float | None) -> None:
+        self.lost += self._queue.add(entry, replaces)
+        self._wake.set()
+
     async def _keep_writing(self) -> None:
         while True:
             await _wait(self._wake, min(PRUNE_SECONDS, self._settings.keep))
-            await _wait(self._closing, BATCH_SECONDS)
+            await _wait(self._hurry, BATCH_SECONDS)
             self._wake.clear()
+            self._hurry.clear()
             is_last = self._closing.is_set()
             try:
                 await self._catch_up()
@@ -147,18 +168,14 @@ class History:
             if self._closing.is_set():
                 if not self._queue and not more_to_prune:
                     return
-            elif self._queued_bytes < MAX_BATCH_BYTES and not more_to_prune:
+            elif self._queue.bytes < MAX_BATCH_BYTES and not self._awaited and not more_to_prune:
                 if self._queue:
                     self._wake.set()
                 return
 
-    def _take_batch(self) -> list[Entry]:
-        batch, size = [], 0
-        while self._queue and size < MAX_BATCH_BYTES:
-            batch.append(self._queue.popleft())
-            size += _size_of(batch[-1])
-        self._queued_bytes -= size
-        return batch
+    def _take_batch(self) -> list[Queued]:
+        awaited = [Queued(entry, 0, None) for entry in islice(self._awaited, MAX_AWAITED_IN_BATCH)]
+        return awaited + self._queue.take(MAX_BATCH_BYTES)
 
     async def _prune(self) -> bool:
         return self._on and await self._storage.prune(self._settings.keep, self._settings.size)
@@ -167,7 +184,7 @@ class History:
         if not self._batch:
             return
         try:
-            encoded = await asyncio.to_thread(encode, self._batch)
+            encoded = await asyncio.to_thread(_encode, self._batch)
             await self._storage.write(encoded, self._settings.keep, self._settings.size)
         except CallError:
             raise
@@ -175,6 +192,10 @@ class History:
             # Trying again would fail again, and keep every later record out.
             log.exception("a batch of the history cannot be written")
             self.lost += len(self._batch)
+            self._awaited.clear()
+        for queued in self._batch[:MAX_AWAITED_IN_BATCH]:
+            if stored := self._awaited.pop(queued.entry, None):
+                stored.set()
         self._batch = []
 
     def _report_losses_if_due(self) -> None:
@@ -190,20 +211,11 @@ class History:
             self._reported, self._reported_at = self.lost, time.monotonic()
 
 
-def _size_of(entry: Entry) -> int:
-    texts = (
-        entry.tenant,
-        entry.user,
-        entry.name,
-        entry.outcome,
-        entry.correlation_id,
-        entry.session_id,
-        entry.error,
-        entry.arguments,
-    )
-    text = "".join(filter(None, texts))
-    # Python may spend four bytes on each character of a string that is not ASCII.
-    return ENTRY_BYTES + len(text) * (1 if text.isascii() else 4)
+def _encode(batch: list[Queued]) -> list[Encoded]:
+    encoded = encode([queued.entry for queued in batch])
+    return [
+        Encoded(each.entry, each.json, queued.replaces) for each, queued in zip(encoded, batch, strict=True)
+    ]
 
 
 async def _wait(event: asyncio.Event, seconds: float) -> None:

@@ -1,99 +1,37 @@
-"""The history in the shared store, under `plugbridge:history:`.
-
-Entries are appended to numbered segments, each of three keys: the list `entries:<n>`, the string `index:<n>`
-with a short line for each entry, and the hash `segment:<n>` with its oldest time and its size. `segments`
-sorts the numbers by their newest time. The hash `state` has the format, the open segment and the total size.
+"""The history in the shared store. `redis_scripts` describes its keys.
 
 The store only hands out indexes, a few at a time, and the bridge searches them. So no query keeps the store
 from its other work, and a write costs the same whatever can be asked for.
 """
 
+import hashlib
 import itertools
 import re
 import secrets
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from plugbridge.core import jsontext
+from plugbridge.history import redis_scripts as scripts
 from plugbridge.history.entries import Entry, Query
-from plugbridge.history.storage import FORMAT, PURPOSE, Encoded, decode
+from plugbridge.history.redis_scripts import ENTRY_OVERHEAD, PREFIX
+from plugbridge.history.shares import TRIM_TO, choose, excess_of
+from plugbridge.history.storage import PURPOSE, Encoded, decode
 
 if TYPE_CHECKING:
     from plugbridge.store.connection import Store
 
-PREFIX = "plugbridge:history:"
-# Pruning removes whole segments, so a segment is closed at this share of `keep` or of `size`.
+# Records expire a segment at a time, so a segment is closed at this share of `keep` or of `size`.
 SEGMENT_SHARE = 0.01
-# And at this size, so that the store reads or removes one in about a millisecond.
+# And at this size, so that the store reads or rewrites one in a few milliseconds.
 MAX_SEGMENT_BYTES = 512 * 1024
 # The most indexes that one request asks for: about two megabytes.
 MAX_INDEXES = 32
-# What the store spends on an entry besides its text.
-ENTRY_OVERHEAD = 16
-# How long the store remembers each bridge's last batch, in case it is sent again.
-LAST_BATCH_SECONDS = 3600
-
-_COMMON = f"""
-local prefix = '{PREFIX}'
-local state, segments = prefix .. 'state', prefix .. 'segments'
-local format = redis.call('HGET', state, 'format')
-if format and format ~= '{FORMAT}' then
-    return redis.error_reply('ERR it has format ' .. format .. ', from a newer plugbridge')
-end
-"""
-_WRITE = f"""{_COMMON}
-local writer, batch, oldest, newest, size, most_bytes, most_seconds, lines = unpack(ARGV, 1, 8)
-if redis.call('GET', prefix .. 'writer:' .. writer) == batch then return end
-redis.call('SET', prefix .. 'writer:' .. writer, batch, 'EX', {LAST_BATCH_SECONDS})
-redis.call('HSET', state, 'format', '{FORMAT}')
-local n = redis.call('HGET', state, 'open') or '0'
-local open = redis.call('HMGET', prefix .. 'segment:' .. n, 'oldest', 'size')
-if not open[1] or open[2] + size > tonumber(most_bytes) or newest - open[1] > tonumber(most_seconds) then
-    n = redis.call('HINCRBY', state, 'open', 1)
-elseif tonumber(open[1]) < tonumber(oldest) then
-    oldest = open[1]
-end
-redis.call('RPUSH', prefix .. 'entries:' .. n, unpack(ARGV, 9))
-redis.call('APPEND', prefix .. 'index:' .. n, lines)
-redis.call('HSET', prefix .. 'segment:' .. n, 'oldest', oldest)
-redis.call('HINCRBY', prefix .. 'segment:' .. n, 'size', size)
-redis.call('HINCRBY', state, 'size', size)
-if tonumber(redis.call('ZSCORE', segments, n) or 0) < tonumber(newest) then
-    redis.call('ZADD', segments, newest, n)
-end
-"""
-_PRUNE = f"""{_COMMON}
-local n, newest = unpack(redis.call('ZRANGE', segments, 0, 0, 'WITHSCORES'))
-if not n then return 0 end
-local used = tonumber(redis.call('HGET', state, 'size') or 0)
-if tonumber(newest) >= tonumber(ARGV[1]) and used <= tonumber(ARGV[2]) then return 0 end
-local size = redis.call('HGET', prefix .. 'segment:' .. n, 'size') or 0
-redis.call('UNLINK', prefix .. 'entries:' .. n, prefix .. 'index:' .. n, prefix .. 'segment:' .. n)
-redis.call('ZREM', segments, n)
-redis.call('HINCRBY', state, 'size', 0 - size)
-return 1
-"""
-_LIST = f"""{_COMMON}
-return redis.call('ZREVRANGEBYSCORE', segments, '+inf', ARGV[1], 'WITHSCORES')
-"""
-# Of the segments from ARGV[2] on, those that have an entry from before the time in ARGV[1].
-_BEGUN_BEFORE = f"""
-local found = {{}}
-for i = 2, #ARGV do
-    local oldest = redis.call('HGET', '{PREFIX}segment:' .. ARGV[i], 'oldest')
-    if oldest and tonumber(oldest) < tonumber(ARGV[1]) then table.insert(found, ARGV[i]) end
-end
-return found
-"""
-_READ = f"""
-local found = {{}}
-for i = 2, #ARGV do
-    local entry = redis.call('LINDEX', '{PREFIX}entries:' .. ARGV[1], ARGV[i])
-    if entry then table.insert(found, entry) end
-end
-return found
-"""
+# Where a line has the checksums of its user and tenant, not counting its line break.
+_OWNER = slice(1, 17)
 
 
 class RedisStorage:
@@ -101,35 +39,54 @@ class RedisStorage:
         self._store = store
         self._redis: Any = store.redis
         self._writer = secrets.token_hex(8)
+        self._trimming: AsyncIterator[bool] | None = None
 
     async def write(self, batch: Sequence[Encoded], keep: float, size: int) -> None:
         times = [each.entry.time for each in batch]
-        lines = b"".join(_line(each.entry) for each in batch)
-        texts = [each.json for each in batch]
-        # The store may give a string that grows twice the room that it needs.
-        cost = 2 * len(lines) + sum(map(len, texts)) + ENTRY_OVERHEAD * len(batch)
-        limits = min(size * SEGMENT_SHARE, MAX_SEGMENT_BYTES), keep * SEGMENT_SHARE
+        # The two lines of a call differ only in whether it failed.
+        replaced = [(each.replaces, _line(each.entry)[2:]) for each in batch if each.replaces is not None]
         await self._run(
-            _WRITE, self._writer, batch[0].entry.id, min(times), max(times), cost, *limits, lines, *texts
+            scripts.WRITE,
+            self._writer,
+            f"{batch[0].entry.id} {zlib.crc32(batch[0].json)}",
+            min(times),
+            max(times),
+            *_segment_limits(keep, size),
+            b"".join(_line(each.entry) for each in batch),
+            len(replaced),
+            *itertools.chain(*replaced),
+            *(each.json for each in batch),
         )
 
     async def prune(self, keep: float, size: int) -> bool:
-        return bool(await self._run(_PRUNE, time.time() - keep, size))
+        is_trimming = int(self._trimming is not None)
+        answer = await self._run(scripts.PRUNE, time.time() - keep, size, self._writer, is_trimming)
+        if answer == b"expired":
+            return True
+        if answer == b"trim":
+            self._trimming = self._trimming or self._trim(keep, size)
+            if await anext(self._trimming, False):
+                return True
+        self._trimming = None
+        return False
 
     async def query(self, query: Query) -> list[Entry]:
-        listed = await self._run(_LIST, query.since)
+        listed = await self._run(scripts.LIST, query.since)
         newest = dict(zip(listed[::2], map(float, listed[1::2]), strict=True))
         pattern = _pattern(query)
         found: list[Entry] = []
+        seen: set[bytes] = set()
         for page in _pages(list(newest)):
             for number, index in await self._indexes(page, query.before):
                 # Bridges write at their own pace, so the times in two segments may overlap.
                 if len(found) == query.limit and found[-1].time >= newest[number]:
                     return found
-                positions = _positions(pattern, index)
-                if positions:
-                    entries = map(decode, await self._run(_READ, number, *positions))
-                    found += filter(query.matches, entries)
+                if positions := _positions(pattern, index):
+                    read = await self._run(scripts.READ, number, *_fingerprint(index), *positions)
+                    # An entry that has just been moved may be read twice.
+                    fresh = [text for text in read if text not in seen]
+                    seen.update(fresh)
+                    found += filter(query.matches, map(decode, fresh))
                     if len(found) >= query.limit:
                         found = _newest(found, query.limit)
         return _newest(found, query.limit)
@@ -137,8 +94,38 @@ class RedisStorage:
     async def close(self) -> None:
         """The connection is the bridge's to close."""
 
+    async def _trim(self, keep: float, size: int) -> AsyncIterator[bool]:
+        """Adds up what each user has, and then removes the excess. It pauses after each segment."""
+        numbers = (await self._run(scripts.LIST, "-inf"))[::2]
+        sizes = Counter[bytes]()
+        for number in numbers:
+            for owner, cost in (await self._measure(number))[1]:
+                sizes[owner] += cost
+            yield True
+        excess = excess_of(sizes, size * TRIM_TO)
+        for number in reversed(numbers):
+            if not excess:
+                break
+            index, costs = await self._measure(number)
+            # The segment may change before it is thinned, and then its records still count.
+            left = excess.copy()
+            marks = "".join("x" if goes else "-" for goes in choose(costs, left))
+            limits = _segment_limits(keep, size)
+            if "x" in marks and await self._run(scripts.THIN, number, *_fingerprint(index), marks, *limits):
+                excess = left
+            yield True
+        await self._run(scripts.END_TRIM, self._writer)
+
+    async def _measure(self, number: bytes) -> tuple[bytes, list[tuple[bytes, int]]]:
+        """A segment's index, and each entry's owner and cost."""
+        index, lengths = await self._run(scripts.MEASURE, number)
+        lines = zip(index.split(b"\n")[1:], jsontext.decode(lengths), strict=False)
+        return index, [
+            (line[_OWNER], 2 * (len(line) + 1) + length + ENTRY_OVERHEAD) for line, length in lines
+        ]
+
     async def _indexes(self, numbers: list[bytes], before: float) -> list[tuple[bytes, bytes]]:
-        numbers = await self._run(_BEGUN_BEFORE, before, *numbers)
+        numbers = await self._run(scripts.BEGUN_BEFORE, before, *numbers)
         if not numbers:
             return []
         async with self._store.needed(PURPOSE):
@@ -149,6 +136,15 @@ class RedisStorage:
     async def _run(self, script: str, *arguments: object) -> Any:
         async with self._store.needed(PURPOSE):
             return await self._redis.eval(script, 0, *arguments)
+
+
+def _segment_limits(keep: float, size: int) -> tuple[float, float]:
+    return min(size * SEGMENT_SHARE, MAX_SEGMENT_BYTES), keep * SEGMENT_SHARE
+
+
+def _fingerprint(index: bytes) -> tuple[int, str]:
+    """Lets a script tell that a segment has only been appended to since this index was read."""
+    return len(index), hashlib.sha1(index, usedforsecurity=False).hexdigest()
 
 
 def _newest(entries: list[Entry], count: int) -> list[Entry]:

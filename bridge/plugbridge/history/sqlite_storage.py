@@ -1,22 +1,30 @@
 """The history in a SQLite file."""
 
 import asyncio
+import fcntl
 import glob
+import itertools
+import os
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from plugbridge.config import ConfigError
+from plugbridge.core import jsontext
 from plugbridge.history.entries import Entry, Query
+from plugbridge.history.shares import TRIM_TO, choose, excess_of
 from plugbridge.history.storage import FORMAT, PURPOSE, Encoded, decode
 from plugbridge.store.sqlite import Database
 
 FILE_NAME = "history.sqlite"
 # Pruning holds the file's lock, so it goes in steps that take some milliseconds.
 MAX_PRUNED_ROWS = 2000
-# A step removes one row for this many bytes of file, so even with the largest rows it removes a small part.
-FILE_BYTES_PER_PRUNED_ROW = 100_000
+# A step covers one row for this many bytes of file, so even with the largest rows it removes a small part.
+FILE_BYTES_PER_PRUNED_ROW = 20_000
+# What the file spends on a row besides its entry.
+ROW_OVERHEAD = 150
 
 # The one index has every column that a query can name. So any mix of filters is at worst one pass over
 # that index, and a write only ever appends to it.
@@ -32,9 +40,17 @@ CREATE TABLE IF NOT EXISTS calls (
 );
 CREATE INDEX IF NOT EXISTS calls_by_time ON calls (time, failed, tenant, user, name, id)
 """
-_REMOVE_OLDEST = (
+_REMOVE_EXPIRED = (
     "DELETE FROM calls WHERE rowid IN (SELECT rowid FROM calls WHERE time < ? ORDER BY time LIMIT ?)"
 )
+# As one row of JSON, since the thread competes with the event loop for the GIL after each row.
+_MEASURE = f"""
+SELECT json_group_array(json_array(number, tenant, user, size)) FROM (
+    SELECT rowid AS number, tenant, user, length(entry) + {ROW_OVERHEAD} AS size FROM calls
+    WHERE rowid > ? AND rowid <= ? ORDER BY rowid LIMIT ?
+)
+"""
+_REMOVE_ROWS = "DELETE FROM calls WHERE rowid IN (SELECT value FROM json_each(?))"
 # It waits for no reader.
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 
@@ -45,18 +61,27 @@ class SqliteStorage:
         # With a thread and a connection of its own, a long query holds up no write.
         self._reader = _database(folder)
         self._pruned = False
+        self._trimming: Generator[bool, None, None] | None = None
+        # What `_trimming` was begun with. It ends if the file or the size is no longer the same.
+        self._trimming_for: tuple[sqlite3.Connection, int] | None = None
 
     async def write(self, batch: Sequence[Encoded], keep: float, size: int) -> None:
         # One statement, since the thread competes with the event loop for the GIL after each.
         statement = "INSERT INTO calls VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * len(batch))
         values: list[object] = []
-        for entry, json in batch:
+        for entry, json, _ in batch:
             values += (entry.time, entry.failed, entry.tenant, entry.user, _name(entry.name), entry.id, json)
-        await self._writer.write(lambda connection: connection.execute(statement, values).close())
+        replaced = [(each.replaces, each.entry.id) for each in batch if each.replaces is not None]
+
+        def write(connection: sqlite3.Connection) -> None:
+            connection.executemany("DELETE FROM calls WHERE time = ? AND id = ?", replaced)
+            connection.execute(statement, values)
+
+        await self._writer.write(write)
 
     async def prune(self, keep: float, size: int) -> bool:
         # Not `write`, which would make the file. Each statement is its own transaction.
-        if await self._writer.read(lambda connection: _prune(connection, keep, size), False):
+        if await self._writer.read(lambda connection: self._prune(connection, keep, size), False):
             self._pruned = True
             return True
         if self._pruned:
@@ -66,10 +91,37 @@ class SqliteStorage:
         return False
 
     async def query(self, query: Query) -> list[Entry]:
-        return await self._reader.read(lambda connection: _select(connection, query), [])
+        return await self._reader.inspect(lambda connection: _select(connection, query), [])
 
     async def close(self) -> None:
         await asyncio.gather(self._reader.close(), self._writer.close())
+        self._stop_trimming()
+
+    def _prune(self, connection: sqlite3.Connection, keep: float, size: int) -> bool:
+        used, oldest = connection.execute(
+            "SELECT page_count * page_size, (SELECT min(time) FROM calls)"
+            " FROM pragma_page_count, pragma_page_size"
+        ).fetchall()[0]
+        cutoff = time.time() - keep
+        if oldest is not None and oldest < cutoff:
+            connection.execute(_REMOVE_EXPIRED, (cutoff, MAX_PRUNED_ROWS))
+            return True
+        if self._trimming_for != (connection, size):
+            self._stop_trimming()
+        if self._trimming is None:
+            if oldest is None or used <= size:
+                return False
+            self._trimming = _trim(connection, self._writer.file, used, size)
+            self._trimming_for = connection, size
+        if next(self._trimming, False):
+            return True
+        self._stop_trimming()
+        return False
+
+    def _stop_trimming(self) -> None:
+        if self._trimming:
+            self._trimming.close()
+            self._trimming = None
 
 
 def check_file(folder: Path) -> None:
@@ -91,22 +143,35 @@ def _name(text: str) -> str:
     return text.replace("\0", "\N{SYMBOL FOR NULL}")
 
 
-def _prune(connection: sqlite3.Connection, keep: float, size: int) -> bool:
-    used, oldest = connection.execute(
-        "SELECT page_count * page_size, (SELECT min(time) FROM calls)"
-        " FROM pragma_page_count, pragma_page_size"
-    ).fetchall()[0]
-    cutoff = time.time() - keep
-    if oldest is None:
-        return False
-    if oldest < cutoff:
-        connection.execute(_REMOVE_OLDEST, (cutoff, MAX_PRUNED_ROWS))
-        return True
-    if used > size:
-        rows = min(used // FILE_BYTES_PER_PRUNED_ROW + 1, MAX_PRUNED_ROWS)
-        connection.execute(_REMOVE_OLDEST, (float("inf"), rows))
-        return True
-    return False
+def _trim(connection: sqlite3.Connection, file: Path, used: int, size: int) -> Generator[bool, None, None]:
+    """Adds up what each user has, and then removes the excess. It pauses after each step."""
+    with open(f"{file}-trimming", "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return  # Another bridge is making room.
+        step = min(used // FILE_BYTES_PER_PRUNED_ROW + 1, MAX_PRUNED_ROWS)
+        sizes = Counter[tuple[str, str]]()
+        for rows in _rows(connection, step):
+            for _, tenant, user, cost in rows:
+                sizes[tenant, user] += cost
+            yield True
+        excess = excess_of(sizes, sizes.total() * TRIM_TO * size / used)
+        for rows in _rows(connection, step):
+            if not excess:
+                return
+            goes = choose((((tenant, user), cost) for _, tenant, user, cost in rows), excess)
+            if numbers := [row[0] for row in itertools.compress(rows, goes)]:
+                connection.execute(_REMOVE_ROWS, (jsontext.dumps(numbers),))
+            yield True
+
+
+def _rows(connection: sqlite3.Connection, step: int) -> Iterator[list[tuple[int, str, str, int]]]:
+    """The number, tenant, user and cost of each row that there is now, the oldest first, in steps."""
+    after, last = 0, connection.execute("SELECT max(rowid) FROM calls").fetchall()[0][0]
+    while rows := sorted(jsontext.decode(connection.execute(_MEASURE, (after, last, step)).fetchall()[0][0])):
+        yield rows
+        after = rows[-1][0]
 
 
 def _select(connection: sqlite3.Connection, query: Query) -> list[Entry]:

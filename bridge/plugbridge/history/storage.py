@@ -18,6 +18,8 @@ _decoder = msgspec.json.Decoder(Entry)
 class Encoded(NamedTuple):
     entry: Entry
     json: bytes
+    replaces: float | None = None
+    """The time of an earlier entry of the same call, which goes as this one is stored."""
 
 
 class Storage(Protocol):
@@ -27,7 +29,10 @@ class Storage(Protocol):
         """A batch that failed may be written again."""
 
     async def prune(self, keep: float, size: int) -> bool:
-        """Removes some of the oldest entries, if they are too old or too many. True if there may be more."""
+        """Takes a short step toward removing what is too old or too much. True if there may be more to do.
+
+        When there is too much, the oldest entries of whoever has most go first.
+        """
 
     async def query(self, query: Query) -> list[Entry]: ...
 

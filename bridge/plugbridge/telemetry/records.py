@@ -4,7 +4,7 @@ import itertools
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 from opentelemetry import metrics, trace
@@ -21,6 +21,12 @@ from plugbridge_kit._common.labels import DURATION_BUCKETS, Outcomes
 UNKNOWN = "(unknown)"
 # Twice the longest name that can be published.
 MAX_LOGGED_NAME = 128
+
+# The outcome and the error of a record that is stored before its call ends.
+UNFINISHED = "unfinished"
+_UNFINISHED_MESSAGE = (
+    "No ending is recorded. The call is still running, or its bridge stopped. It may have run."
+)
 
 LABELS = ("plugin", "kind", "name", "outcome")
 
@@ -59,6 +65,8 @@ class CallRecord(Struct, frozen=True, kw_only=True):
 class Recorder:
     def __init__(self) -> None:
         self.readers: list[Callable[[CallRecord], None]] = [_log, self._measure]
+        self.start_readers: list[Callable[[CallRecord], Awaitable[None]]] = []
+        """They are given the records of `Recording.record_start`."""
         self.running: dict[str, Recording] = {}
         """By id, the oldest first."""
         # A count after a random start is unique among bridges, and cheaper than a random id for each call.
@@ -106,6 +114,7 @@ class Recording:
             f"{method} {self.name}", request.trace, trace.SpanKind.SERVER, attributes
         )
         self._started = time.perf_counter()
+        self._start_recorded = False
 
     def _attributes(self, request: Request) -> dict[str, str]:
         """OpenTelemetry's conventions also name `mcp.resource.uri`, but a URI may hold arguments."""
@@ -127,6 +136,17 @@ class Recording:
             attributes["gen_ai.prompt.name"] = self.name
         return attributes
 
+    async def record_start(self) -> None:
+        """Stores a record now, for a call that must have one even if the bridge is killed.
+
+        The record of its ending replaces this one. Raises CallError if it cannot be stored.
+        """
+        if not self._start_recorded:
+            self._start_recorded = True
+            record = self._record(UNFINISHED, UNFINISHED, _UNFINISHED_MESSAGE, None)
+            for read in self._recorder.start_readers:
+                await read(record)
+
     def finish(self, ending: Outcome | BaseException) -> None:
         del self._recorder.running[self.id]
         if isinstance(ending, Outcome):
@@ -137,8 +157,15 @@ class Recording:
             if isinstance(ending, CallError) and ending.source == "plugin":
                 label = self._recorder.label(self._plugin, outcome)
             tracing.end(self._span, outcome)
+        record = self._record(
+            outcome, label, _message_of(ending), ending if isinstance(ending, Outcome) else None
+        )
+        for read in self._recorder.readers:
+            read(record)
+
+    def _record(self, outcome: str, label: str, error: str, result: Outcome | None) -> CallRecord:
         span = self._span.get_span_context()
-        record = CallRecord(
+        return CallRecord(
             id=self.id,
             time=time.time(),
             plugin=self._plugin,
@@ -151,12 +178,10 @@ class Recording:
             seconds=time.perf_counter() - self._started,
             trace_id=trace.format_trace_id(span.trace_id) if span.is_valid else "",
             decided_by=self.call.state.decided_by if self.call else "",
-            error=_message_of(ending),
+            error=error,
             arguments=self._arguments,
-            result=ending if isinstance(ending, Outcome) else None,
+            result=result,
         )
-        for read in self._recorder.readers:
-            read(record)
 
 
 def _message_of(ending: Outcome | BaseException) -> str:

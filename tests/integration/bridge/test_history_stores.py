@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+import shutil
 import sqlite3
 import time
 import zlib
@@ -14,14 +15,17 @@ from harness import WAIT
 from harness.valkey import Valkey
 from plugbridge.config import ConfigError
 from plugbridge.config.history import HistoryConfig
+from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError
-from plugbridge.history import keeping
+from plugbridge.core.outcome import Outcome
+from plugbridge.history import backlog, keeping
 from plugbridge.history.entries import Entry, Query
 from plugbridge.history.keeping import History
 from plugbridge.history.redis_storage import RedisStorage
 from plugbridge.history.sqlite_storage import SqliteStorage, check_file
 from plugbridge.history.storage import encode
 from plugbridge.store import open_store
+from plugbridge.telemetry.records import Recorder
 
 pytestmark = pytest.mark.anyio
 
@@ -137,6 +141,152 @@ async def test_the_oldest_entries_go_by_age_and_by_size(storage, store, tmp_path
     await history.close()
 
 
+async def prune_fully(storage, size):
+    while await storage.prune(DAY, size):
+        pass
+
+
+async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path):
+    """Two bridges share the store. One flood is of many records, and the other of large ones."""
+    other = RedisStorage(store) if isinstance(storage, RedisStorage) else SqliteStorage(tmp_path)
+    written = []
+    for turn in range(30):
+        batch = [entry(user="many") for _ in range(100)]
+        batch += [entry(user="large", error="no " * 600) for _ in range(10)]
+        batch += [entry(), entry(tenant="other\0", user="many")]
+        written += batch
+        await (storage, other)[turn % 2].write(encode(batch), DAY, 10 * MB)
+        await asyncio.gather(prune_fully(storage, MB), prune_fully(other, MB))
+    sizes = {}
+    for tenant, user in {(each.tenant, each.user) for each in written}:
+        query = Query(tenant=tenant, user=user, limit=9999)
+        own, kept = list(filter(query.matches, reversed(written))), await storage.query(query)
+        assert kept == own[: max(len(kept), 30)]
+        sizes[tenant, user] = sum(len(each.json) for each in encode(kept))
+    assert MB / 3 < sum(sizes.values()) < MB
+    assert 0.5 < sizes["acme", "many"] / sizes["acme", "large"] < 2
+    assert await store.redis.zcard("plugbridge:history:segments") < 20
+    await asyncio.gather(storage.close(), other.close())
+
+
+async def test_a_query_misses_nothing_while_room_is_made(store, monkeypatch):
+    storage, reader = RedisStorage(store), RedisStorage(store)
+    quiet = [entry(time=time.time() + turn) for turn in range(40)]
+    for each in quiet:
+        await storage.write(encode([each] + [entry(user="many", time=each.time) for _ in range(99)]), DAY, MB)
+    read_indexes = reader._indexes
+
+    async def prune_after_reading(numbers, before):
+        indexes = await read_indexes(numbers, before)
+        if len(numbers) > 2:
+            await prune_fully(storage, MB // 5)
+        return indexes
+
+    monkeypatch.setattr(reader, "_indexes", prune_after_reading)
+    assert await reader.query(Query(user="ada")) == quiet[::-1]
+
+
+async def test_a_flood_pushes_nobody_else_out_of_the_queue(storage, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_QUEUED_BYTES", 50_000)
+    history, quiet, flood = History(storage), [], []
+    history.configure(HistoryConfig())
+    for number in range(1000):
+        own, user = (flood, "many") if number % 100 else (quiet, "ada")
+        own.insert(0, entry(user=user))
+        history.add(own[0])
+    await until(lambda: history.query(Query()))
+    assert await history.query(Query(user="ada")) == quiet
+    assert await history.query(Query(user="many")) == flood[: -history.lost]
+    await history.close()
+
+
+def start_call(history):
+    recorder = Recorder()
+    recorder.readers.append(history.record)
+    recorder.start_readers.append(history.record_start)
+    return recorder.start(Request("tool", "db__drop", {}, Caller(correlation_id="c")), None)
+
+
+@pytest.mark.parametrize("others", [0, 1000])
+@pytest.mark.parametrize("ending", [Outcome(), CallError("no_table", "No such table.")], ids=["ok", "failed"])
+async def test_the_ending_of_a_call_replaces_the_record_of_its_start(storage, others, ending):
+    history = History(storage)
+    history.configure(HistoryConfig(size=10 * MB))
+    recording, query = start_call(history), Query(tool="db__drop")
+    for _ in range(others):
+        history.add(entry())
+    for _ in range(2):
+        await recording.record_start()
+    (started,) = await history.query(query)
+    assert (started.id, started.outcome, started.failed) == (recording.id, "unfinished", True)
+    history.configure(None)
+    recording.finish(ending)
+
+    async def has_ended():
+        return await storage.query(query) != [started]
+
+    await until(has_ended)
+    (ended,) = await storage.query(query)
+    assert (ended.id, ended.outcome) == (recording.id, getattr(ending, "code", "ok"))
+    assert len(await storage.query(Query(limit=9999))) == others + 1
+    await history.close()
+
+
+async def test_a_call_is_refused_if_its_start_cannot_be_stored(store, monkeypatch):
+    monkeypatch.setattr(keeping, "START_SECONDS", 0.2)
+    history = History(RedisStorage(store))
+    history.configure(HistoryConfig())
+    recording = start_call(history)
+    await store.redis.config_set("maxmemory", 1)
+    try:
+        with pytest.raises(CallError, match="was not sent") as refusal:
+            await recording.record_start()
+    finally:
+        await store.redis.config_set("maxmemory", 0)
+    recording.finish(refusal.value)
+    await history.close()
+    assert [each.outcome for each in await RedisStorage(store).query(Query())] == ["unavailable"]
+
+
+async def test_a_full_store_gets_room_from_whoever_has_most(store):
+    storage, quiet = RedisStorage(store), entry()
+    await storage.write(encode([quiet] + [entry(user="many") for _ in range(200)]), DAY, MB)
+    await store.redis.config_set("maxmemory", 1)
+    try:
+        await prune_fully(storage, 10_000)
+    finally:
+        await store.redis.config_set("maxmemory", 0)
+    kept = await storage.query(Query())
+    assert len(kept) < 30 and kept[-1] == quiet
+
+
+async def test_a_removed_folder_is_made_again(tmp_path, caplog):
+    storage, later = SqliteStorage(tmp_path / "state"), entry()
+    await storage.write(encode([entry()]), DAY, MB)
+    assert await storage.query(Query())
+    shutil.rmtree(tmp_path / "state")
+    await storage.write(encode([later]), DAY, MB)
+    assert await storage.query(Query()) == [later]
+    assert "history.sqlite was removed" in caplog.text
+    await storage.close()
+
+
+async def test_a_file_of_format_1_keeps_its_records_and_its_users_get_shares(tmp_path):
+    entries = [entry()] + [entry(user="many") for _ in range(4000)]
+    with closing(sqlite3.connect(tmp_path / "history.sqlite")) as database:
+        database.executescript("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;" + SAMPLE_TABLES)
+        rows = [(e.time, e.failed, e.tenant, e.user, e.name, e.id, json) for e, json, _ in encode(entries)]
+        database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+        database.commit()
+    check_file(tmp_path)
+    storage = SqliteStorage(tmp_path)
+    assert await storage.query(Query(limit=9999)) == entries[::-1]
+    await prune_fully(storage, MB)
+    kept = await storage.query(Query(limit=9999))
+    assert len(kept) < 3000 and kept[-1] == entries[0]
+    await storage.close()
+
+
 async def test_text_that_is_not_unicode_is_escaped_and_costs_no_other_record(storage):
     history = History(storage)
     history.configure(HistoryConfig())
@@ -150,7 +300,7 @@ async def test_text_that_is_not_unicode_is_escaped_and_costs_no_other_record(sto
 async def test_records_wait_for_a_store_that_refuses_and_those_past_the_bound_are_counted(
     store, monkeypatch, caplog
 ):
-    monkeypatch.setattr(keeping, "MAX_QUEUED_BYTES", 10_000)
+    monkeypatch.setattr(backlog, "MAX_QUEUED_BYTES", 10_000)
     monkeypatch.setattr(keeping, "RETRY_SECONDS", 0.05)
 
     async def has_refused():
