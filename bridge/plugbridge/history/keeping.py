@@ -62,6 +62,7 @@ class History:
         """Records that were never stored."""
         self._storage = storage
         self._on = False
+        self._pruning = False
         # Once it is turned off, the last settings serve for what is still queued.
         self._settings = HistoryConfig()
         self._queue = Backlog()
@@ -178,7 +179,10 @@ class History:
         return awaited + self._queue.take(MAX_BATCH_BYTES)
 
     async def _prune(self) -> bool:
-        return self._on and await self._storage.prune(self._settings.keep, self._settings.size)
+        # What has begun is finished even if the history is turned off, since other bridges wait for it.
+        if self._on or self._pruning:
+            self._pruning = await self._storage.prune(self._settings.keep, self._settings.size)
+        return self._pruning
 
     async def _write_batch(self) -> None:
         if not self._batch:

@@ -98,6 +98,7 @@ class SqliteStorage:
         self._stop_trimming()
 
     def _prune(self, connection: sqlite3.Connection, keep: float, size: int) -> bool:
+        """Runs in the writer's thread."""
         used, oldest = connection.execute(
             "SELECT page_count * page_size, (SELECT min(time) FROM calls)"
             " FROM pragma_page_count, pragma_page_size"

@@ -165,7 +165,6 @@ async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path
         sizes[tenant, user] = sum(len(each.json) for each in encode(kept))
     assert MB / 3 < sum(sizes.values()) < MB
     assert 0.5 < sizes["acme", "many"] / sizes["acme", "large"] < 2
-    assert await store.redis.zcard("plugbridge:history:segments") < 20
     await asyncio.gather(storage.close(), other.close())
 
 
@@ -184,6 +183,7 @@ async def test_a_query_misses_nothing_while_room_is_made(store, monkeypatch):
 
     monkeypatch.setattr(reader, "_indexes", prune_after_reading)
     assert await reader.query(Query(user="ada")) == quiet[::-1]
+    assert await store.redis.zcard("plugbridge:history:segments") < 15, "what was left of each is merged"
 
 
 async def test_a_flood_pushes_nobody_else_out_of_the_queue(storage, monkeypatch):
