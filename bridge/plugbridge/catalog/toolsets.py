@@ -1,16 +1,23 @@
 """Holds the toolsets' patterns against the catalog, so that a mistyped one is noticed and opens nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import compress
 from typing import NamedTuple
+from urllib.parse import unquote
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from plugbridge.catalog.index import Catalog, owner_of
+from plugbridge.catalog.near_matches import nearly_matches
 from plugbridge.catalog.section import LeftOut
 from plugbridge.catalog.targets import SEPARATOR
 from plugbridge.config import Config, PluginConfig
 from plugbridge.config.toolsets import ToolsetConfig, matches
 from plugbridge.core import uris
+from plugbridge.core.target import Target
+
+# Enough of the names that a pattern nearly matches to show what was mistyped.
+MAX_SHOWN = 3
 
 
 class Mistake(NamedTuple):
@@ -19,40 +26,130 @@ class Mistake(NamedTuple):
     problem: str
 
 
+class _Guess(NamedTuple):
+    """What is excluded in place of a mistyped pattern."""
+
+    problem: str
+    names: list[str]
+    patterns: tuple[str, ...] = ()
+
+
+class _Narrowed(ToolsetConfig, frozen=True, kw_only=True):
+    """A toolset without the names that its mistyped patterns may have meant. There can be thousands."""
+
+    suspects: frozenset[str]
+
+    def includes(self, name: str, *spellings: str) -> bool:
+        return name not in self.suspects and super().includes(name, *spellings)
+
+
 def toolsets_in_force(config: Config, catalog: Catalog) -> tuple[dict[str, ToolsetConfig], list[Mistake]]:
-    """An excluded name that does not exist may be there under another, so all of its plugin is excluded."""
+    """The toolsets, with whatever a mistyped `exclude` may have meant excluded too."""
     toolsets, mistakes = dict(config.toolsets), []
+    patterns = {pattern for toolset in config.toolsets.values() for pattern in toolset.exclude}
+    meant = {
+        pattern: _may_have_meant(pattern, config, catalog) for pattern in _unused(patterns, config, catalog)
+    }
     for name, toolset in config.toolsets.items():
+        suspects: set[str] = set()
         for pattern in toolset.exclude:
-            if "*" in pattern or not _is_missing(pattern, config, catalog):
-                continue
-            plugin = owner_of(pattern)
-            wider, what = ["*"], "everything"
-            if plugin in config.plugins:
-                wider, what = _names_of(plugin, catalog), f"all of plugin {plugin}"
-            toolsets[name] = replace(toolsets[name], exclude=(*toolsets[name].exclude, *wider))
-            mistakes.append(Mistake(name, pattern, f"`exclude` names nothing, so {what} is excluded"))
+            if guess := meant.get(pattern):
+                toolset = replace(toolset, exclude=toolset.exclude + guess.patterns)
+                suspects.update(guess.names)
+                mistakes.append(Mistake(name, pattern, guess.problem))
+        toolsets[name] = _Narrowed(**asdict(toolset), suspects=frozenset(suspects)) if suspects else toolset
     return toolsets, mistakes
 
 
-def unused_patterns(name: str, toolset: ToolsetConfig, catalog: Catalog) -> Iterator[Mistake]:
+def unused_patterns(name: str, config: Config, catalog: Catalog) -> Iterator[Mistake]:
     """These change nothing, since they may be meant for what comes later."""
+    toolset = config.toolsets[name]
     published = [each.name for each in catalog.published]
     for pattern in toolset.include:
         if not any(matches((pattern,), each) for each in published):
             yield Mistake(name, pattern, "`include` matches nothing that is published")
-    offered = [spelling for each in _offered(catalog) for spelling in uris.spellings(each)]
-    for pattern in toolset.exclude:
-        if "*" not in pattern or any(matches((pattern,), each) for each in offered):
-            continue
-        # It may be meant for the URIs that a template serves.
-        if not catalog.find("resource", pattern.replace("*", "x")):
+    for pattern in _unused(toolset.exclude, config, catalog):
+        if "*" in pattern and not _near_misses(pattern, config, catalog):
             yield Mistake(name, pattern, "`exclude` matches nothing that a plugin offers")
 
 
-def _offered(catalog: Catalog) -> list[str]:
-    """With what is hidden or withheld."""
-    return [key.name for key in catalog.offered if key.kind != "instructions"]
+def _unused(patterns: Collection[str], config: Config, catalog: Catalog) -> Iterator[str]:
+    """Those that match nothing, not even what is hidden, withheld or left out."""
+    if not patterns:
+        return
+    offered = {key.name for key in catalog.offered if key.kind != "instructions"}
+    offered |= {unquote(name) for name in offered}
+    for item in catalog.left_out:
+        if item.kind in ("tool", "prompt", "resource"):
+            offered.update(_names_for(item, config.plugins[item.plugin]))
+    for pattern in patterns:
+        if pattern in offered or ("*" in pattern and any(matches((pattern,), each) for each in offered)):
+            continue
+        # It may be meant for the URIs that a template serves.
+        if not catalog.find("resource", pattern.replace("*", "x")):
+            yield pattern
+
+
+def _may_have_meant(pattern: str, config: Config, catalog: Catalog) -> _Guess | None:
+    """For an `exclude` that matches nothing. None if there is no sign yet that it is a mistake."""
+    if "*" in pattern:
+        names = _near_misses(pattern, config, catalog)
+        if not names:
+            return None
+        shown = ", ".join(names[:MAX_SHOWN])
+        if len(names) > MAX_SHOWN:
+            shown += f" and {len(names) - MAX_SHOWN:,} more"
+        return _Guess(f"`exclude` matches nothing, so what it nearly matches is excluded: {shown}", names)
+    if not all(map(catalog.has_heard_from, _possible_owners(pattern, config))):
+        return None
+    # A name that does not exist may be there under any other.
+    plugin = owner_of(pattern)
+    if plugin not in config.plugins:
+        return _Guess("`exclude` names nothing, so everything is excluded", [], ("*",))
+    prefixes = f"{plugin}{SEPARATOR}*", f"{uris.ROOT}{plugin}/*"
+    # Absolute URIs and unprefixed names have no common prefix.
+    names = [each.name for each in catalog.published if each.plugin == plugin]
+    return _Guess(f"`exclude` names nothing, so all of plugin {plugin} is excluded", names, prefixes)
+
+
+def _near_misses(pattern: str, config: Config, catalog: Catalog) -> list[str]:
+    """The published names that it would match but for a typo, a wrong or missing prefix, or a `rename`."""
+    targets = catalog.published
+    if "/" in pattern or pattern.startswith("*."):
+        targets = [each for each in targets if each.kind == "resource"]
+    # A letter that is not ASCII is one mistake, however long its percent-encoding.
+    pattern = uris.normalise(pattern) if "/" in pattern else pattern.encode("ascii", "replace").decode()
+    plugin = owner_of(pattern)
+    if plugin in config.plugins:
+        targets = [each for each in targets if each.plugin == plugin]
+        pattern = _without_prefix(pattern, plugin)
+    pattern = pattern.removeprefix(uris.ROOT)
+
+    spellings = [(each.name, text) for each in targets for text in _spellings(each)]
+    are_near = nearly_matches(pattern, [text for _, text in spellings])
+    names = {name for name, _ in compress(spellings, are_near)}
+    if "/" in pattern:
+        names.update(each.name for each in targets if _nearly_serves(each, pattern))
+    return sorted(names)
+
+
+def _nearly_serves(target: Target, pattern: str) -> bool:
+    """Whether it is a template whose URIs the pattern is for, with a typo in the template's fixed text."""
+    if target.own_name.find("{") <= 0:  # One that begins with a variable would match any pattern.
+        return False
+    return any(nearly_matches(uris.EXPRESSION.sub("*", text), [pattern])[0] for text in _spellings(target))
+
+
+def _spellings(target: Target) -> set[str]:
+    return {
+        target.name.removeprefix(uris.ROOT),
+        _without_prefix(target.name, target.plugin),
+        uris.normalise(target.own_name),
+    }
+
+
+def _without_prefix(name: str, plugin: str) -> str:
+    return name.removeprefix(f"{plugin}{SEPARATOR}").removeprefix(f"{uris.ROOT}{plugin}/")
 
 
 def _possible_owners(name: str, config: Config) -> list[str]:
@@ -66,31 +163,8 @@ def _possible_owners(name: str, config: Config) -> list[str]:
     return [id for id, plugin in config.plugins.items() if not plugin.prefix]
 
 
-def _is_missing(name: str, config: Config, catalog: Catalog) -> bool:
-    """False until the plugins that could have it have said what they offer."""
-    if not all(map(catalog.has_heard_from, _possible_owners(name, config))):
-        return False
-    if name in _offered(catalog):
-        return False
-    if uris.has_scheme(name) and catalog.find("resource", name):
-        return False
-    return not any(
-        name in _names_for(each, config.plugins[each.plugin])
-        for each in catalog.left_out
-        if each.kind in ("tool", "prompt", "resource")
-    )
-
-
 def _names_for(item: LeftOut, plugin: PluginConfig) -> list[str]:
     """Those under which it would be published, if it were not left out."""
     if item.kind == "resource":
         return list(uris.spellings(uris.publish(item.plugin, item.name)))
     return [f"{item.plugin}{SEPARATOR}{item.name}" if plugin.prefix else item.name]
-
-
-def _names_of(plugin: str, catalog: Catalog) -> list[str]:
-    """Patterns for all that a plugin publishes. Absolute URIs and unprefixed names have no common prefix."""
-    others = [
-        each.name for each in catalog.published if each.plugin == plugin and owner_of(each.name) != plugin
-    ]
-    return [f"{plugin}{SEPARATOR}*", f"{uris.ROOT}{plugin}/*", *others]

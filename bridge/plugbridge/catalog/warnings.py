@@ -25,7 +25,6 @@ PAGED = (
 _APP_KEYS = frozenset({"ui", "ui/resourceUri"})
 
 _OPTIONAL_EXPRESSION = re.compile(r"\{[#.;?&][^}]*\}")
-_EXPRESSION = re.compile(r"\{[^}]*\}")
 _BLANK = "{}"
 
 
@@ -116,4 +115,4 @@ def _outlines(template: str) -> list[str]:
     """The template with a blank for each variable that it needs, and again with its optional segments."""
     template = _OPTIONAL_EXPRESSION.sub("", template)
     shortest = re.sub(r"\{/[^}]*\}", "", template)
-    return [_EXPRESSION.sub(_BLANK, each) for each in (shortest, template.replace("{/", "/{"))]
+    return [uris.EXPRESSION.sub(_BLANK, each) for each in (shortest, template.replace("{/", "/{"))]

@@ -70,9 +70,9 @@ async def _show(config: Config, toolset: str | None, as_json: bool) -> int:
 
 def _toolset_warnings(bridge: Bridge, only: str | None) -> Iterator[ToolWarning]:
     mistakes = list(bridge.registry.toolset_mistakes)
-    for name, toolset in bridge.config.toolsets.items():
+    for name in bridge.config.toolsets:
         if only in (None, name):
-            mistakes += unused_patterns(name, toolset, bridge.catalog)
+            mistakes += unused_patterns(name, bridge.config, bridge.catalog)
     for mistake in mistakes:
         yield ToolWarning(f"toolsets.{mistake.toolset}", mistake.pattern, mistake.problem)
 

@@ -9,6 +9,9 @@ ROOT = "plugbridge://plugins/"
 # A longer URI is refused. Decoding its variables would take up to a second for each megabyte.
 MAX_LENGTH = 64 * 1024
 
+EXPRESSION = re.compile(r"\{[^}]*\}")
+"""The part of a template that variables fill."""
+
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:")
 
 

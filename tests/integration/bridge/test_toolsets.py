@@ -195,6 +195,17 @@ def test_an_exclude_that_names_nothing_excludes_its_plugin(serve):
     assert report["toolset"]["bytes"] > len(json.dumps(report["tools"], separators=",:")) + len("Echo first.")
 
 
+def test_an_exclude_with_a_star_and_a_typo_excludes_what_it_nearly_matches(tmp_path):
+    config = tmp_path / "plugbridge.toml"
+    config.write_text(plugin("crm") + '[toolsets.most]\ninclude = ["crm__get_*"]\nexclude = ["crm__*_salry"]')
+    done = plugbridge("list", "--json", "--toolset", "most", config)
+    report = json.loads(done.stdout)
+    assert done.returncode == 1
+    assert {each["name"] for each in report["tools"]} == SUPPORT
+    (warning,) = report["warnings"]
+    assert warning["problem"].endswith("what it nearly matches is excluded: crm__get_salary")
+
+
 def test_the_commands_take_a_toolset(bridge):
     listed = plugbridge("list", "--url", f"{bridge.url}/echo", env={"PLUGBRIDGE_TOKEN": "both"})
     assert "good__echo" in listed.stdout
