@@ -30,12 +30,16 @@ type Resource struct {
 	Annotations *Annotations
 	Icons       []Icon
 	Meta        Meta
+
+	// UncheckedVariables may hold anything. The bridge refuses any other variable that is unsafe
+	// as a path, such as "../x" or "/x".
+	UncheckedVariables []string
 }
 
 // A ResourceHandler returns a resource's body: content, or a Value to send as JSON. An [Error] with the
 // code "not_found" becomes MCP's resource-not-found.
 //
-// Variables arrive percent-decoded, so even {x} can hold "/" or "..": check one before using it as a path.
+// Variables arrive percent-decoded, so even {x} can hold "/".
 type ResourceHandler[In any] func(ctx context.Context, call *Call, variables In) (*Result, error)
 
 // AddResource adds a resource. In is a struct with a field for each of the URI's variables, a map, or any if it has none.
@@ -48,6 +52,7 @@ func AddResource[In any](p *Plugin, resource *Resource, handler ResourceHandler[
 	variables := templateVariables(resource.URI)
 	mustDefine(key, checkVariables(variables, input))
 	mustDefine(key, checkCompleters(resource.Complete, variables))
+	mustDefine(key, checkExemptions(resource.UncheckedVariables, variables))
 	input.root.Required = nil // The bridge has matched the URI, so whatever is missing is optional.
 	mustDefine(key, input.resolve())
 
@@ -63,6 +68,8 @@ func AddResource[In any](p *Plugin, resource *Resource, handler ResourceHandler[
 		Annotations: resource.Annotations.wire(),
 		Icons:       wireIcons(resource.Icons),
 		MetaJson:    resource.Meta.wire(),
+
+		UncheckedVariables: slices.Clone(resource.UncheckedVariables),
 	})
 	p.add(&target{
 		targetKey:  key,
@@ -91,6 +98,15 @@ func templateVariables(uri string) []string {
 		}
 	}
 	return names
+}
+
+func checkExemptions(unchecked, variables []string) error {
+	for _, name := range unchecked {
+		if !slices.Contains(variables, name) {
+			return fmt.Errorf("UncheckedVariables names %q, which is not in the URI", name)
+		}
+	}
+	return nil
 }
 
 func checkVariables(variables []string, input *schema) error {

@@ -1,14 +1,17 @@
 """Finds what a request names, among all that exists for its caller."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from plugbridge.catalog.links import Links
 from plugbridge.core import jsontext, uris
-from plugbridge.core.call import Arguments, Request
+from plugbridge.core.call import Arguments, Caller, Request
 from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.target import Target
 from plugbridge.own_tools import OwnTools, search
 from plugbridge.plugin_edge.registry import Registry
+from plugbridge_kit._common.path_check import find_unsafe
 
 
 class Lookup:
@@ -39,6 +42,8 @@ class Lookup:
         if found is None:
             raise UnknownName(request.kind, request.name)
         target, variables = found
+        if variables:
+            _check_variables(target, variables, request.caller)
         return target, request.arguments or variables
 
     def _look_up(self, request: Request) -> tuple[Target, dict[str, str]] | None:
@@ -62,4 +67,26 @@ class Lookup:
         if owner is None or not request.caller.sees(owner.name):
             raise UnknownName(request.kind, request.name)
         target = replace(owner, kind="completion", input_validator=None, repeatable=True)
-        return target, {field: owner.own_name, **jsontext.parsed(request.arguments)}
+        query = jsontext.parsed(request.arguments)
+        if target.completes:
+            # A completer may list a folder, by what was typed or by a variable that is already chosen.
+            _check_variables(target, query["other_arguments"], request.caller)
+            _check_variables(target, {query["argument"]: query["value"]}, request.caller)
+        return target, {field: owner.own_name, **query}
+
+
+def _check_variables(target: Target, values: Mapping[str, str], caller: Caller) -> None:
+    """Raises CallError for a template's variable that could lead out of a folder."""
+    if not caller.has(target.scopes):
+        return  # The first layer refuses them, and they must not learn of the template's variables.
+    if unsafe := find_unsafe(target.checked_variables, values):
+        name, message = unsafe
+        setting = f'unchecked_variables.{jsontext.dumps(target.own_name)} = ["{name}"]'
+        raise CallError(
+            "invalid_argument",
+            message,
+            suggestion=(
+                "Give another value. If this one is safe for the plugin, its author can exempt the variable, "
+                f"or the operator can set `{setting}` under [plugins.{target.plugin}]."
+            ),
+        )

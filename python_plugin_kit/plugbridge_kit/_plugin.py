@@ -122,12 +122,16 @@ class Plugin:
         annotations: Annotations | None = None,
         size: int | None = None,
         listed: bool = True,
+        unchecked_variables: Sequence[str] = (),
     ) -> Callable[[F], F]:
         """Publish a function as a resource. A string is sent as it is, bytes as data, the rest as JSON.
 
         `uri` may be an RFC 6570 template, such as "notes/{id}", "files/{+path}" or "search{?q}". Each
         variable fills the parameter of that name. Clients may reuse what they read for `cache_ttl` seconds.
         With `listed=False` it is in no list, and is found through a `Link`. `complete` is as for `prompt`.
+
+        The bridge refuses a variable that is unsafe as a path, such as "../x" or "/x". Those named in
+        `unchecked_variables` may hold anything.
         """
         if not isinstance(uri, str) or not uri:
             raise TypeError('a resource needs a URI, as in @plugin.resource("stats")')
@@ -148,6 +152,7 @@ class Plugin:
                     annotations=annotations,
                     size=size,
                     listed=listed,
+                    unchecked_variables=unchecked_variables,
                 )
             )
             return function

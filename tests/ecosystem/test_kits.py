@@ -152,6 +152,14 @@ def test_resources_prompts_and_completion(client):
     assert {each["name"]: each["required"] for each in review["arguments"]} == {"text": True, "tone": False}
 
 
+def test_a_variable_that_is_unsafe_as_a_path_is_refused_unless_it_is_exempt(client):
+    (body,) = client.read(URI + "search?q=..%2Fa").result()["contents"]
+    assert json.loads(body["text"])["q"] == "../a"
+    error = client.read(URI + "search?q=a&limit=..%2Fa").response()["error"]["data"]
+    assert (error["code"], error["may_have_run"]) == ("invalid_argument", False)
+    assert 'limit has a ".." segment' in error["error"]
+
+
 def test_an_answer_that_was_never_asked_for_confirms_nothing(bridge):
     client = bridge.client(MODERN, bearer("ada-s3cret"), {"elicitation": {}})
     asked = client.call("kit__erase", what="it").result()

@@ -174,7 +174,7 @@ def report(id: int):
     return "report 7"
 
 
-@plugin.resource("search{?q,limit}", complete={"q": ["tea", "toast", "milk"]})
+@plugin.resource("search{?q,limit}", complete={"q": ["tea", "toast", "milk"]}, unchecked_variables=["q"])
 def search(q: str = "", limit: int = 10):
     """Variables that a URI may leave out."""
     return {"q": q, "limit": limit}

@@ -67,6 +67,8 @@ export interface ResourceConfig<Args = Schema> extends PromptConfig<Args> {
   cacheTtlMs?: number;
   /** False keeps it out of every list, for URIs that only results link to. */
   listed?: boolean;
+  /** These may hold anything. The bridge refuses any other variable that is unsafe as a path, such as "../x". */
+  uncheckedVariables?: readonly string[];
 }
 
 export interface Target {
@@ -176,6 +178,9 @@ export function resource(
   const variables = templateVariables(uri);
   const unfilled = schema.required.find((key) => !variables.has(key));
   if (unfilled) throw new TypeError(`${label}: nothing fills "${unfilled}"; add {${unfilled}} to the URI`);
+  const uncheckedVariables = [...(config.uncheckedVariables ?? [])];
+  const unknown = uncheckedVariables.find((key) => !variables.has(key));
+  if (unknown) throw new TypeError(`${label}: uncheckedVariables: "${unknown}" is not in the URI`);
   const described = create(pb.ResourceSchema, {
     ...common(config),
     uri,
@@ -185,6 +190,7 @@ export function resource(
     size: encoding.size(config.size),
     cacheTtl: encoding.duration(config.cacheTtlMs),
     unlisted: config.listed === false,
+    uncheckedVariables,
   });
 
   return {

@@ -22,7 +22,15 @@ _HIDDEN = "it is hidden from clients"
 _WITHHELD = "withheld: "
 # What a read of a linked URI is called in logs and metrics. It is not published, and matches no URI.
 _LINK = ResourceManifest(
-    uri="{+link}", name="", title="", description="", mime_type="", meta_json="", cache_ttl=0, listed=False
+    uri="{+link}",
+    name="",
+    title="",
+    description="",
+    mime_type="",
+    meta_json="",
+    cache_ttl=0,
+    listed=False,
+    unchecked_variables=("link",),
 )
 
 # Resources by URI, and templates in the order in which they are tried. None stands for what is withheld.

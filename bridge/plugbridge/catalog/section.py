@@ -1,6 +1,6 @@
 """One plugin's part of the catalog. When the plugin changes a few tools, only those are worked out again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -71,8 +71,6 @@ def build_section(
                 if target.mentions_headers:  # No client says why it hides such a tool.
                     for warning in schema_warnings(target.name, target.listing["inputSchema"]):
                         log.warning("tool %s, at %s: %s", *warning)
-                if "uriTemplate" in target.listing:
-                    uris.compile_template(target.name)
             except (Unpublishable, ValueError) as reason:
                 built = source, LeftOut(plugin, kind, name, str(reason))
         section.built[kind, name] = built
@@ -120,6 +118,7 @@ def build_section(
         for target in section.targets
         if "uriTemplate" in target.listing
     }
+    section.left_out += _unmatched_exemptions(plugin, config, manifest, section)
 
     section.scopes = frozenset(config.scopes)
     for entry in find_unmatched(plugin, config, manifest):
@@ -135,3 +134,28 @@ def build_section(
         except ValueError as reason:
             section.left_out.append(LeftOut(plugin, "instructions", manifest.name, str(reason)))
     return section
+
+
+def _unmatched_exemptions(
+    plugin: str, config: PluginConfig, manifest: Manifest, section: Section
+) -> Iterator[LeftOut]:
+    """A mistyped name in `unchecked_variables` exempts nothing, so it only has to be reported."""
+    templates = {
+        each.own_name: section.templates.get(each.name) for each in section.targets if each.kind == "resource"
+    }
+    # A resource that is left out has been reported already.
+    declared = [
+        (each.uri, each.unchecked_variables)
+        for each in manifest.resources
+        if each.unchecked_variables and each.uri in templates
+    ]
+    for uri, names in [*declared, *config.unchecked_variables.items()]:
+        template = templates.get(uri)
+        variables = [each.name for each in template.variables] if template else []
+        if template:
+            reason = f"the template {uri} has no such variable, only {', '.join(variables)}"
+        else:
+            reason = f"the plugin publishes no template {uri}"
+        for name in names:
+            if name not in variables:
+                yield LeftOut(plugin, "unchecked variable", name, reason)

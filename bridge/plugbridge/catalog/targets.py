@@ -205,6 +205,8 @@ def resource_target(
         _meta=read_meta(resource.meta_json, limits),
     )
     listing |= presentation.checked(resource.presentation)
+    variables = uris.compile_template(uri).variables if "{" in uri else []
+    unchecked = resource.unchecked_variables + config.unchecked_variables.get(resource.uri, ())
     return Target(
         kind="resource",
         plugin=plugin,
@@ -212,6 +214,7 @@ def resource_target(
         own_name=resource.uri,
         timeout=config.call_timeout,
         listing={"uriTemplate" if "{" in uri else "uri": uri, **listing},
+        checked_variables=tuple(each for each in variables if each.name not in unchecked),
         completes=completes,
         hidden=config.hidden,
         scopes=frozenset(config.scopes),

@@ -115,6 +115,8 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     breaker: BreakerConfig = field(default_factory=BreakerConfig)
     prefix: bool = True
     absolute_uris: bool = False
+    unchecked_variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By the plugin's own template: the variables that need not be safe as paths."""
     schemas: Literal["portable", "verbatim"] = "portable"
     unknown_arguments: Literal["refuse", "drop"] = "refuse"
     insecure: bool = False

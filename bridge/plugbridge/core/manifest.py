@@ -31,6 +31,7 @@ class ResourceManifest(Struct, frozen=True, kw_only=True):
     meta_json: str
     cache_ttl: float
     listed: bool = True
+    unchecked_variables: tuple[str, ...] = ()
     presentation: Presentation = field(default_factory=dict)
 
 

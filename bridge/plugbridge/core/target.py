@@ -8,6 +8,7 @@ from plugbridge.config import BreakerConfig
 from plugbridge.config.plugins import Approve, Background
 from plugbridge.config.units import Rate
 from plugbridge.schemas import Repairs, Validator
+from plugbridge_kit._common.uri_template import Variable
 
 Kind = Literal["tool", "resource", "prompt", "completion"]
 
@@ -59,6 +60,8 @@ class Target(Struct, frozen=True, kw_only=True):
     output_validator: Validator | None = None
     wraps_result: bool = False
     """Whether its value is published as {"result": value}, because it is no object."""
+    checked_variables: tuple[Variable, ...] = ()
+    """Those of a template's variables that must be safe as paths."""
     completes: bool = False
     """Whether its plugin suggests values for arguments."""
     cache_ttl: float = 0

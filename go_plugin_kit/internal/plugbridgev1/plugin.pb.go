@@ -758,9 +758,13 @@ type Resource struct {
 	Size *uint64 `protobuf:"varint,10,opt,name=size,proto3,oneof" json:"size,omitempty"`
 	// It can be read, but is in no list: for URIs that results link to. Whatever
 	// is listed wins over it.
-	Unlisted      bool `protobuf:"varint,11,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unlisted bool `protobuf:"varint,11,opt,name=unlisted,proto3" json:"unlisted,omitempty"`
+	// The bridge refuses a URI in which a variable could lead out of a folder: one
+	// with a ".." segment, a leading slash or drive letter, or a NUL. These
+	// variables of the template are exempt, and may hold anything. Empty means none.
+	UncheckedVariables []string `protobuf:"bytes,12,rep,name=unchecked_variables,json=uncheckedVariables,proto3" json:"unchecked_variables,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Resource) Reset() {
@@ -868,6 +872,13 @@ func (x *Resource) GetUnlisted() bool {
 		return x.Unlisted
 	}
 	return false
+}
+
+func (x *Resource) GetUncheckedVariables() []string {
+	if x != nil {
+		return x.UncheckedVariables
+	}
+	return nil
 }
 
 // A message template that a person can pick in the client.
@@ -2971,7 +2982,7 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\tRateLimit\x12\x1d\n" +
 	"\n" +
 	"per_tenant\x18\x01 \x01(\tR\tperTenant\x12\x19\n" +
-	"\bper_user\x18\x02 \x01(\tR\aperUser\"\x81\x03\n" +
+	"\bper_user\x18\x02 \x01(\tR\aperUser\"\xb2\x03\n" +
 	"\bResource\x12\x10\n" +
 	"\x03uri\x18\x01 \x01(\tR\x03uri\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
@@ -2984,7 +2995,8 @@ const file_plugbridge_v1_plugin_proto_rawDesc = "" +
 	"\vannotations\x18\t \x01(\v2\x1a.plugbridge.v1.AnnotationsR\vannotations\x12\x17\n" +
 	"\x04size\x18\n" +
 	" \x01(\x04H\x00R\x04size\x88\x01\x01\x12\x1a\n" +
-	"\bunlisted\x18\v \x01(\bR\bunlistedB\a\n" +
+	"\bunlisted\x18\v \x01(\bR\bunlisted\x12/\n" +
+	"\x13unchecked_variables\x18\f \x03(\tR\x12uncheckedVariablesB\a\n" +
 	"\x05_size\"\xd9\x01\n" +
 	"\x06Prompt\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +

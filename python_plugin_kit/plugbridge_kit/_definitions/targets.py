@@ -143,10 +143,12 @@ class Resource:
         annotations: Annotations | None,
         size: int | None,
         listed: bool,
+        unchecked_variables: Sequence[str],
     ) -> None:
         self.name = uri
         self._handler = Handler(function, f'resource "{uri}"')
         template = _checked_template(uri, self._handler)
+        _check_exemptions(unchecked_variables, template, self._handler.label)
         self._exploded = {each.name for each in template.variables if each.exploded}
         self._arguments = TypedArguments(self._handler, {})
         self.completers = Completers(uri, self._handler, complete)
@@ -163,6 +165,7 @@ class Resource:
             annotations=encoding.annotations(annotations),
             size=size,
             unlisted=not listed,
+            unchecked_variables=unchecked_variables,
             cache_ttl=encoding.duration(cache_ttl),
         )
 
@@ -201,6 +204,14 @@ def _checked_template(uri: str, handler: Handler) -> Template:
             raise TypeError(f"{label}: a URI may leave out {name}; give that parameter a default")
         raise TypeError(f"{label}: nothing fills the parameter {name}; add {{{name}}} to the URI")
     return template
+
+
+def _check_exemptions(names: Sequence[str], template: Template, label: str) -> None:
+    if isinstance(names, str):
+        raise TypeError(f'{label}: write unchecked_variables=["{names}"], not one string')
+    unknown = set(names) - {each.name for each in template.variables}
+    if unknown:
+        raise ValueError(f"{label}: unchecked_variables names {min(unknown)}, which is not in the URI")
 
 
 class Prompt:

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from plugbridge_kit._common.path_check import find_unsafe
 from plugbridge_kit._common.uri_template import Template
 from plugbridge_kit._plugin import Plugin
 from plugbridge_kit._serving.runtime import Runtime, running
@@ -143,13 +144,24 @@ class Harness:
         timeout: float | None = None,
         answers: Sequence[Any] = (),
     ) -> Reply:
-        """Read a resource by the plugin's own URI for it, such as "tables/users"."""
+        """Read a resource by the plugin's own URI for it, such as "tables/users".
+
+        Like the bridge, it refuses a variable that is unsafe as a path.
+        """
         target = pb.ResourceRead(uri=uri)
         # In the bridge's order: what is listed first, and a plain resource before a template.
         resources = self._plugin._catalog.describe().resources
         for resource in sorted(resources, key=lambda each: (each.unlisted, "{" in each.uri)):
-            variables = Template(resource.uri).match(uri)
+            template = Template(resource.uri)
+            variables = template.match(uri)
             if variables is not None:
+                checked = (
+                    each for each in template.variables if each.name not in resource.unchecked_variables
+                )
+                if unsafe := find_unsafe(checked, variables):
+                    name, message = unsafe
+                    suggestion = f'To allow it, give the resource unchecked_variables=["{name}"].'
+                    raise ToolError(message, code="invalid_argument", suggestion=suggestion)
                 target = pb.ResourceRead(uri=resource.uri, variables=variables)
                 break
         target.requested_uri = uri

@@ -290,6 +290,13 @@ impl Resource {
         self.described.unlisted = true;
         self
     }
+
+    /// Lets a variable hold anything. The bridge refuses any other that is unsafe as a path,
+    /// such as `../x` or `/x`.
+    pub fn unchecked_variable(mut self, name: impl Into<String>) -> Self {
+        self.described.unchecked_variables.push(name.into());
+        self
+    }
 }
 
 /// Messages that a person can pick in the client and fill in.

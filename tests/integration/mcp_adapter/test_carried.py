@@ -88,6 +88,11 @@ def test_resources_keep_their_own_uris(connect, era):
     assert client.read("test://template/missing/data").response()["error"]["data"]["code"] == "not_found"
 
 
+def test_a_server_gets_a_uri_that_would_be_unsafe_as_a_path(connect):
+    uri = "test://template/..%2Fa/data"
+    assert connect().read(uri).result()["contents"][0]["text"] == f"The text of {uri}"
+
+
 def test_a_view_that_only_its_tool_names_can_be_read(connect):
     (view,) = connect().read("ui://test/view").result()["contents"]
     assert view["mimeType"] == "text/html;profile=mcp-app"

@@ -281,6 +281,8 @@ func main() {
 		URI:         "search{?q,limit}",
 		Description: "Variables that a URI may leave out.",
 		Complete:    map[string]plugbridge.Completer{"q": plugbridge.Choices("tea", "toast", "milk")},
+
+		UncheckedVariables: []string{"q"},
 	}, search)
 	plugbridge.AddPrompt(p, &plugbridge.Prompt{Name: "review", Description: "Review a text.", Icons: icons}, review)
 	p.Run()

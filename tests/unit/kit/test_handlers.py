@@ -359,6 +359,21 @@ async def test_resources_and_templates():
             await harness.read("pages/7")
 
 
+async def test_the_harness_refuses_a_variable_that_is_unsafe_as_a_path():
+    plugin = Plugin("test")
+    plugin.resource("files/{name}{?q}", unchecked_variables=["q"])(lambda name, q="": [name, q])
+    async with Harness(plugin) as harness:
+        assert (await harness.read("files/a?q=../b")).value == ["a", "../b"]
+        with pytest.raises(ToolError, match=r'name has a "\.\." segment') as refused:
+            await harness.read("files/..%2Fsecret.txt")
+    assert refused.value.code == "invalid_argument"
+
+
+def test_a_mistyped_exemption_is_a_mistake_in_the_definition():
+    with pytest.raises(ValueError, match="names nmae, which is not in the URI"):
+        Plugin("test").resource("files/{name}", unchecked_variables=["nmae"])(lambda name: name)
+
+
 async def test_a_reply_shows_annotations_and_meta_as_they_were_returned():
     content = [
         Text("a", annotations=Annotations(audience=["user"], priority=0)),

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -26,6 +27,8 @@ _LISTS = {
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
 }
+
+_EXPRESSION = re.compile(r"\{[+#./;?&]?([^{}]*)\}")
 
 log = logging.getLogger(__name__)
 
@@ -188,8 +191,16 @@ def _resource(resource: types.Resource | types.ResourceTemplate) -> pb.Resource:
     )
     if isinstance(resource, types.ResourceTemplate):
         described.uri = resource.uri_template
+        # The server gets the whole URI and reads it by its own rules, which may well allow "file:///etc".
+        described.unchecked_variables.extend(_variables(described.uri))
     else:
         described.uri = resource.uri
         if resource.size is not None and 0 <= resource.size < 2**64:
             described.size = resource.size
     return described
+
+
+def _variables(template: str) -> list[str]:
+    """The names in "{+path}", "{/parts*}", "{?q,limit}" and "{word:1}"."""
+    listed = (each for expression in _EXPRESSION.findall(template) for each in expression.split(","))
+    return [each.removesuffix("*").partition(":")[0] for each in listed]

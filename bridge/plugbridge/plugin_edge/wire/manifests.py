@@ -56,6 +56,7 @@ def _resource(resource: pb.Resource) -> ResourceManifest:
         meta_json=resource.meta_json,
         cache_ttl=max(resource.cache_ttl.ToNanoseconds() / 1e9, 0),
         listed=not resource.unlisted,
+        unchecked_variables=tuple(resource.unchecked_variables),
         presentation=read_presentation(resource),
     )
 

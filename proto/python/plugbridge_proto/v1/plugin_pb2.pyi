@@ -415,6 +415,7 @@ class Resource(_message.Message):
     ANNOTATIONS_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
     UNLISTED_FIELD_NUMBER: _builtins.int
+    UNCHECKED_VARIABLES_FIELD_NUMBER: _builtins.int
     uri: _builtins.str
     """"stats", or an RFC 6570 template, such as "notes/{id}", "files/{+path}" or
     "search{?q,limit}". {x} matches within one path segment.
@@ -449,6 +450,13 @@ class Resource(_message.Message):
     def annotations(self) -> Global___Annotations:
         """Unset means none."""
 
+    @_builtins.property
+    def unchecked_variables(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The bridge refuses a URI in which a variable could lead out of a folder: one
+        with a ".." segment, a leading slash or drive letter, or a NUL. These
+        variables of the template are exempt, and may hold anything. Empty means none.
+        """
+
     def __init__(
         self,
         *,
@@ -463,10 +471,11 @@ class Resource(_message.Message):
         annotations: Global___Annotations | None = ...,
         size: _builtins.int | None = ...,
         unlisted: _builtins.bool = ...,
+        unchecked_variables: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "cache_ttl", b"cache_ttl", "size", b"size"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "cache_ttl", b"cache_ttl", "description", b"description", "icons", b"icons", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "size", b"size", "title", b"title", "unlisted", b"unlisted", "uri", b"uri"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size", b"_size", "annotations", b"annotations", "cache_ttl", b"cache_ttl", "description", b"description", "icons", b"icons", "meta_json", b"meta_json", "mime_type", b"mime_type", "name", b"name", "size", b"size", "title", b"title", "unchecked_variables", b"unchecked_variables", "unlisted", b"unlisted", "uri", b"uri"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__size: _TypeAlias = _typing.Literal["size"]  # noqa: Y015
     _WhichOneofArgType__size: _TypeAlias = _typing.Literal["_size", b"_size"]  # noqa: Y015

@@ -304,7 +304,7 @@ async fn main() -> ExitCode {
                  and send its pid as a progress message."))
         .resource(Resource::new("about", about).description("What this is.").mime_type("text/plain").icon(icon()).annotations(Annotations::new().priority(1.0)).size(7))
         .resource(Resource::new("reports/{id}", report).unlisted())
-        .resource(Resource::new("search{?q,limit}", search).complete("q", ["tea", "toast", "milk"]))
+        .resource(Resource::new("search{?q,limit}", search).unchecked_variable("q").complete("q", ["tea", "toast", "milk"]))
         .prompt(Prompt::new("review", review).icon(icon()))
         .run()
         .await

@@ -236,6 +236,7 @@ plugin.registerResource(
     description: "Variables that a URI may leave out.",
     argsSchema: z.object({ q: z.string().default(""), limit: z.int().default(10) }),
     complete: { q: ["tea", "toast", "milk"] },
+    uncheckedVariables: ["q"],
   },
   (_uri, { q, limit }) => ({ q, limit }),
 );

@@ -2,6 +2,7 @@ package plugbridge.kit;
 
 import java.time.Duration;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 
 /**
@@ -54,6 +55,15 @@ public final class Resource {
   /** With false, it can be read but is in no list. That suits URIs that results link to. */
   public Resource listed(boolean listed) {
     wire.setUnlisted(!listed);
+    return this;
+  }
+
+  /**
+   * Lets these variables hold anything. The bridge refuses any other that is unsafe as a path, such
+   * as "../x" or "/x".
+   */
+  public Resource uncheckedVariables(String... names) {
+    wire.addAllUncheckedVariables(List.of(names));
     return this;
   }
 
