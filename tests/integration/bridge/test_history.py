@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
@@ -11,6 +12,7 @@ import pytest
 from harness import MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
 from harness.programs import eventually
+from harness.rpc import HttpClient
 from harness.valkey import Valkey
 
 GOOD = plugin("good")
@@ -175,3 +177,31 @@ def test_the_error_that_stops_a_start_is_json_too(tmp_path):
     line = json.loads(done.stderr)
     assert (done.returncode, line["level"]) == (2, "error")
     assert "missing.toml" in line["message"]
+
+
+def test_state_that_is_removed_under_a_bridge_is_made_again(serve):
+    admin = token("root", scopes=["mcp", "plugbridge:admin"])
+    tools = plugin("good", settings='tools.echo.approve = "admin"\ntools.echo.cost = 0.5')
+    bridge = serve(tools + "[history]\n[budget]\n" + USERS + admin)
+    client, folder = bridge.client(MODERN, bearer("bob")), bridge.folder / ".plugbridge"
+
+    def call_with_approval(value):
+        id = client.call("good__echo", value=value).error()["details"]["approval_id"]
+        granting = HttpClient(bridge.url, MODERN, headers=bearer("root"))
+        assert granting.exchange("POST", path=f"/admin/approvals/{id}/grant").getresponse().status == 200
+        assert client.call("good__echo", value=value).value() == {"value": value}
+
+    def outcomes():
+        with closing(sqlite3.connect(folder / "history.sqlite")) as database:
+            return [json.loads(entry)["outcome"] for (entry,) in database.execute("SELECT entry FROM calls")]
+
+    call_with_approval(1)
+    eventually(lambda: "ok" in outcomes())
+    shutil.rmtree(folder)
+    (bridge.folder / "plugbridge-spending.sqlite").unlink()
+    call_with_approval(2)
+    bridge.stop()
+    for name in ("history.sqlite", "records.sqlite", "plugbridge-spending.sqlite"):
+        assert len(bridge.lines_with("WARNING", f"{name} was removed")) == 1
+    assert sorted(outcomes()) == ["approval_required", "ok"]
+    assert (folder / "records.sqlite").exists() and bridge.spent("default") == (0, 500_000)
