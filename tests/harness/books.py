@@ -11,7 +11,7 @@ from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Amount
 from plugbridge.quotas.budget import Budget, open_ledger
-from plugbridge.quotas.rates import RateWindows
+from plugbridge.quotas.rates import open_windows
 from plugbridge.store.connection import Store
 
 CALLER = Caller(correlation_id="c")
@@ -32,7 +32,7 @@ class Books:
         self.budget = Budget(self.store)
         self.budget.configure(config)
         self.ledger = open_ledger(config, self.store)
-        self.windows = RateWindows(self.store)
+        self.windows = open_windows(self.store)
 
     async def priced(self):
         async with self.budget.spend(CALLER, PRICE) as tab:
