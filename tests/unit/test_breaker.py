@@ -1,7 +1,6 @@
 """What the breaker counts, and for whom."""
 
 import asyncio
-from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -35,7 +34,7 @@ class Rig:
         try:
             caller = Caller(correlation_id="c", tenant=tenant, user=user)
             call = Call(self.target, arguments or {}, caller, state=CallState(sent, queued), **fields)
-            await self.breakers.guard_user(call, partial(self.breakers.guard_tenant, inner=deliver))
+            await self.breakers.guard(call, deliver)
         except (CallError, TimeoutError) as error:
             return getattr(error, "code", "timeout")
         return "ok"
@@ -68,7 +67,28 @@ async def test_what_counts_and_for_whom(ending, fields, counts):
     await rig.call(ending, **fields)
     assert await rig.call(tenant="b") == "ok"
     assert await rig.call() == ("circuit_open" if counts else "ok")
-    assert await rig.call(user="colleague") == ("circuit_open" if counts and ending is not BUG else "ok")
+    assert await rig.call(user="colleague") == "ok"
+
+
+@pytest.mark.anyio
+async def test_a_tenant_is_shown_once_and_only_while_one_of_its_users_is_shut_out(monkeypatch):
+    rig, now = Rig(), [0]
+    monkeypatch.setattr("plugbridge.layers.breaker.time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    await rig.call(BUG, tenant="b")
+    for user in ("ada", "bob"):
+        await rig.call(CallError("invalid_response", ""), user=user)
+    fault = "invalid_response: the plugin's answer broke the contract."
+    assert rig.breakers.open("p") == [{"kind": "tool", "name": "t", "tenant": "a", "fault": fault}]
+    now[0] += 61
+    assert rig.breakers.open("p") == []
+
+
+@pytest.mark.anyio
+async def test_one_crash_is_one_fault():
+    rig, crash = Rig(failures=2), CallError("unavailable", "", incident=object())
+    assert [await rig.call(crash) for _ in range(3)] == ["unavailable"] * 3
+    await rig.call(CallError("unavailable", "", incident=object()))
+    assert await rig.call() == "circuit_open"
 
 
 @pytest.mark.anyio
@@ -89,7 +109,8 @@ async def test_five_different_mistakes_leave_the_corrected_call_free():
 
 
 @pytest.mark.anyio
-async def test_what_is_remembered_for_a_user_is_bounded_and_pushes_out_nobody_elses():
+async def test_what_is_remembered_for_a_user_is_bounded_and_pushes_out_nobody_elses(monkeypatch):
+    monkeypatch.setattr("plugbridge.layers.breaker.MAX_BREAKERS", 16)
     rig = Rig()
     first = rig.target
     await rig.call(BUG, user="colleague")

@@ -1,6 +1,7 @@
 """`plugbridge status`."""
 
 import json
+from collections import Counter
 from typing import Any
 
 from plugbridge.cli.remote import Remote
@@ -40,7 +41,9 @@ def show(url: str, as_json: bool) -> None:
 
 
 def _ready(plugin: dict[str, Any]) -> str:
-    return f"{sum(each['state'] == 'ready' for each in plugin['replicas'])}/{len(plugin['replicas'])}"
+    states = Counter(each["state"] for each in plugin["replicas"])
+    others = [f"{states.pop(state)} {state}" for state in ("draining", "waiting") if state in states]
+    return ", ".join([f"{states['ready']}/{states.total()}", *others])
 
 
 def problem_of(plugin: dict[str, Any]) -> str:

@@ -9,15 +9,19 @@ from plugbridge.catalog.audiences import list_changes
 from plugbridge.catalog.toolsets import Mistake, toolsets_in_force
 from plugbridge.config import Config
 from plugbridge.config.toolsets import ToolsetConfig
+from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
 from plugbridge.core.notices import Notices
 from plugbridge.core.tasks import spawn
 from plugbridge.plugin_edge.supervision.plugin import Plugin
+from plugbridge.plugin_edge.supervision.pool import Pools
 from plugbridge.plugin_edge.wire.connection import Sign
 from plugbridge.telemetry.log import log
 
 # The changes of one reload are announced together, unless a plugin takes longer than this to start.
 ANNOUNCEMENT_WAIT = 5.0
+# Old versions of one plugin that may be finishing calls. Each keeps its processes, so the next must wait.
+MAX_DRAINING_VERSIONS = 2
 
 
 class Registry:
@@ -43,7 +47,9 @@ class Registry:
         self._on_described = on_described
         self._startup_ends = time.monotonic() + startup_wait
         self._launched_at_start: list[Plugin] = []
-        self._alive: set[Plugin] = set()
+        self._versions: dict[str, list[Plugin]] = {}
+        """By id, every version that has not stopped."""
+        self._pools: dict[str, Pools] = {}
         self._retiring: set[asyncio.Task[None]] = set()
         self._replacing: dict[str, tuple[Plugin, asyncio.Task[None]]] = {}
         """By id: a new version that is starting, and the task that will switch to it."""
@@ -119,7 +125,12 @@ class Registry:
             self._cancel_replacement(id)
         for task in self._retiring:
             task.cancel()
-        await asyncio.gather(*(plugin.stop() for plugin in self._alive))
+        await asyncio.gather(*(plugin.stop() for versions in self._versions.values() for plugin in versions))
+
+    def cancelled_background_calls(self, tenant: str, user: str) -> int:
+        """How many of a user's background calls were told to stop, and still run."""
+        replicas = (replica for pools in self._pools.values() for replica in pools.replicas)
+        return sum(replica.cancelled_by((tenant, user), in_background=True) for replica in replicas)
 
     async def wait_for_owner(self, name: str, deadline: float) -> None:
         """For a name that is not in the catalog, whose plugin may still be starting.
@@ -136,9 +147,21 @@ class Registry:
             raise CallError("unavailable", f"Plugin {owner.id} {owner.problem}", retryable=True)
 
     def _launch(self, id: str) -> Plugin:
-        plugin = Plugin(id, self.config.plugins[id], self.config.limits, self._publish, self._sign)
-        self._alive.add(plugin)
-        return plugin
+        versions = self._versions.setdefault(id, [])
+        pools = self._pools.setdefault(id, Pools(self._has_other_users))
+        return Plugin(
+            id, self.config.plugins[id], self.config.limits, self._publish, self._sign, versions, pools
+        )
+
+    def _has_other_users(self, call: Call) -> bool:
+        """Whether anyone but this call's user can call the bridge, so that places must be kept for them."""
+        auth, caller = self.config.auth, call.caller
+        is_on_stdio = caller.unrestricted and not call.judging
+        if auth is None or is_on_stdio:
+            return False
+        return auth.jwt is not None or any(
+            (token.tenant, token.user) != (caller.tenant, caller.user) for token in auth.tokens
+        )
 
     def _is_current(self, id: str) -> bool:
         plugin = self._replacing[id][0] if id in self._replacing else self.plugins.get(id)
@@ -148,6 +171,8 @@ class Registry:
 
     async def _switch_to(self, new: Plugin) -> None:
         await new.settled.wait()
+        if not new.problem and self.plugins[new.id] is not new:
+            await _until_it_may_drain(self.plugins[new.id])
         del self._replacing[new.id]
         old = self.plugins[new.id]
         if old is not new and new.problem and old.viable:
@@ -173,8 +198,8 @@ class Registry:
         async def retire() -> None:
             await plugin.calls.drained()
             await plugin.stop()
-            self._alive.discard(plugin)
 
+        plugin.retired = True
         task = spawn(retire(), f"stopping the old version of plugin {plugin.id}")
         self._retiring.add(task)
         task.add_done_callback(self._retiring.discard)
@@ -211,3 +236,18 @@ class Registry:
             return
         for notice in list_changes(*before, *self._announced):
             self.notices.publish(notice)
+
+
+async def _until_it_may_drain(current: Plugin) -> None:
+    """Waits until retiring this version would not leave too many draining."""
+    while current.calls.count and len(draining := current.draining_versions) >= MAX_DRAINING_VERSIONS:
+        message = (
+            "plugin %s has %d old versions that are finishing calls; its new version waits for one to end"
+        )
+        log.warning(message, current.id, len(draining))
+        waits = [asyncio.create_task(each.calls.drained()) for each in (current, *draining)]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()

@@ -32,15 +32,17 @@ def test_an_exception_pauses_only_those_arguments_for_only_that_user(serve, era)
         assert "4111" not in bridge.get(route, **bearer("bob"))[1]
 
 
-def test_a_tenants_breaker_names_the_kind_of_fault_and_quotes_no_plugin(serve):
+def test_a_breaker_names_the_kind_of_fault_and_shuts_out_no_colleague(serve):
     bridge = serve(plugin("unruly", settings="breaker.failures = 1") + TEAM)
     ada, bob = (bridge.client(MODERN, bearer(name)) for name in ("ada", "bob"))
     assert ada.call("unruly__off_schema").error()["code"] == "invalid_response"
-    refusal = bob.call("unruly__off_schema").error()
+    refusal = ada.call("unruly__off_schema").error()
     (shown,) = json.loads(bridge.get("/status", **bearer("bob"))[1])["plugins"][0]["open_breakers"]
     assert refusal["code"] == "circuit_open"
     assert shown["fault"] == "invalid_response: the plugin's answer broke the contract."
     assert refusal["error"].endswith(shown["fault"])
+    assert "ada" not in shown.values()
+    assert bob.call("unruly__off_schema").error()["code"] == "invalid_response"
 
 
 def test_what_a_plugin_says_when_it_cannot_describe_itself_is_for_the_operator(serve):

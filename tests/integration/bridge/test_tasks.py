@@ -209,9 +209,9 @@ def test_a_task_outlasts_a_reload_and_its_id_works_only_while_its_tool_may_be_us
     assert get(client, id).error()["code"] == "not_found"
 
 
-def test_a_task_whose_plugin_dies_or_freezes_is_unavailable(serve):
+def test_a_task_whose_plugin_dies_is_unavailable_and_a_frozen_one_has_its_whole_deadline(serve):
     settings = (
-        'probe_interval = "200ms"\ntimeout = "500ms"\ntools.build.timeout = "1h"\ntools.freeze.timeout = "1h"'
+        'probe_interval = "200ms"\ntimeout = "500ms"\ntools.build.timeout = "1h"\ntools.freeze.timeout = "2s"'
     )
     bridge = serve(plugin("jobs", settings=settings) + TASKS)
     client = bridge.client(MODERN, capabilities=EXTENSION)
@@ -222,8 +222,10 @@ def test_a_task_whose_plugin_dies_or_freezes_is_unavailable(serve):
     error = until(client, id, "failed")["error"]["data"]
     assert (error["code"], error["may_have_run"]) == ("unavailable", True)
     assert len(bridge.lines_with(f"[jobs] {tag} started")) == 1
+    bridge.line_with("plugin jobs is ready", count=2)
     frozen = client.call("jobs__freeze").result()["taskId"]
-    assert until(client, frozen, "failed")["error"]["data"]["code"] == "unavailable"
+    assert get(client, frozen).error()["code"] == "deadline_exceeded"
+    bridge.line_with("plugin jobs stopped answering")
 
 
 def test_outcomes_outlast_the_bridge_and_no_task_stays_working(serve):

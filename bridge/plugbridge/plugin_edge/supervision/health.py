@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from enum import Enum
 from typing import Protocol
 
 from grpc import StatusCode
@@ -20,6 +21,13 @@ STUCK_AFTER = 5.0
 SECOND_CHANCE = 0.1
 
 
+class Ailment(Enum):
+    """Why a replica that still has calls to finish needs a successor. It follows the plugin's name."""
+
+    STUCK = "still runs a call long after its deadline"
+    BLOCKED = "does not answer while it runs a background call"
+
+
 class Owner(Protocol):
     id: str
 
@@ -28,9 +36,9 @@ class Owner(Protocol):
 
 
 async def watch(
-    replica: Replica, owner: Owner, interval: float, may_replace: Callable[[], bool]
-) -> str | None:
-    """Returns why the replica is lost, to follow the plugin's name; or None if it serves, but is stuck."""
+    replica: Replica, owner: Owner, interval: float, may_replace: Callable[[Ailment], bool]
+) -> str | Ailment:
+    """Returns why the replica is lost, to follow the plugin's name; or why it is to be replaced."""
     probing = asyncio.create_task(_probe(replica, owner, interval, may_replace))
     process = replica.process
     try:
@@ -41,10 +49,10 @@ async def watch(
 
 
 async def _probe(
-    replica: Replica, owner: Owner, interval: float, may_replace: Callable[[], bool]
-) -> str | None:
-    connection, misses, refused = replica.connection, 0, False
-    last_heard = time.monotonic()
+    replica: Replica, owner: Owner, interval: float, may_replace: Callable[[Ailment], bool]
+) -> str | Ailment:
+    connection, refused = replica.connection, False
+    misses = unexcused = 0
     while True:
         if replica.responsive:
             await replica.until_probe(min(interval, _until_overdue(replica) or interval))
@@ -63,7 +71,7 @@ async def _probe(
                 continue
             if connection.answers != answers:
                 # It is finishing calls, so it is only too busy for the probe.
-                misses, last_heard = 0, time.monotonic()
+                misses = unexcused = 0
                 owner.probed(replica)
                 continue
             # A replica that missed a probe gets no new calls. Its running calls then reach their
@@ -71,20 +79,23 @@ async def _probe(
             if replica.responsive:
                 log.warning("plugin %s missed a health probe, and gets no calls until it answers", owner.id)
             replica.responsive = False
-            misses = 0 if replica.is_busy(time.monotonic() - last_heard) else misses + 1
-            if misses >= MAX_MISSES:
+            misses += 1
+            unexcused = 0 if replica.is_busy else unexcused + 1
+            if unexcused >= MAX_MISSES:
                 return f"stopped answering: {failure}"
+            if misses >= MAX_MISSES and replica.in_background and may_replace(Ailment.BLOCKED):
+                return Ailment.BLOCKED
             await asyncio.sleep(began + interval - time.monotonic())
         else:
-            misses, refused, last_heard = 0, False, time.monotonic()
+            misses, unexcused, refused = 0, 0, False
             owner.probed(replica)
-            if _until_overdue(replica) == 0 and may_replace():
-                return None
+            if _until_overdue(replica) == 0 and may_replace(Ailment.STUCK):
+                return Ailment.STUCK
 
 
 def _until_overdue(replica: Replica) -> float | None:
-    if not replica.connection.cancellations.deadlines:
+    if not replica.cancelled:
         return None
     # After a pause, the plugin has had no time yet to act on its cancels.
-    overdue_since = max(min(replica.connection.cancellations.deadlines.values()), pauses.last_end())
+    overdue_since = max(min(each.deadline for each in replica.cancelled), pauses.last_end())
     return max(overdue_since + STUCK_AFTER - time.monotonic(), 0)

@@ -17,8 +17,8 @@ from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.tasks import InFlight, keep_running, spawn
 from plugbridge.plugin_edge.supervision import resolver
-from plugbridge.plugin_edge.supervision.pool import Pool
-from plugbridge.plugin_edge.supervision.replica import Replica
+from plugbridge.plugin_edge.supervision.pool import Pool, Pools
+from plugbridge.plugin_edge.supervision.replica import Incident, Replica
 from plugbridge.plugin_edge.supervision.supervisor import Supervisor
 from plugbridge.plugin_edge.wire import codec
 from plugbridge.plugin_edge.wire.connection import DescribeFailed, Sign
@@ -43,16 +43,25 @@ class Plugin:
         limits: Limits,
         on_manifest: Callable[["Plugin"], None],
         sign: Sign,
+        versions: list["Plugin"],
+        pools: Pools,
     ) -> None:
+        """Every running version of the plugin is given the same `versions` and `pools`."""
         self.id = id
         self.config = config
         self.limits = limits
         self.sign = sign
         self.manifest: Manifest | None = None
-        self.pool = Pool(id, limits, 0 if isinstance(config, RemotePlugin) else RESTART_WAIT)
+        self.pool = Pool(id, limits, 0 if isinstance(config, RemotePlugin) else RESTART_WAIT, pools)
         self.calls = InFlight()
         self.settled = asyncio.Event()
         """Set once a replica is ready, or the first attempt at each has failed."""
+        self.retired = False
+        """Whether it only finishes the calls that it has."""
+        self._versions = versions
+        self._pools = pools
+        versions.append(self)
+        pools.members.append(self.pool)
         self._on_manifest = on_manifest
         self._supervisors: dict[object, Supervisor] = {}
         self._leaving: dict[asyncio.Task[None], Supervisor] = {}
@@ -94,19 +103,32 @@ class Plugin:
     def restarts(self) -> int:
         return sum(supervisor.restarts for supervisor in self._supervisors.values())
 
+    @property
+    def draining_versions(self) -> list["Plugin"]:
+        return [each for each in self._versions if each.retired and each.calls.count]
+
     def status(self) -> dict[str, Any]:
+        """It includes the plugin's other versions."""
         states = [supervisor.state for supervisor in self._supervisors.values()] or [
             "down" if self.settled.is_set() else "starting"
         ]
+        replicas = self._replica_rows()
+        for version in self._versions:
+            if version is not self:
+                replicas += version._replica_rows("draining" if version.retired else "waiting")
         return {
             "id": self.id,
             "state": "degraded" if "ready" in states and len(set(states)) > 1 else states[0],
             "problem": self.problem or None,
             "restarts": self.restarts,
-            "in_flight": sum(replica.in_flight.count for replica in self.pool.replicas),
-            "queued": self.pool.queued,
-            "replicas": [supervisor.status() for supervisor in self._supervisors.values()],
+            "in_flight": sum(replica.load for replica in self._pools.replicas),
+            "queued": sum(pool.queued for pool in self._pools.members),
+            "replicas": replicas,
         }
+
+    def _replica_rows(self, role: str = "") -> list[dict[str, Any]]:
+        rows = [row for each in self._supervisors.values() for row in each.status(role)]
+        return rows + [row for each in self._leaving.values() for row in each.status("draining")]
 
     async def invoke(self, call: Call) -> Outcome:
         """A call whose replica was lost is repeated once, if that can do no harm."""
@@ -130,7 +152,7 @@ class Plugin:
         replica = await self.pool.acquire(call, size)
         if replica is None:
             raise codec.unavailable(call, self.problem)
-        incident = replica.incident
+        incident, signs_of_life = replica.incident, replica.signs_of_life
         try:
             if call.confirm:
                 await call.confirm()
@@ -138,10 +160,18 @@ class Plugin:
             self.pool.answered(replica, outcome)
         except CallError as error:
             if error.code == "unavailable" and error.source == "bridge":
-                error.incident = incident if call.state.sent else None
+                # Nothing tells which call brought a replica down, so it counts only against a lone user.
+                incident.users |= replica.users
+                error.incident = incident if call.state.sent and len(incident.users) == 1 else None
                 replica.suspect()
             else:
                 await self._refresh(replica)
+            raise
+        except (asyncio.CancelledError, TimeoutError):
+            is_silent = not replica.responsive or replica.signs_of_life == signs_of_life
+            if is_silent and len(replica.users) > 1:
+                # Another user's call may have blocked the process, so this one has only waited.
+                call.state.queued = True
             raise
         finally:
             self.pool.release(replica, call)
@@ -160,6 +190,9 @@ class Plugin:
         await asyncio.gather(
             *(supervisor.stop() for supervisor in (*self._supervisors.values(), *self._leaving.values()))
         )
+        if self in self._versions:
+            self._versions.remove(self)
+            self._pools.members.remove(self.pool)
 
     def probe(self) -> None:
         for replica in self.pool.replicas:
@@ -167,8 +200,8 @@ class Plugin:
 
     def probed(self, replica: Replica) -> None:
         if not replica.responsive:
-            replica.responsive, replica.incident = True, object()
-            self.pool.dispatch()
+            replica.responsive, replica.incident = True, Incident()
+            self._pools.dispatch()
         # Replicas may differ during a roll-out. The latest to change wins, so the catalog does not flap.
         if replica.manifest is not replica.published:
             self.manifest = replica.manifest
@@ -179,7 +212,7 @@ class Plugin:
         if self.pool.replicas or all(supervisor.tried for supervisor in self._supervisors.values()):
             self.settled.set()
 
-    def may_replace(self) -> bool:
+    def may_replace_stuck(self) -> bool:
         if time.monotonic() < self._replaced_at + REPLACE_INTERVAL:
             return False
         self._replaced_at = time.monotonic()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from plugbridge.config import Limits
+from plugbridge.core.call import Call
 
 T = TypeVar("T")
 
@@ -23,10 +24,17 @@ class Evicted:
 
 @dataclass(eq=False, slots=True)
 class Ticket(Generic[T]):
-    tenant: str
-    user: str
+    call: Call
     size: int
     turn: asyncio.Future[T | Evicted]
+
+    @property
+    def tenant(self) -> str:
+        return self.call.caller.tenant
+
+    @property
+    def user(self) -> str:
+        return self.call.caller.user
 
 
 @dataclass(slots=True)
@@ -42,6 +50,10 @@ class _User(_Share, Generic[T]):
     # Dictionaries keep their order and remove from the middle in constant time.
     tickets: dict[Ticket[T], None] = field(default_factory=dict)
 
+    @property
+    def oldest(self) -> Ticket[T]:
+        return next(iter(self.tickets))
+
 
 @dataclass(slots=True)
 class _Tenant(_Share, Generic[T]):
@@ -54,7 +66,9 @@ class FairQueue(Generic[T]):
     When it is full, the heaviest user of the heaviest tenant gives up their newest call.
     """
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, may_start: Callable[[Call], bool]) -> None:
+        """A user is passed over while `may_start` is false of their oldest call."""
+        self._may_start = may_start
         self._limits = limits
         self._tenants: dict[str, _Tenant[T]] = {}
         self._total = _Share()
@@ -62,11 +76,11 @@ class FairQueue(Generic[T]):
     def __len__(self) -> int:
         return self._total.count
 
-    def join(self, tenant: str, user: str, size: int) -> Ticket[T]:
+    def join(self, call: Call, size: int) -> Ticket[T]:
         """A ticket that does not fit, now or later, is Evicted."""
-        ticket = Ticket[T](tenant, user, size, asyncio.get_running_loop().create_future())
-        users = self._tenants.setdefault(tenant, _Tenant()).users
-        users.setdefault(user, _User()).tickets[ticket] = None
+        ticket = Ticket[T](call, size, asyncio.get_running_loop().create_future())
+        users = self._tenants.setdefault(ticket.tenant, _Tenant()).users
+        users.setdefault(ticket.user, _User()).tickets[ticket] = None
         self._count(ticket, 1)
         while self._total.count > self._limits.queue_calls:
             self._evict(ticket, lambda share: share.count, "queue_calls")
@@ -86,15 +100,31 @@ class FairQueue(Generic[T]):
         if not tenant.count:
             del self._tenants[ticket.tenant]
 
+    def peek(self) -> Ticket[T] | None:
+        """The oldest ticket of the first user in line who may start a call."""
+        for tenant in self._tenants.values():
+            for user in tenant.users.values():
+                if self._may_start(user.oldest.call):
+                    return user.oldest
+        return None
+
     def next(self) -> Ticket[T] | None:
-        """Takes out the oldest waiting ticket of the user whose turn it is."""
-        while self._tenants:
-            user = _rotate(_rotate(self._tenants).users)
-            ticket = next(iter(user.tickets))
+        """Takes out the ticket whose turn it is. Its user and its tenant go to the back of the line."""
+        while ticket := self.peek():
+            _move_to_back(self._tenants, ticket.tenant)
+            _move_to_back(self._tenants[ticket.tenant].users, ticket.user)
             self.leave(ticket)
             if not ticket.turn.done():
                 return ticket
         return None
+
+    def end_all(self, result: T) -> None:
+        """Gives every ticket this result, whether it may start or not."""
+        users = [user for tenant in self._tenants.values() for user in tenant.users.values()]
+        for ticket in [ticket for user in users for ticket in user.tickets]:
+            self.leave(ticket)
+            if not ticket.turn.done():
+                ticket.turn.set_result(result)
 
     def _count(self, ticket: Ticket[T], sign: int) -> None:
         tenant = self._tenants[ticket.tenant]
@@ -113,8 +143,5 @@ class FairQueue(Generic[T]):
             ticket.turn.set_result(Evicted(limit))
 
 
-def _rotate(members: dict[str, T]) -> T:
-    """Moves the first member to the back, and returns it."""
-    name = next(iter(members))
-    member = members[name] = members.pop(name)
-    return member
+def _move_to_back(members: dict[str, T], name: str) -> None:
+    members[name] = members.pop(name)

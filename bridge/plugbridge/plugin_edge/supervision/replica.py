@@ -4,6 +4,8 @@ import asyncio
 import os
 import sys
 import time
+from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -13,18 +15,20 @@ from msgspec import structs
 
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.config.plugins import (
-    DEFAULT_CALL_TIMEOUT,
     CommandPlugin,
     LaunchedPlugin,
     RemotePlugin,
     ScriptPlugin,
 )
 from plugbridge.core import pauses
+from plugbridge.core.call import Call
+from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.tasks import InFlight
 from plugbridge.plugin_edge.supervision.dependencies import InstallFailed, interpreter_for
 from plugbridge.plugin_edge.supervision.environment import plugin_environment
 from plugbridge.plugin_edge.supervision.launch import PluginProcess
+from plugbridge.plugin_edge.wire.cancellation import Cancelled
 from plugbridge.plugin_edge.wire.channel import open_channel
 from plugbridge.plugin_edge.wire.connection import Connection, DescribeFailed, Sign
 
@@ -47,6 +51,19 @@ class StartFailed(Exception):
         super().__init__(reason)
         self.quoted = quoted
         """The plugin's own words, to follow the reason. They are for the operator alone."""
+
+
+class Incident:
+    """One loss of a replica, shared by all the calls that it takes with it."""
+
+    def __init__(self) -> None:
+        self.users: set[User] = set()
+        """Those who had work on the replica."""
+
+
+def most_of(places: int) -> int:
+    """Three quarters, which leaves at least one of two places for others."""
+    return max(places * 3 // 4, 1)
 
 
 class Replica:
@@ -90,14 +107,14 @@ class Replica:
             plugin, channel, self.process.secret if self.process else "", sign if address else None, limits
         )
         self.in_flight = InFlight()
-        self.in_background = 0
-        """How many of those are background calls."""
+        self._calls = {in_background: Counter[User]() for in_background in (True, False)}
+        """Those in flight, by whether they are background calls and then by user."""
+        self._probes_answered = 0
         self.last_turn = 0
         self.published: Manifest | None = None
         self.responsive = True
         """Whether it gets new calls. A failed probe or call clears this; a good probe sets it."""
-        self.incident = object()
-        """Shared by all the calls that one loss of this replica takes with it."""
+        self.incident = Incident()
         self._probe_wanted = asyncio.Event()
         self._cut_off = asyncio.Future[None]()
 
@@ -108,26 +125,53 @@ class Replica:
         )
 
     @property
+    def cancelled(self) -> Collection[Cancelled]:
+        """The cancelled calls that it still runs. Each keeps its place, and counts in all that follows."""
+        return self.connection.cancellations.running.values()
+
+    @property
     def load(self) -> int:
-        """Its calls, and the cancelled ones that it is still running."""
-        return self.in_flight.count + len(self.connection.cancellations.deadlines)
+        return self.in_flight.count + len(self.connection.cancellations.running)
+
+    @property
+    def in_background(self) -> int:
+        return self._calls[True].total() + sum(each.in_background for each in self.cancelled)
+
+    @property
+    def users(self) -> set[User]:
+        return {*self._calls[True], *self._calls[False], *(each.user for each in self.cancelled)}
 
     @property
     def has_room_for_background(self) -> bool:
-        """A quarter of its places, and at least one of two, are kept for quick calls."""
-        return self.in_background < max(self.capacity * 3 // 4, 1)
+        """The other places are kept for quick calls."""
+        return self.in_background < most_of(self.capacity)
 
-    def is_busy(self, silent_for: float) -> bool:
-        """Whether it has calls that excuse its silence, counting those that their clients gave up on.
-
-        A call does until its deadline. A background call does no longer than an ordinary one would.
-        """
-        if self.in_background and silent_for < min(self._config.call_timeout, DEFAULT_CALL_TIMEOUT):
-            return True
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has work that excuses its silence. Each call does until its deadline."""
         now = time.monotonic()
-        return self.in_flight.count > self.in_background or any(
-            deadline > now for deadline in self.connection.cancellations.deadlines.values()
-        )
+        return self.in_flight.count > 0 or any(each.deadline > now for each in self.cancelled)
+
+    @property
+    def signs_of_life(self) -> int:
+        return self.connection.answers + self._probes_answered
+
+    def held_by(self, user: User, *, in_background: bool) -> int:
+        return self._calls[in_background][user] + self.cancelled_by(user, in_background=in_background)
+
+    def cancelled_by(self, user: User, *, in_background: bool) -> int:
+        return sum(each.user == user and each.in_background == in_background for each in self.cancelled)
+
+    def take(self, call: Call) -> None:
+        self.in_flight.up()
+        self._calls[bool(call.target.background)][call.caller.tenant, call.caller.user] += 1
+
+    def release(self, call: Call) -> None:
+        self.in_flight.down()
+        calls, user = self._calls[bool(call.target.background)], (call.caller.tenant, call.caller.user)
+        calls[user] -= 1
+        if not calls[user]:
+            del calls[user]
 
     async def start(self) -> Manifest:
         """Waits for the first good Describe."""
@@ -142,6 +186,7 @@ class Replica:
 
     async def describe(self, timeout: float) -> None:
         self.manifest = await self.connection.describe(timeout)
+        self._probes_answered += 1
 
     def suspect(self) -> None:
         self.responsive = False

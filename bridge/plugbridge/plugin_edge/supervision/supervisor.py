@@ -21,6 +21,8 @@ MAX_BACKOFF = 30.0
 CRASH_LOOP = 3
 # Trying an address costs next to nothing, so it needs no backoff.
 RECONNECT_INTERVAL = 0.5
+# Replaced replicas that may still be finishing calls. Each is a process, so no more are made until one ends.
+MAX_DRAINING_REPLICAS = 2
 
 
 class Owner(health.Owner, Protocol):
@@ -32,7 +34,7 @@ class Owner(health.Owner, Protocol):
     def attempted(self) -> None:
         """An attempt to start has ended, well or not."""
 
-    def may_replace(self) -> bool: ...
+    def may_replace_stuck(self) -> bool: ...
 
 
 class Supervisor:
@@ -59,13 +61,22 @@ class Supervisor:
             return "starting"
         return "down" if self._address else "crash_loop" if self._failures >= CRASH_LOOP else "restarting"
 
-    def status(self) -> dict[str, Any]:
-        replica = self.replica
+    def status(self, role: str = "") -> list[dict[str, Any]]:
+        """Its replica, and then the earlier ones that are still finishing calls.
+
+        A replica that takes no new calls has its `role` in place of its state, and is left out while down.
+        """
+        earlier = [self._status(each, "draining") for each in self._retiring.values() if each.load]
+        if role and not self.replica:
+            return earlier
+        return [self._status(self.replica, role or self.state), *earlier]
+
+    def _status(self, replica: Replica | None, state: str) -> dict[str, Any]:
         return {
-            "state": self.state,
+            "state": state,
             "address": self._address,
             "pid": replica.process.pid if replica and replica.process else None,
-            "in_flight": replica.in_flight.count if replica else 0,
+            "in_flight": replica.load if replica else 0,
             "problem": None if replica else self.problem,
         }
 
@@ -134,11 +145,11 @@ class Supervisor:
             self._admit(replica)
             while isinstance(ending := await self._watch(replica), Replica):
                 self.restarts += 1
-                stuck, replica = replica, ending
+                replaced, replica = replica, ending
                 try:
                     self._admit(replica)
                 finally:
-                    self._retire(stuck)
+                    self._retire(replaced)
             self._report(replica, ending)
         finally:
             retired = self._retire(replica)
@@ -155,15 +166,16 @@ class Supervisor:
             await asyncio.wait([retired])
 
     async def _watch(self, replica: Replica) -> str | Replica:
-        """Returns why the replica was lost, or the one that has started in its place because it is stuck."""
+        """Returns why the replica was lost, or the one that has started in its place."""
         owner = self._owner
-        while not (
-            lost := await health.watch(replica, owner, owner.config.probe_interval, self._may_replace)
-        ):
-            log.warning("plugin %s still runs a call long after its deadline; replacing it", owner.id)
+        while True:
+            verdict = await health.watch(replica, owner, owner.config.probe_interval, self._may_replace)
+            if isinstance(verdict, str):
+                return verdict
+            log.warning("plugin %s %s; replacing it", owner.id, verdict.value)
             # It serves until its successor does, so it is watched until then.
             watching = asyncio.create_task(
-                health.watch(replica, owner, owner.config.probe_interval, lambda: False)
+                health.watch(replica, owner, owner.config.probe_interval, lambda _: False)
             )
             watching.add_done_callback(lambda task: None if task.cancelled() else self._withdraw(replica))
             try:
@@ -173,10 +185,14 @@ class Supervisor:
                     return str(watching.result())
             finally:
                 watching.cancel()
-        return lost
 
-    def _may_replace(self) -> bool:
-        return self._address is None and self._owner.may_replace()
+    def _may_replace(self, ailment: health.Ailment) -> bool:
+        if len(self._retiring) >= MAX_DRAINING_REPLICAS:
+            return False
+        if ailment is health.Ailment.BLOCKED:
+            # A successor lacks what the replica holds in memory, so none is started until a call needs it.
+            return self._owner.pool.needs_replica
+        return self._address is None and self._owner.may_replace_stuck()
 
     def _withdraw(self, replica: Replica) -> None:
         if self.replica is replica:
@@ -196,6 +212,7 @@ class Supervisor:
         task = spawn(replica.retire(), f"stopping a replica of plugin {self._owner.id}")
         self._retiring[task] = replica
         task.add_done_callback(self._retiring.pop)
+        task.add_done_callback(lambda _: self._owner.pool.forget(replica))
         return task
 
     def _report(self, replica: Replica | None, problem: str, quoted: str = "") -> None:

@@ -3,11 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 
-from plugbridge.core.call import Caller
+from plugbridge.core.call import Call
+from plugbridge.core.fair_table import User
 from plugbridge.core.tasks import spawn
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -21,13 +22,19 @@ MAX_RECHECK = 1.0
 SendCancel = Callable[[pb.CancelRequest, float], Awaitable[pb.CancelResponse | None]]
 
 
+class Cancelled(NamedTuple):
+    """Work that was told to stop, and is not known to have."""
+
+    user: User
+    in_background: bool
+    deadline: float
+    """Its call's deadline, as it was before its client shortened it."""
+
+
 class Cancellations:
     def __init__(self, plugin: str, send: SendCancel) -> None:
-        self.deadlines: dict[str, float] = {}
-        """By call id, the work that was told to stop and is not known to have.
-
-        Each has its call's deadline, as it was before its client shortened it.
-        """
+        self.running: dict[str, Cancelled] = {}
+        """By call id."""
         self.on_stopped: Callable[[], None] = lambda: None
         self._plugin = plugin
         self._send = send
@@ -38,13 +45,16 @@ class Cancellations:
     def cancel(
         self,
         call_id: str,
-        caller: Caller,
+        call: Call,
         reason: pb.CancelReason.ValueType,
         deadline: float,
         drop_rpc: Callable[[], object],
     ) -> None:
         """Returns at once. The plugin is told why first, and the RPC is dropped second."""
-        self.deadlines[call_id] = deadline
+        caller = call.caller
+        self.running[call_id] = Cancelled(
+            (caller.tenant, caller.user), bool(call.target.background), deadline
+        )
         cancel = pb.CancelRequest(call_id=call_id, reason=reason, correlation_id=caller.correlation_id)
         self._start(self._ask_first(cancel, drop_rpc), self._first_asks)
 
@@ -80,7 +90,8 @@ class Cancellations:
                 still_running = await self._ask(cancel, MAX_RECHECK)
                 if still_running is None:
                     # A plugin too busy to answer may well be busy with this, until the call's deadline.
-                    still_running = time.monotonic() < self.deadlines.get(cancel.call_id, 0)
+                    work = self.running.get(cancel.call_id)
+                    still_running = work is not None and time.monotonic() < work.deadline
                 if not still_running:
                     return
         finally:
@@ -98,5 +109,5 @@ class Cancellations:
         return bool(response and response.still_running)
 
     def _stopped(self, call_id: str) -> None:
-        self.deadlines.pop(call_id, None)
+        self.running.pop(call_id, None)
         self.on_stopped()

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from plugbridge.config import Limits
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError, invalid_response
 from plugbridge.core.manifest import Manifest
-from plugbridge.core.outcome import Outcome
+from plugbridge.core.outcome import Event, Outcome
 from plugbridge.plugin_edge.wire import codec
 from plugbridge.plugin_edge.wire.cancellation import Cancellations
 from plugbridge.plugin_edge.wire.codec import Attempt, Reader, charge
@@ -38,6 +39,8 @@ _SPANS = [
 ]
 # How long a stream may stay open after `done`.
 FINISH_WAIT = 0.1
+# A client that holds up a stream for more than this share of its timeout has left the plugin short of time.
+NOTABLE_WAIT = 0.1
 
 
 class DescribeFailed(Exception):
@@ -140,7 +143,7 @@ class Connection:
     async def close(self) -> None:
         self._closed = True
         for call_id, (rpc, call) in self._running.items():
-            self.cancellations.cancel(call_id, call.caller, pb.CANCEL_REASON_SHUTDOWN, 0, rpc.cancel)
+            self.cancellations.cancel(call_id, call, pb.CANCEL_REASON_SHUTDOWN, 0, rpc.cancel)
         await self.cancellations.close()
         if self._tasks or self._finishing:
             await asyncio.wait([*self._tasks, *map(_end_of, self._finishing)], timeout=FINISH_WAIT)
@@ -203,13 +206,13 @@ class Connection:
         except (asyncio.CancelledError, TimeoutError):
             span.set_attribute("rpc.status_code", "DEADLINE_EXCEEDED" if call.expired else "CANCELLED")
             reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
-            self.cancellations.cancel(attempt.call_id, call.caller, reason, call.excused_until, rpc.cancel)
+            self.cancellations.cancel(attempt.call_id, call, reason, call.excused_until, rpc.cancel)
             raise
         except CallError as error:
             # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
             if call.target.streaming and error.code != "unavailable":
                 self.cancellations.cancel(
-                    attempt.call_id, call.caller, pb.CANCEL_REASON_CLIENT, call.excused_until, rpc.cancel
+                    attempt.call_id, call, pb.CANCEL_REASON_CLIENT, call.excused_until, rpc.cancel
                 )
             raise
         finally:
@@ -227,6 +230,7 @@ class Connection:
         self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...]
     ) -> pb.InvokeResponse:
         stream = self._invoke_stream(attempt.request, timeout=call.time_remaining, metadata=metadata)
+        waited = 0.0
         try:
             while isinstance(message := await stream.read(), pb.InvokeStreamResponse):
                 if message.HasField("done"):
@@ -235,7 +239,7 @@ class Connection:
                     charge(call, message.usage)
                 elif attempt.call_id in self._running and (event := self._reader.event(message)):
                     call.state.streamed = True
-                    await call.emit(event)
+                    waited = await _emit(call, event, waited)
         except BaseException:
             stream.cancel()
             raise
@@ -260,6 +264,17 @@ class Connection:
             timer = asyncio.get_running_loop().call_later(FINISH_WAIT, stream.cancel)
             self._finishing[stream] = timer
             stream.add_done_callback(lambda _: self._finishing.pop(stream).cancel())
+
+
+async def _emit(call: Call, event: Event, waited: float) -> float:
+    """Returns `waited` plus the time that the client took over the event, which is not the plugin's fault."""
+    state, began = call.state, time.monotonic()
+    # Set beforehand, because the deadline may pass during the wait.
+    was_queued, state.queued = state.queued, True
+    await call.emit(event)
+    waited += time.monotonic() - began
+    state.queued = was_queued or waited > call.target.timeout * NOTABLE_WAIT
+    return waited
 
 
 def _end_of(rpc: Rpc | Stream | asyncio.Task[Any]) -> asyncio.Future[None]:
