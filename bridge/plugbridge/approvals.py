@@ -1,4 +1,8 @@
-"""Approvals in the store. Each is bound to a user, a tool and its arguments, expires, and is used once."""
+"""Approvals in the store. Each is bound to a user, a tool and its arguments, expires, and is used once.
+
+A store that restarts may come back with an approval that has since been spent. So a grant or a ticket holds
+only in the store's generation that it was made in.
+"""
 
 import secrets
 import time
@@ -46,6 +50,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     expires: float
     state: Literal["waiting", "granted", "denied", "spent"] = "waiting"
     decided_by: str = ""
+    generation: str = ""
+    """The store's, when it was decided."""
 
     def shown(self) -> dict[str, str]:
         return {
@@ -70,6 +76,8 @@ class Ticket(Struct, frozen=True, kw_only=True):
     expires: float
     decided_by: str
     """Empty while the question is the caller's own approval."""
+    generation: str = ""
+    """The store's, when it was first issued."""
 
 
 class Approvals:
@@ -97,7 +105,10 @@ class Approvals:
         if not granted:
             seconds = min(seconds, DENIAL_SECONDS)
         state: Literal["granted", "denied"] = "granted" if granted else "denied"
-        decided = replace(approval, state=state, decided_by=by, expires=time.time() + seconds)
+        generation = await self._records.generation()
+        decided = replace(
+            approval, state=state, decided_by=by, expires=time.time() + seconds, generation=generation
+        )
         value, found = await self._read(approval.digest)
         if found != approval or not await self._swap(value, decided):
             raise _not_waiting()
@@ -130,7 +141,9 @@ class Approvals:
                     log.info("approval %s of %s waits, for user %s", new.id, origin.tool, origin.user)
                 return found
             elif await self._swap(value, replace(found, state="spent", expires=time.time() + SPENT_SECONDS)):
-                return found
+                if await self._still_holds(found):
+                    return found
+                log.warning("approval %s of %s is void, since the store has restarted", found.id, origin.tool)
 
     async def give_back(self, approval: Approval) -> None:
         """For a call that was never sent. If that cannot be done, the caller must ask again."""
@@ -141,22 +154,34 @@ class Approvals:
             elif found.state == "spent" and found.id == approval.id:
                 await self._swap(value, approval)
 
-    async def issue(self, ticket: Ticket, id: str = "") -> str:
-        id = id or secrets.token_hex(16)
-        room = Room(1, owner_of(ticket.origin), TICKETS_PER_USER, TICKETS_IN_ALL)
-        if await self._records.add(
-            Key(TICKETS, id), jsontext.encode(ticket), ticket.expires - time.time(), room
-        ):
-            raise _too_many()
+    async def issue(self, ticket: Ticket) -> str:
+        id = secrets.token_hex(16)
+        await self._add_ticket(id, replace(ticket, generation=await self._records.generation()))
         return id
 
     async def take(self, id: str, digest: str) -> Ticket | None:
         """None unless it is for this very call, and nobody has taken it before."""
         value = await self._records.get(Key(TICKETS, id))
         ticket = None if value is None else decode(value, Ticket)
-        if ticket and ticket.digest == digest and await self._records.remove(Key(TICKETS, id)):
-            return ticket
-        return None
+        if ticket is None or ticket.digest != digest or not await self._records.remove(Key(TICKETS, id)):
+            return None
+        return ticket if await self._still_holds(ticket) else None
+
+    async def give_back_ticket(self, id: str, ticket: Ticket) -> None:
+        """For a round that was never sent. If that cannot be done, the caller must start again."""
+        with suppress(CallError):
+            await self._add_ticket(id, ticket)
+
+    async def _still_holds(self, spent: Approval | Ticket) -> bool:
+        """Ask after spending it, or the store could restart between the question and the spending."""
+        return not spent.generation or spent.generation == await self._records.generation()
+
+    async def _add_ticket(self, id: str, ticket: Ticket) -> None:
+        room = Room(1, owner_of(ticket.origin), TICKETS_PER_USER, TICKETS_IN_ALL)
+        if await self._records.add(
+            Key(TICKETS, id), jsontext.encode(ticket), ticket.expires - time.time(), room
+        ):
+            raise _too_many()
 
     async def _read(self, digest: str) -> tuple[bytes, Approval | None]:
         """A swap needs the stored bytes, since another release may write the same format differently."""

@@ -13,7 +13,8 @@ from plugbridge.config.plugins import RemotePlugin
 from plugbridge.core import jsontext, pauses
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.notices import ResourceUpdated
-from plugbridge.core.tasks import keep_running
+from plugbridge.core.task_state import Origin
+from plugbridge.core.tasks import keep_running, spawn
 from plugbridge.core.view import View
 from plugbridge.dispatch import Dispatcher
 from plugbridge.history.entries import Entry
@@ -28,6 +29,7 @@ from plugbridge.plugin_edge.registry import Registry
 from plugbridge.plugin_edge.supervision.plugin import Plugin
 from plugbridge.quotas.budget import Budget
 from plugbridge.store import open_store
+from plugbridge.store.eviction import eviction_problem
 from plugbridge.store.peers import Cancel, Described, Message, Peers, SessionEvent, Updated
 from plugbridge.store.records import Records
 from plugbridge.store.redis_records import RedisRecords
@@ -67,7 +69,7 @@ class Bridge:
         self.budget = Budget(self.store)
         self._workers = Workers()
         self._records: Records = RedisRecords(self.store) if self.store else SqliteRecords(config.state_dir)
-        self._shelf = Shelf(self._records, config, self._may_use)
+        self._shelf = Shelf(self._records, config, self._has_right)
         self.tasks, results = Tasks(self._shelf), Results(self._shelf)
         self._runner = Runner(self.tasks)
         self.approvals = Approvals(self._records, config, self._record_denial)
@@ -99,7 +101,9 @@ class Bridge:
     async def __aenter__(self) -> Self:
         self._closing.callback(keep_running(pauses.watch, "watching for pauses").cancel)
         if self.store:
-            self.peers = Peers(self.store, self._receive)
+            self.peers = Peers(
+                self.store, self._receive, lambda: spawn(self._check_store(), "checking the store")
+            )
             self._closing.push_async_callback(self.store.close)
             self._closing.push_async_callback(self.peers.close)
         self._closing.push_async_callback(self.history.close)
@@ -189,11 +193,29 @@ class Bridge:
             self._llm[0].configure(config, self._llm[1].locate)
         self._layers.configure(config, self._llm[0] if self._llm else None)
 
-    async def _may_use(self, caller: Caller, tool: str) -> bool:
-        """Raises `unavailable` while the tool's plugin has not yet said what it offers."""
-        if tool not in self.catalog.tools and caller.sees(tool):
-            await self.registry.wait_for_owner(tool, time.monotonic() + STARTUP_WAIT)
-        return tool in self.catalog.tools and caller.may_use(self.catalog.tools[tool])
+    async def _check_store(self) -> None:
+        """It may have been down at the start, or have come back with other settings."""
+        if problem := await eviction_problem(self.config.state):
+            log.error("%s", problem)
+
+    async def _has_right(self, caller: Caller, origin: Origin) -> bool:
+        """Whether the caller has the toolset and the scopes for a tool, which need not be offered now."""
+        if not caller.sees(origin.tool):
+            return False
+        if origin.scopes is None and origin.tool not in self.catalog.tools:
+            # Only the tool can say what it needs, and its plugin may still be starting.
+            await self.registry.wait_for_owner(origin.tool, time.monotonic() + STARTUP_WAIT)
+        tool = self.catalog.tools.get(origin.tool)
+        if tool and tool.plugin == origin.plugin:
+            return caller.has(tool.scopes)
+        if origin.scopes is None:
+            return False
+        scopes = set(origin.scopes)
+        if plugin := self.config.plugins.get(origin.plugin):
+            scopes.update(plugin.scopes)
+            if origin.own_name in plugin.tools:
+                scopes.update(plugin.tools[origin.own_name].scopes)
+        return caller.has(scopes)
 
     async def _ask_judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
         """The operator chose the judge, so the caller needs no scope for it."""

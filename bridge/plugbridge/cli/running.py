@@ -11,6 +11,7 @@ import uvloop
 from plugbridge import config
 from plugbridge.history.keeping import check_history
 from plugbridge.quotas.budget import check_ledger
+from plugbridge.store.eviction import eviction_problem
 from plugbridge_kit._common import otlp
 
 # In effect no limit: a command that a person runs waits until each plugin's own start_timeout.
@@ -36,13 +37,15 @@ def load(sources: Sequence[str]) -> config.Config:
 
 
 def load_for_calls(sources: Sequence[str]) -> config.Config:
-    """Also checks that spending and the history can be recorded."""
+    """Also checks that spending and the history can be recorded, and that the store does not evict."""
     loaded = load(sources)
     try:
         check_ledger(loaded)
         check_history(loaded)
     except config.ConfigError as error:
         raise BadUsage(str(error)) from None
+    if problem := asyncio.run(eviction_problem(loaded.state)):
+        raise BadUsage(problem)
     return loaded
 
 

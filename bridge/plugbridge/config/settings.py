@@ -71,7 +71,7 @@ DEFAULT_KEEP = 3600.0
 # More than an agent starts at once, and a third of what one replica runs by default.
 DEFAULT_RUNNING_PER_USER = 16
 DEFAULT_STORED_RESULT = 64 * 2**20
-# One user has room for nearly four of the largest results, and four such users fill the store.
+# One user has room for nearly four of the largest results, and the store for about four such users.
 DEFAULT_STORE_PER_USER = 256 * 2**20
 DEFAULT_STORE_SIZE = 2**30
 
@@ -140,6 +140,7 @@ class StateConfig(Struct, frozen=True, kw_only=True):
     file: Path | None = None
     dir: Path | None = None
     seal_keys: tuple[str, ...] = ()
+    allow_eviction: bool = False
 
     def __post_init__(self) -> None:
         # Checked here, where values are not quoted: both keys hold credentials.

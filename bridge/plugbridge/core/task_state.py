@@ -18,6 +18,10 @@ class Origin(Struct, frozen=True):
     tool: str
     """The published name."""
     correlation_id: str
+    own_name: str = ""
+    """What the plugin calls the tool."""
+    scopes: tuple[str, ...] | None = None
+    """Those that the tool needed when it was called; None if the record does not say."""
 
 
 class Ending(Struct, frozen=True):

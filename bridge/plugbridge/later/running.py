@@ -20,7 +20,7 @@ from plugbridge.core.task_state import Ending, Task
 from plugbridge.core.tasks import spawn
 from plugbridge.later import endings, shelf
 from plugbridge.later.tasks import INLINE_BYTES, LEASE, Tasks, lost, small_ending
-from plugbridge.store.records import Key, Room
+from plugbridge.store.records import NO_LIMIT, Key, Room
 from plugbridge.telemetry.log import log
 
 # A task whose bridge has been silent for this long is taken to be lost.
@@ -31,7 +31,6 @@ MAX_PROGRESS_CHARACTERS = 500
 # At shutdown, how long calls have to hear that their plugins have gone, and their endings to be stored.
 LAST_ANSWERS_WAIT = 0.2
 LAST_WRITES_WAIT = 3.0
-_NO_LIMIT = 2**53
 
 # Makes the call, with all its rounds of questions.
 Converse = Callable[[Request, Client], Awaitable[tuple[Target, Outcome]]]
@@ -48,8 +47,11 @@ class Runner:
         """The tasks that this bridge is running."""
         return sum(job.is_detached and not job.call.done() for job in self._jobs)
 
-    async def admit(self, request: Request, target: Target) -> Task:
-        """Stores the task that the call may become. Raises CallError if there is no room for it."""
+    async def admit(self, request: Request, target: Target, lingering: int = 0) -> Task:
+        """Stores the task that the call may become. Raises CallError if there is no room for it.
+
+        `lingering` is the number of this user's calls that were cancelled and still run.
+        """
         now, id = time.time(), shelf.new_id("task")
         origin = shelf.origin_of(request.caller, target)
         seconds = _lifetime(self._tasks, target)
@@ -57,10 +59,13 @@ class Runner:
             format=shelf.FORMAT, id=id, origin=origin, created=now, updated=now, expires=now + seconds
         )
         most = self._tasks.shelf.config.tasks.running_per_user
-        if not await _take_lease(self._tasks, task, most):
+        if not await _take_lease(self._tasks, task, most - lingering):
+            cancelled = (
+                f" That counts {lingering:,} that were cancelled and have not stopped." if lingering else ""
+            )
             raise CallError(
                 "overloaded",
-                f"You already have {most:,} background calls running (tasks.running_per_user).",
+                f"You already have {most:,} background calls running (tasks.running_per_user).{cancelled}",
                 retryable=True,
                 suggestion="Wait for one to finish, or cancel one, and then call again.",
             )
@@ -102,6 +107,7 @@ class Runner:
             await asyncio.wait(self._jobs.values(), timeout=LAST_WRITES_WAIT)
         for tending in self._jobs.values():
             tending.cancel()
+        self._tasks.close()
 
 
 class _Job(Client):
@@ -159,22 +165,20 @@ class _Job(Client):
 
     async def tend(self) -> None:
         """Keeps the task's records up to date while the call runs, and then stores its ending."""
-        id = self._task.id
-        self._tasks.running_here.add(id)
-        stopping = spawn(self._stop_if_ended(), "following a task")
-        try:
-            while not (await asyncio.wait([self.call], timeout=RENEW_INTERVAL))[0]:
-                with suppress(CallError):  # The store may be back in time.
-                    await self._renew()
-            if self.is_detached:
-                await self._store_ending()
-            else:
-                await self._tasks.shelf.forget(Key(LEASE, id))
-                await self._tasks.shelf.forget(Key(shelf.KIND, id))
-        finally:
-            self.call.cancel()  # If this failed, nothing could follow or stop the call.
-            stopping.cancel()
-            self._tasks.running_here.discard(id)
+        with self._tasks.running_here(self._task):
+            stopping = spawn(self._stop_if_ended(), "following a task")
+            try:
+                while not (await asyncio.wait([self.call], timeout=RENEW_INTERVAL))[0]:
+                    with suppress(CallError):  # The store may be back in time.
+                        await self._renew()
+                if self.is_detached:
+                    await self._store_ending()
+                    return
+            finally:
+                self.call.cancel()  # If this failed, nothing could follow or stop the call.
+                stopping.cancel()
+        await self._tasks.shelf.forget(Key(LEASE, self._task.id))
+        await self._tasks.shelf.forget(Key(shelf.KIND, self._task.id))
 
     async def _answers_to(self, asked: dict[str, Question]) -> dict[str, Any]:
         def with_questions(task: Task) -> Task:
@@ -204,7 +208,7 @@ class _Job(Client):
         is_held = await self._tasks.shelf.records.swap(lease, value, value, LEASE_SECONDS)
         task = await self._tasks.change(self._task.id, lambda task: replace(task, progress=self.progress))
         if not is_held and not task.ending:
-            await _take_lease(self._tasks, self._task, _NO_LIMIT)
+            await _take_lease(self._tasks, self._task, NO_LIMIT)
 
     async def _store_ending(self) -> None:
         """It outwaits a store that is down, since the outcome is nowhere else."""
@@ -243,7 +247,7 @@ def _lifetime(tasks: Tasks, target: Target) -> float:
 
 
 async def _take_lease(tasks: Tasks, task: Task, most_for_user: int) -> bool:
-    room = Room(1, shelf.owner_of(task.origin), most_for_user, _NO_LIMIT)
+    room = Room(1, shelf.owner_of(task.origin), most_for_user, NO_LIMIT)
     return (
         await tasks.shelf.records.add(Key(LEASE, task.id), jsontext.encode(task), LEASE_SECONDS, room) is None
     )

@@ -2,12 +2,17 @@
 
 The record is all that bridges share. Whoever cancels or answers changes it, and the bridge that runs the call
 follows it. That bridge also renews a short lease, so a task whose lease has gone has lost its bridge.
+
+The store may forget: it may come back empty or from an old snapshot, and a jump of the clock expires records.
+So a bridge remembers the tasks that it runs and the endings that it has seen, and stores them again. Other
+bridges give it time for that before they call a task unknown or lost.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from msgspec import Raw
@@ -18,8 +23,9 @@ from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.task_state import Ending, Origin, Task
-from plugbridge.core.tasks import spawn
+from plugbridge.core.tasks import keep_running, spawn
 from plugbridge.later import endings, shelf
+from plugbridge.later.epoch import Epochs
 from plugbridge.later.shelf import KIND, Shelf
 from plugbridge.store.records import Key
 
@@ -28,6 +34,12 @@ LEASE = "running"
 POLL_INTERVAL = 0.5
 # An outcome up to this size is in the task's own record, whose room was taken when the task began.
 INLINE_BYTES = 4 * 1024
+# Time for a bridge to reach a store that is back and to store its tasks again. It is counted in polls, so a
+# pause of this process does not use it up. It is below the five seconds that some clients give a call.
+RESTORE_SECONDS = 4.0
+_RESTORE_POLLS = round(RESTORE_SECONDS / POLL_INTERVAL)
+# Each takes 5 KB at most. It is the latest that a snapshot lacks.
+MAX_REMEMBERED_ENDINGS = 2000
 
 
 class Watch:
@@ -40,7 +52,7 @@ class Watch:
         self._changed = asyncio.Event()
 
     def see(self, task: Task) -> None:
-        if task.revision > self.task.revision:
+        if _supersedes(task, self.task):
             self.task = task
             self._changed.set()
             self._changed = asyncio.Event()
@@ -58,12 +70,36 @@ class Watch:
 class Tasks:
     def __init__(self, shelf: Shelf) -> None:
         self.shelf = shelf
-        self.running_here: set[str] = set()
+        self._epochs = Epochs(shelf.records)
+        self._running_here: dict[str, Task] = {}
+        self._endings: dict[str, Task] = {}
+        """The tasks that this bridge has seen end, the oldest first."""
         self._watches: dict[str, Watch] = {}
+        self._restoring: asyncio.Task[None] | None = None
+
+    def close(self) -> None:
+        if self._restoring:
+            self._restoring.cancel()
+
+    @contextmanager
+    def running_here(self, task: Task) -> Iterator[None]:
+        """Within the block, each read of the task stores it again if the store has forgotten it."""
+        self._running_here[task.id] = task
+        self._follow_epochs()
+        try:
+            yield
+        finally:
+            del self._running_here[task.id]
+
+    def knows_any_of(self, caller: Caller) -> bool:
+        known = chain(self._running_here.values(), self._endings.values())
+        return any(shelf.is_own(task.origin, caller) and self._known(task.id) for task in known)
 
     async def get(self, id: str, caller: Caller) -> Task:
-        """Raises CallError unless it is this caller's."""
-        return await self._unless_lost(shelf.decode(await self.shelf.get("task", id, caller), Task))
+        """Raises CallError unless it is this caller's, and they still have the right to its tool."""
+        _, task = await self._find(id)
+        await self.shelf.check_access("task", task.origin, caller)
+        return await self._unless_lost(task)
 
     async def running(self, wanted: Callable[[Origin], bool], most: int) -> list[Task]:
         """For an admin: the oldest of those that any bridge is running."""
@@ -74,9 +110,8 @@ class Tasks:
 
     async def find_running(self, id: str) -> Task | None:
         """For an admin, whoever's it is."""
-        value = await self.shelf.records.get(Key(KIND, id)) if id.startswith("task_") else None
-        task = None if value is None else shelf.decode(value, Task)
-        return task if task and not task.ending else None
+        found = await self._read(id) if shelf.is_id("task", id) else None
+        return found[1] if found and not found[1].ending else None
 
     @contextmanager
     def watch(self, task: Task) -> Iterator[Watch]:
@@ -95,7 +130,12 @@ class Tasks:
     async def outcome(self, task: Task, ending: Ending) -> Outcome | CallError:
         stored: bytes | Raw = ending.inline
         if ending.body_id:
-            stored = await self.shelf.read_body("task", ending.body_id, 0, ending.body_size)
+            try:
+                stored = await self.shelf.read_body("task", ending.body_id, 0, ending.body_size)
+            except CallError as error:
+                if error.code != "not_found":
+                    raise
+                stored = endings.encode(lost("The task has finished, but the store has lost its result."))
         outcome = endings.decode(stored)
         if isinstance(outcome, CallError):
             outcome.correlation_id = task.origin.correlation_id
@@ -111,10 +151,28 @@ class Tasks:
 
         return await self.change(id, answered)
 
+    async def cancel_own(self, id: str, caller: Caller) -> Task:
+        """Its owner needs no right to its tool for this. Raises CallError."""
+        task = self._running_here.get(id) or (await self._find(id))[1]
+        if not shelf.is_own(task.origin, caller):
+            raise shelf.unknown("task")
+        if id not in self._running_here:
+            await self._unless_lost(task)
+        return await self.cancel(id)
+
     async def cancel(self, id: str) -> Task:
-        return await self.end(
-            id, small_ending(CallError("cancelled", "The task was cancelled.", may_have_run=True))
-        )
+        ending = small_ending(CallError("cancelled", "The task was cancelled.", may_have_run=True))
+        try:
+            return await self.end(id, ending)
+        except CallError:
+            if id not in self._running_here:
+                raise
+        # It can be stopped without the store, which gets the ending when it is back.
+        task = self._running_here[id]
+        if not task.ending:
+            task = _next(_ended(task, ending, time.time() + self.shelf.config.tasks.keep))
+        self._see(task)
+        return task
 
     async def end(self, id: str, ending: Ending) -> Task:
         """The first ending stands. From then on, the task does not count as one that its user has running."""
@@ -128,40 +186,127 @@ class Tasks:
 
         If the store's answer is lost, `change` is given a task that it has already changed.
         """
-        key = Key(KIND, id)
         while True:
-            old = await self.shelf.records.get(key)
-            if old is None:
-                raise shelf.unknown("task")
-            task = shelf.decode(old, Task)
+            old, task = await self._find(id)
             new = task if task.ending else change(task)
-            if new != task:
-                new = replace(new, revision=task.revision + 1, updated=time.time())
-                if not await self.shelf.records.swap(
-                    key, old, jsontext.encode(new), new.expires - time.time()
-                ):
-                    continue
-            if id in self._watches:
-                self._watches[id].see(new)
-            return new
+            if new == task:
+                return task
+            new = _next(self._unexpired(new))
+            if await self._swap(old, new):
+                self._see(new)
+                return new
+
+    async def _find(self, id: str) -> tuple[bytes, Task]:
+        """Like `_read`. If the store may have just forgotten the task, it waits for the task's bridge."""
+        if not shelf.is_id("task", id):
+            raise shelf.unknown("task")
+        for _ in range(_RESTORE_POLLS):
+            if found := await self._read(id):
+                return found
+            if await self._epochs.age() >= RESTORE_SECONDS:
+                break
+            await asyncio.sleep(POLL_INTERVAL)
+        if found := await self._read(id):
+            return found
+        raise shelf.unknown("task")
+
+    async def _read(self, id: str) -> tuple[bytes, Task] | None:
+        """The stored value and its task. If this bridge knows better, it first mends the store."""
+        while True:
+            value = await self.shelf.records.get(Key(KIND, id))
+            known = self._known(id)
+            if value is None:
+                if known is None:
+                    return None
+                await self.shelf.restore(
+                    id, known.origin, jsontext.encode(known), known.expires - time.time()
+                )
+            elif known and _supersedes(known, shelf.decode(value, Task)):
+                await self._swap(value, known)
+            else:
+                task = shelf.decode(value, Task)
+                self._see(task)
+                return value, task
+
+    async def _swap(self, old: bytes, new: Task) -> bool:
+        key = Key(KIND, new.id)
+        return await self.shelf.records.swap(key, old, jsontext.encode(new), new.expires - time.time())
+
+    def _known(self, id: str) -> Task | None:
+        task = self._running_here.get(id) or self._endings.get(id)
+        if task is None:
+            return None
+        task = self._unexpired(task)
+        # One that is about to expire would be gone again before it was read.
+        return task if task.expires > time.time() + POLL_INTERVAL else None
+
+    def _unexpired(self, task: Task) -> Task:
+        """A task that still runs does not expire, however far the clock has jumped."""
+        if task.ending:
+            return task
+        return replace(
+            task, expires=max(task.expires, time.time() + self.shelf.config.tasks.keep + RESTORE_SECONDS)
+        )
+
+    def _see(self, task: Task) -> None:
+        id = task.id
+        if id in self._watches:
+            self._watches[id].see(task)
+        if id in self._running_here and _supersedes(task, self._running_here[id]):
+            self._running_here[id] = task
+        if task.ending and (id not in self._endings or _supersedes(task, self._endings[id])):
+            self._endings[id] = task
+            if len(self._endings) > MAX_REMEMBERED_ENDINGS:
+                del self._endings[next(iter(self._endings))]
+            self._follow_epochs()
+
+    def _follow_epochs(self) -> None:
+        self._restoring = self._restoring or keep_running(self._restore_endings, "storing tasks again")
+
+    async def _restore_endings(self) -> None:
+        """Once in each epoch. Running tasks need no such care, since their bridge keeps reading them."""
+        restored_in = None
+        while True:
+            await asyncio.sleep(POLL_INTERVAL)
+            if not self._endings and not self._running_here:
+                self._restoring = None
+                return
+            with suppress(CallError):  # The store may come back.
+                epoch = await self._epochs.current()
+                if epoch != restored_in:
+                    for id in reversed(list(self._endings)):
+                        if self._known(id):
+                            await self._read(id)
+                        else:
+                            self._endings.pop(id, None)
+                    restored_in = epoch
 
     async def _unless_lost(self, task: Task) -> Task:
-        if task.ending or task.id in self.running_here or await self.shelf.records.get(Key(LEASE, task.id)):
+        """A task has lost its bridge if its lease is gone, and stays gone."""
+        for _ in range(_RESTORE_POLLS):
+            if await self._is_accounted_for(task):
+                return task
+            await asyncio.sleep(POLL_INTERVAL)
+            _, task = await self._find(task.id)
+        if await self._is_accounted_for(task):
             return task
         return await self.end(task.id, small_ending(lost("The bridge that ran this task has stopped.")))
+
+    async def _is_accounted_for(self, task: Task) -> bool:
+        if task.ending or task.id in self._running_here:
+            return True
+        return await self.shelf.records.get(Key(LEASE, task.id)) is not None
 
     async def _poll(self, watch: Watch) -> None:
         while not watch.task.ending:
             await asyncio.sleep(POLL_INTERVAL)
-            with suppress(CallError):  # The store may come back.
-                value = await self.shelf.records.get(Key(KIND, watch.task.id))
-                if value is None:
+            try:
+                _, task = await self._find(watch.task.id)
+                watch.see(await self._unless_lost(task))
+            except CallError as error:
+                if error.code == "not_found":  # Otherwise the store may come back.
                     ending = small_ending(lost("The store has lost this task."))
-                    watch.see(
-                        replace(_ended(watch.task, ending, time.time()), revision=watch.task.revision + 1)
-                    )
-                else:
-                    watch.see(await self._unless_lost(shelf.decode(value, Task)))
+                    watch.see(_next(_ended(watch.task, ending, time.time())))
 
 
 def small_ending(error: CallError) -> Ending:
@@ -171,6 +316,22 @@ def small_ending(error: CallError) -> Ending:
 def lost(message: str) -> CallError:
     suggestion = "Check whether the call took effect before repeating it."
     return CallError("unavailable", message, may_have_run=True, suggestion=suggestion)
+
+
+def _supersedes(new: Task, old: Task) -> bool:
+    """Whether `new` is the better knowledge of a task. An ending wins over any revision.
+
+    A store that forgot one ending may have taken another. The first stands, unless it only says "failed".
+    """
+    if new.ending and old.ending:
+        return (new.status == "failed", new.updated) < (old.status == "failed", old.updated)
+    if new.ending or old.ending:
+        return new.ending is not None
+    return new.revision > old.revision
+
+
+def _next(task: Task) -> Task:
+    return replace(task, revision=task.revision + 1, updated=time.time())
 
 
 def _ended(task: Task, ending: Ending, expires: float) -> Task:

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from contextlib import suppress
 
 import msgspec
 from msgspec import Raw
@@ -84,7 +83,9 @@ async def _go_on(approvals: Approvals, call: Call, resume: Resume, digest: str, 
     id, _, plugins_state = resume.state.removeprefix(_PREFIX).partition(":")
     ticket = await approvals.take(id, digest)
     if ticket is None:
-        raise _start_again("This call's approval has expired, or has already been used.")
+        raise _start_again(
+            "This call's approval has expired, has been used, or is from before the store restarted."
+        )
     if ticket.decided_by:
         call.state.decided_by = ticket.decided_by
         call = replace(call, resume=Resume(resume.responses, plugins_state))
@@ -99,8 +100,7 @@ async def _go_on(approvals: Approvals, call: Call, resume: Resume, digest: str, 
         return await _approved_round(approvals, call, digest, inner)
     finally:
         if not call.state.sent:
-            with suppress(CallError):
-                await approvals.issue(ticket, id)
+            await approvals.give_back_ticket(id, ticket)
 
 
 async def _approved_round(approvals: Approvals, call: Call, digest: str, inner: Handler) -> Outcome:

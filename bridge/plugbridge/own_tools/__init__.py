@@ -1,4 +1,4 @@
-"""The bridge's own tools. Each exists only for callers for whom its feature is on."""
+"""The bridge's own tools. Each is listed only to callers for whom its feature is on."""
 
 from plugbridge.catalog import Catalog
 from plugbridge.core.call import Caller, Handler, Request
@@ -19,8 +19,10 @@ class OwnTools:
     def find(self, request: Request) -> Target | None:
         if request.kind != "tool" or request.name not in self._tools:
             return None
-        offered = self._search.offered_to(request.caller) | self._later.offered_to(request.caller)
-        return offered.get(request.name)
+        # Tasks and results outlast their tools, so these can be called even when they are not listed.
+        if request.name in self._later.tools:
+            return self._later.tools[request.name].target
+        return self._search.offered_to(request.caller).get(request.name)
 
     def handler(self, target: Target) -> Handler:
         return self._tools[target.name].run

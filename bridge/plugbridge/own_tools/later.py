@@ -1,6 +1,7 @@
 """The tools with which any client follows a task, or reads a large result."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -67,20 +68,21 @@ class LaterTools:
         self.tools = {GET_TASK: get, CANCEL_TASK: cancel, READ_RESULT: read}
 
     def offered_to(self, caller: Caller) -> dict[str, Target]:
-        return {
-            name: tool.target
-            for name, tool in self.tools.items()
-            if any(map(caller.may_use, self._catalog.needing.get(name, ())))
-        }
+        """Those to list. A model can call only what is listed, and a task can outlast its tool."""
+        names = {name for name in self.tools if any(map(caller.may_use, self._catalog.needing.get(name, ())))}
+        if GET_TASK not in names and self._tasks.knows_any_of(caller):
+            names |= {GET_TASK, CANCEL_TASK}
+        return {name: self.tools[name].target for name in names}
 
     async def _get(self, call: Call) -> Outcome:
         arguments = jsontext.parsed(call.arguments)
+        wait = min(arguments.get("wait_seconds", DEFAULT_WAIT), MAX_WAIT, call.time_remaining * 0.9)
+        until = time.monotonic() + wait
         task = await self._tasks.get(arguments["task_id"], call.caller)
         if call.resume and call.resume.state == task.id:
             task = await self._tasks.answer(task.id, call.resume.responses)
-        wait = min(arguments.get("wait_seconds", DEFAULT_WAIT), MAX_WAIT, call.time_remaining * 0.9)
         with self._tasks.watch(task) as watch, suppress(TimeoutError):
-            async with asyncio.timeout(wait):
+            async with asyncio.timeout(until - time.monotonic()):
                 async for task in watch.states():
                     if task.questions:
                         return Outcome(questions=Questions(task.questions, task.id))
@@ -94,8 +96,7 @@ class LaterTools:
         return replace(outcome, plugin=task.origin.plugin)
 
     async def _cancel(self, call: Call) -> Outcome:
-        task = await self._tasks.get(jsontext.parsed(call.arguments)["task_id"], call.caller)
-        task = await self._tasks.cancel(task.id)
+        task = await self._tasks.cancel_own(jsontext.parsed(call.arguments)["task_id"], call.caller)
         message = "The task is cancelled. What it had already done is not undone."
         if task.status != "cancelled":
             message = f"The task had already ended. {GET_TASK} gives its result."

@@ -9,7 +9,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as StoreConnectionError
-from redis.exceptions import ReadOnlyError, ResponseError
+from redis.exceptions import NoPermissionError, ReadOnlyError, ResponseError
 
 from plugbridge.core.errors import CallError
 from plugbridge.core.tasks import spawn
@@ -50,9 +50,7 @@ class Store:
         self._rejections: dict[str, str] = {}
 
     def separate_client(self) -> Redis:
-        """A client with its own connections, which reports every failure instead of trying again."""
-        client: Redis = Redis.from_url(self._url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
-        return client
+        return separate_client(self._url)
 
     @asynccontextmanager
     async def needed(self, purpose: str, *, timeout: float = TIMEOUT) -> AsyncIterator[None]:
@@ -77,6 +75,16 @@ class Store:
                 log.error("the shared store cannot be used for %s: %s", purpose, str(error))
             raise _unavailable(purpose) from None
         self._rejections.pop(purpose, None)
+
+    async def run_id(self, purpose: str) -> str:
+        """The server's name for this run of itself. It is empty if the server does not allow INFO."""
+        async with self.needed(purpose):
+            try:
+                return str((await self.redis.info("server")).get("run_id", ""))
+            except ResponseError as error:
+                if isinstance(error, NoPermissionError) or "unknown command" in str(error):
+                    return ""
+                raise
 
     def report(self, error: Exception | None) -> None:
         if error and not self._down:
@@ -104,6 +112,12 @@ class Store:
             self.report(error)
         else:
             self.report(None)
+
+
+def separate_client(url: str) -> Redis:
+    """A client with its own connections, which reports every failure instead of trying again."""
+    client: Redis = Redis.from_url(url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
+    return client
 
 
 async def check_primary(redis: Redis) -> None:

@@ -4,6 +4,14 @@ from typing import Literal, NamedTuple, Protocol
 
 # A body is written and read in parts of this size, so that no one step takes long.
 PART_BYTES = 256 * 1024
+# The last quarter of a kind's room is reserved for owners who hold little.
+RESERVED_FRACTION = 0.25
+# There, an owner may hold an eighth of what is left. So dozens who take all they can still leave room.
+RESERVE_SHARES = 8
+# The largest whole number that Lua holds exactly.
+NO_LIMIT = 2**53
+
+Full = Literal["owner", "all"]
 
 
 class Key(NamedTuple):
@@ -20,8 +28,22 @@ class Room(NamedTuple):
     for_owner: int
     in_all: int
 
+    @classmethod
+    def unlimited(cls, size: int, owner: str) -> "Room":
+        return cls(size, owner, NO_LIMIT, NO_LIMIT)
 
-Full = Literal["owner", "all"]
+    @property
+    def reserved(self) -> int:
+        return int(self.in_all * RESERVED_FRACTION)
+
+    def refusal(self, own: float, total: float) -> Full | None:
+        """Whose room is too full for the record, given what its owner and all owners hold already."""
+        own, left = own + self.size, self.in_all - total - self.size
+        if own > self.for_owner:
+            return "owner"
+        if left < self.reserved and own * RESERVE_SHARES > left:
+            return "all"
+        return None
 
 
 class Records(Protocol):
@@ -49,5 +71,11 @@ class Records(Protocol):
 
     async def read_body(self, key: Key, offset: int, length: int) -> bytes:
         """It is short at the body's end, and empty if the record has gone."""
+
+    async def generation(self) -> str:
+        """It changes when the store restarts or fails over, after which records may be as they once were.
+
+        It is empty for a store that cannot tell.
+        """
 
     async def close(self) -> None: ...

@@ -8,7 +8,7 @@ has the totals.
 import math
 from typing import TYPE_CHECKING, Any
 
-from plugbridge.store.records import PART_BYTES, Full, Key, Room
+from plugbridge.store.records import PART_BYTES, RESERVE_SHARES, Full, Key, Room
 
 if TYPE_CHECKING:
     from plugbridge.store.connection import Store
@@ -38,13 +38,16 @@ local function keep(value, milliseconds)
 end
 """
 # A request whose connection broke is sent again, so a record that is already there counts as added.
+# The check for room is that of `Room.refusal`.
 _ADD = f"""{_COMMON}
 if redis.call('EXISTS', KEYS[1]) == 1 then return end
 for _, expired in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now)) do forget(expired) end
 forget(id)
 local size, owner = ARGV[4], ARGV[5]
-if (redis.call('HGET', KEYS[5], 'of ' .. owner) or 0) + size > tonumber(ARGV[6]) then return 'owner' end
-if (redis.call('HGET', KEYS[5], 'all') or 0) + size > tonumber(ARGV[7]) then return 'all' end
+local own = (redis.call('HGET', KEYS[5], 'of ' .. owner) or 0) + size
+local left = ARGV[7] - (redis.call('HGET', KEYS[5], 'all') or 0) - size
+if own > tonumber(ARGV[6]) then return 'owner' end
+if left < tonumber(ARGV[8]) and own * {RESERVE_SHARES} > left then return 'all' end
 keep(ARGV[2], ARGV[3])
 redis.call('HSET', KEYS[4], id, size .. ' ' .. owner)
 count(owner, size)
@@ -73,7 +76,7 @@ class RedisRecords:
         self._redis: Any = store.redis
 
     async def add(self, key: Key, value: bytes, seconds: float, room: Room) -> Full | None:
-        full = await self._run(_ADD, key, value, _milliseconds(seconds), *room)
+        full = await self._run(_ADD, key, value, _milliseconds(seconds), *room, room.reserved)
         if full is None:
             return None
         return "owner" if full == b"owner" else "all"
@@ -109,6 +112,9 @@ class RedisRecords:
                     await self._redis.getrange(name, start, min(start + PART_BYTES, offset + length) - 1)
                 )
         return b"".join(parts)
+
+    async def generation(self) -> str:
+        return await self._store.run_id(_PURPOSE)
 
     async def close(self) -> None:
         """The connection is the bridge's to close."""

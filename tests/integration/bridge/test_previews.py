@@ -124,7 +124,7 @@ def test_without_preview_the_refusal_suggests_it(ada):
 
 
 def test_a_full_store_refuses_clearly_until_results_expire(serve, state):
-    caps = '[tasks]\nkeep = "3s"\nstore_per_user = "150KB"\nstore_size = "250KB"\n'
+    caps = '[tasks]\nkeep = "3s"\nstore_per_user = "150KB"\nstore_size = "300KB"\n'
     users = token("ada") + token("bob") + token("eve")
     bridge = serve(plugin("jobs", settings='preview = "1KB"') + caps + state.replace('/2"', '/3"') + users)
     ada, bob, eve = (bridge.client(MODERN, bearer(secret)) for secret in ("ada", "bob", "eve"))

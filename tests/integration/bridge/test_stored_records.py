@@ -227,7 +227,7 @@ def test_a_file_in_a_newer_format_is_refused_clearly_and_left_as_it_is(serve, tm
 async def test_a_write_that_is_repeated_counts_once(valkey, tmp_path, shared, size):
     store = open_store(valkey.url if shared else None)
     records = RedisRecords(store) if store else SqliteRecords(tmp_path)
-    key, room = Key("repeated", "a"), Room(size, "ada", 5, 5)
+    key, room = Key("repeated", "a"), Room(size, "ada", 5, 100)
     for value in (b"first", b"second"):
         assert await records.add(key, value, WAIT, room) is None
         await records.write_body(key, b"body")

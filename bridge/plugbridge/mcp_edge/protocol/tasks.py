@@ -53,13 +53,13 @@ class TaskHandlers:
         caller = read_caller(request)
         require_extension(request, caller)
         try:
+            if request.method == "tasks/cancel":
+                await self._tasks.cancel_own(params.task_id, caller)
+                return {}
             task = await self._tasks.get(params.task_id, caller)
-            if request.method == "tasks/get":
+            if not isinstance(params, UpdateParams):
                 return await self.detailed(task, request.protocol_version)
-            if isinstance(params, UpdateParams):
-                await self._tasks.answer(task.id, _checked_answers(task, params.input_responses))
-            else:
-                await self._tasks.cancel(task.id)
+            await self._tasks.answer(task.id, _checked_answers(task, params.input_responses))
         except CallError as error:
             raise rpc_error(error) from None
         return {}
