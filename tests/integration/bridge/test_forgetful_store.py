@@ -5,6 +5,7 @@ import json
 import signal
 
 import pytest
+import redis
 
 from harness import MODERN, WAIT
 from harness.bridge import bearer, plugbridge, plugin, token
@@ -96,9 +97,12 @@ def test_a_running_task_is_stored_again_and_another_bridge_waits_for_that(
             clock.jump(NIGHT)
             valkey.age(NIGHT)
         answer(lambda: far.call("jobs__time_allowed"))
-        early = far.call(GET, task_id=id, wait_seconds=0)
-        # The second bridge makes the mark when it finds no task.
-        eventually(lambda: valkey.command("EXISTS", "plugbridge:records:epoch:value:mark"))
+        with redis.Redis.from_url(valkey.url, socket_timeout=WAIT) as server, server.monitor() as monitor:
+            early = far.call(GET, task_id=id, wait_seconds=0)
+            # The first bridge stays stopped until the second has looked in vain, and has looked again.
+            commands = (each["command"] for each in itertools.islice(monitor.listen(), 500))
+            looks = (each for each in commands if each.endswith(id))
+            assert len(list(itertools.islice(looks, 2))) == 2
     finally:
         one.process.send_signal(signal.SIGCONT)
     assert early.value()["status"] == "working"
