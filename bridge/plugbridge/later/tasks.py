@@ -91,9 +91,10 @@ class Tasks:
         finally:
             del self._running_here[task.id]
 
-    def knows_any_of(self, caller: Caller) -> bool:
+    def known_of(self, caller: Caller) -> list[Task]:
+        """The caller's tasks that this bridge runs, or has seen end."""
         known = chain(self._running_here.values(), self._endings.values())
-        return any(shelf.is_own(task.origin, caller) and self._known(task.id) for task in known)
+        return [task for task in known if shelf.is_own(task.origin, caller) and self._known(task.id)]
 
     async def get(self, id: str, caller: Caller) -> Task:
         """Raises CallError unless it is this caller's, and they still have the right to its tool."""

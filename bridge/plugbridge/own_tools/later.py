@@ -70,9 +70,13 @@ class LaterTools:
     def offered_to(self, caller: Caller) -> dict[str, Target]:
         """Those to list. A model can call only what is listed, and a task can outlast its tool."""
         names = {name for name in self.tools if any(map(caller.may_use, self._catalog.needing.get(name, ())))}
-        if GET_TASK not in names and self._tasks.knows_any_of(caller):
+        if GET_TASK not in names and any(map(self._needs_tools, self._tasks.known_of(caller))):
             names |= {GET_TASK, CANCEL_TASK}
         return {name: self.tools[name].target for name in names}
+
+    def _needs_tools(self, task: Task) -> bool:
+        """It can be cancelled, or its tool is no longer there to have the bridge's tools listed."""
+        return not task.ending or task.origin.tool not in self._catalog.tools
 
     async def _get(self, call: Call) -> Outcome:
         arguments = jsontext.parsed(call.arguments)
