@@ -140,11 +140,11 @@ class Connection(asyncio.Protocol):
             return False
         return self._lost or self._place.amount > 0 or self._place.take(1)
 
-    def count_unread(self) -> None:
-        """A large answer stays in memory until its last byte has left, so the count falls only then."""
+    def count_unread(self, last_message: int = 0) -> None:
+        """All of a large message stays in memory until its last byte has left, so all of it counts."""
         if self._unread and not self._lost:
             unsent = self._transport.get_write_buffer_size()
-            self._unread.set(max(unsent, self._unread.amount) if unsent else 0)
+            self._unread.set(max(unsent, last_message, self._unread.amount) if unsent else 0)
 
     def part_read(self) -> None:
         self._head_room = MAX_HEAD_BYTES

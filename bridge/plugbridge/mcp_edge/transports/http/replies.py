@@ -148,7 +148,7 @@ class Reply:
         with Hold(self._unread, self.user) as waiting:
             waiting.set(size)
             await sending
-        self.connection.count_unread()
+        self.connection.count_unread(size)
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
         await self._send({"type": "http.response.start", "status": status, "headers": headers + self.headers})
