@@ -59,6 +59,8 @@ class Bridge:
         If `only` names some plugins, the others are not started.
         """
         self.config = config
+        self.reload_error = ""
+        """Why the last reload failed; empty if it did not."""
         self.signer: Signer | None = None
         self.on_session_event: Callable[[SessionEvent], None] | None = None
         self._only = only
@@ -128,6 +130,12 @@ class Bridge:
     def cancel(self, call: Call) -> None:
         caller = call.caller
         self._layers.deadlines.cancel(caller.tenant, caller.user, caller.correlation_id, only=call.state)
+
+    async def cancel_everywhere(self, cancel: Cancel) -> None:
+        """Raises CallError if the other bridges cannot be told. This one has acted on it by then."""
+        self._receive(cancel)
+        if self.peers:
+            await self.peers.send(cancel)
 
     def tell_all(self, message: Message) -> None:
         """Acts on it here, and has every bridge that shares the store do the same."""

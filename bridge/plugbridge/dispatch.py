@@ -5,6 +5,7 @@ It knows nothing of the MCP SDK. Every kind of caller comes through here, so non
 
 import time
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -27,6 +28,10 @@ from plugbridge.own_tools.later import handle
 from plugbridge.plugin_edge.registry import Registry
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import Recorder
+
+
+class _RulesChanged(Exception):
+    """The call has not been sent, and must pass the layers again."""
 
 
 class Dispatcher:
@@ -111,9 +116,7 @@ class Dispatcher:
             uri=request.name if target.kind == "resource" else "",
         )
         try:
-            if request.indirect:
-                search.check_reachable(target)
-            outcome = await self._run(call)
+            outcome = await self._run_under_current_rules(request, call)
             if outcome.questions:
                 _check_questions(outcome.questions, request, self._registry.config.limits.input_rounds)
                 client.check(target.plugin, outcome.questions)
@@ -139,6 +142,39 @@ class Dispatcher:
         answer = await self._runner.run(task, request, target, client, self.dispatch)
         return replace(handle(answer), task=answer) if isinstance(answer, Task) else answer
 
+    async def _run_under_current_rules(self, request: Request, call: Call) -> Outcome:
+        """A call may wait long before it is sent. If its rules change meanwhile, it starts over."""
+        while True:
+            if request.indirect:
+                search.check_reachable(call.target)
+            guardrails, published = self._registry.config.guardrails, self._catalog.published
+            confirm = partial(self._confirm, request, call.target, guardrails, published)
+            try:
+                return await self._run(replace(call, confirm=None if call.judging else confirm))
+            except _RulesChanged:
+                if call.state.sent:
+                    message = "The plugin was lost during the call, and its rules have changed since."
+                    raise CallError("unavailable", message, retryable=True, may_have_run=True) from None
+            request = await _reauthenticated(request)
+            target, arguments = await self._lookup.find(request, call.deadline)
+            call = replace(call, target=target, arguments=arguments, caller=request.caller)
+
+    async def _confirm(
+        self, request: Request, target: Target, guardrails: object, published: list[Target]
+    ) -> None:
+        """Raises _RulesChanged. The last two arguments were in force when the call entered the layers."""
+        try:
+            now = await _reauthenticated(request)
+            # Every reload, and every change to a plugin's manifest, makes a new list.
+            if now is request and published is self._catalog.published:
+                return
+            current, _ = await self._lookup.find(now, time.monotonic())
+        except CallError:
+            raise _RulesChanged from None
+        before = request.caller.scopes, _rules_of(target), guardrails
+        if before != (now.caller.scopes, _rules_of(current), self._registry.config.guardrails):
+            raise _RulesChanged
+
     async def _run(self, call: Call) -> Outcome:
         """Nothing is awaited since the target was found, so this is the version that offered it."""
         target = call.target
@@ -160,6 +196,18 @@ class Dispatcher:
                 found = self._catalog.find("resource", uri)
                 if found and found[0].plugin == plugin.id:
                     self._on_updated(uri, call.caller.tenant)
+
+
+async def _reauthenticated(request: Request) -> Request:
+    """The very same request, if its caller's rights cannot have changed. Raises CallError."""
+    if request.caller.reauthenticate is None:
+        return request
+    caller = await request.caller.reauthenticate(request.caller)
+    return request if caller is request.caller else replace(request, caller=caller)
+
+
+def _rules_of(target: Target) -> object:
+    return target.plugin, target.own_name, target.scopes, target.approve, target.quotas, target.price
 
 
 async def _refuse(call: Call) -> Outcome:

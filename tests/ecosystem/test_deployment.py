@@ -152,7 +152,7 @@ def test_limited_calls_fail_closed_while_the_store_is_down(pair, valkey, blow):
     assert (error["code"], error["retryable"], error["may_have_run"]) == ("unavailable", True, False)
     assert PASSWORD not in str(error)
     assert client.call("good__echo", value=1).value() == {"value": 1}
-    assert pair[0].post_cancel("anything", bearer(ADA)) == 202
+    assert pair[0].post_cancel("anything", bearer(ADA)) == 503
     if blow == signal.SIGKILL:
         valkey.program.wait()
         valkey.start()

@@ -4,13 +4,14 @@ import functools
 import hashlib
 import hmac
 import ipaddress
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from plugbridge.config import Config
-from plugbridge.config.access import ADMIN_SCOPE, BASE_SCOPE, DEFAULT_TENANT, IpNetwork
+from plugbridge.config.access import ADMIN_SCOPE, BASE_SCOPE, DEFAULT_TENANT, IpNetwork, JwtConfig
 from plugbridge.core.view import View
 
 
@@ -26,6 +27,10 @@ class Identity:
     view: View | None = None
     """Set by the transport: those toolsets, or the one that the client chose."""
     unrestricted: bool = False
+    expires: float = field(default=math.inf, compare=False)
+    """A static token's `expires`."""
+    issuer: JwtConfig | None = None
+    """Set if it comes from a JWT."""
 
 
 ANONYMOUS = Identity()
@@ -73,9 +78,13 @@ class Authenticator:
         self._auth = auth = config.auth
         self._proxies = config.http.trusted_proxies
         self._tokens = {
-            token.sha256.lower(): (
-                Identity(token.tenant, token.user, token.scopes, token.tenants, token.toolsets),
-                token.expires,
+            token.sha256.lower(): Identity(
+                token.tenant,
+                token.user,
+                token.scopes,
+                token.tenants,
+                token.toolsets,
+                expires=math.inf if token.expires is None else token.expires,
             )
             for token in (auth.tokens if auth else ())
         }
@@ -123,9 +132,8 @@ class Authenticator:
         if scheme.lower() != "bearer" or not token:
             raise bad_token("Authorization must hold one Bearer token")
         # The lookup's timing could reveal part of a hash, but that does not help to find a token.
-        if known := self._tokens.get(hashlib.sha256(token.encode()).hexdigest()):
-            identity, expires = known
-            if expires is not None and time.time() >= expires:
+        if identity := self._tokens.get(hashlib.sha256(token.encode()).hexdigest()):
+            if time.time() >= identity.expires:
                 raise bad_token("the token has expired")
             if BASE_SCOPE not in identity.scopes:
                 raise lacks_scope(BASE_SCOPE)

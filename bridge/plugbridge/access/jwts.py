@@ -39,7 +39,8 @@ def _from_claims(claims: dict[str, Any], config: JwtConfig) -> Identity:
     scopes = _scopes(claims, config)
     if config.required_scope and config.required_scope not in scopes:
         raise lacks_scope(config.scope_prefix + config.required_scope)
-    return Identity(tenants[0], claims["sub"], scopes, tuple(tenants[1:]), _toolsets(claims, config))
+    toolsets = _toolsets(claims, config)
+    return Identity(tenants[0], claims["sub"], scopes, tuple(tenants[1:]), toolsets, issuer=config)
 
 
 def _toolsets(claims: dict[str, Any], config: JwtConfig) -> tuple[str, ...] | None:

@@ -6,11 +6,12 @@ from typing import Any
 
 from plugbridge.cli.remote import Remote
 from plugbridge.cli.tables import print_table
+from plugbridge_kit._common.logfmt import one_line
 
 
 def show(url: str, as_json: bool) -> None:
     status = Remote(url).status()
-    plugins = status["plugins"]
+    plugins, reload_error = status["plugins"], status.get("reload_error")
     if as_json:
         print(json.dumps(status, indent=2, ensure_ascii=False))
     else:
@@ -37,7 +38,9 @@ def show(url: str, as_json: bool) -> None:
                 for each in p.get("withheld", ())  # An older bridge sends none.
             ],
         )
-    raise SystemExit(int(any(plugin["state"] != "ready" for plugin in plugins)))
+        if reload_error:
+            print(f"\nThe last reload failed: {one_line(reload_error)}")
+    raise SystemExit(int(bool(reload_error) or any(plugin["state"] != "ready" for plugin in plugins)))
 
 
 def _ready(plugin: dict[str, Any]) -> str:

@@ -18,6 +18,8 @@ from .units import Rate, parse_rate
 BASE_SCOPE = "mcp"
 # For approvals and the console. It is never advertised to clients.
 ADMIN_SCOPE = "plugbridge:admin"
+# For a monitoring system, which must see all of /status and /metrics.
+METRICS_SCOPE = "plugbridge:metrics"
 DEFAULT_TENANT = "default"
 # RFC 6749's scope-token, which can go into a header as it is.
 SCOPE = r"[!#-\[\]-~]+"

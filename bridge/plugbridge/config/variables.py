@@ -41,15 +41,26 @@ def read_env_file(file: Path, entry: Entry) -> dict[str, str]:
     # Imported here because it brings in logging and tempfile, and most configurations have no env_file.
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
+    from dotenv.variables import Variable, parse_variables
 
     name = entry.place(quote=True)
     text = read_text(file, name)
     if "\0" in text:
         raise ConfigError(f"{name}: holds a NUL character; save it again as UTF-8 text")
-    # python-dotenv skips a line it cannot parse, which would start the plugin without a credential.
+    # python-dotenv skips a line that it cannot parse, and takes an unset variable to be empty.
+    # Either would start the plugin with a credential missing or mangled.
+    known = set(os.environ)
     for binding in parse_stream(io.StringIO(text)):
+        written = binding.original.string
+        line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
         if binding.error or (binding.key is not None and not re.fullmatch(VARIABLE_NAME, binding.key)):
-            written = binding.original.string
-            line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
             raise ConfigError(f"{name}: line {line} cannot be read; write NAME=value, and close any quotes")
+        for part in parse_variables(binding.value or ""):
+            if isinstance(part, Variable) and part.default is None and part.name not in known:
+                raise ConfigError(
+                    f"{name}: line {line} has a ${{NAME}} that is not set; set it, or write ${{NAME:-}}. "
+                    'If that is part of the value, move it to `env`, where "$${" is a literal "${"'
+                )
+        if binding.key:
+            known.add(binding.key)
     return {key: value for key, value in dotenv_values(stream=io.StringIO(text)).items() if value is not None}

@@ -33,6 +33,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     """Whoever starts the bridge on stdio has its configuration, so scopes do not apply to them."""
     view: View | None = None
     """Set if the caller is confined to toolsets."""
+    reauthenticate: "Callable[[Caller], Awaitable[Caller]] | None" = None
+    """Gives the caller with the rights that their credential has now. Raises CallError if it has none."""
 
     def sees(self, name: str, *spellings: str) -> bool:
         """Whether a published name exists for this caller. Its scopes are another matter."""
@@ -132,7 +134,7 @@ class Call(Struct, frozen=True, eq=False):
     """The URI that is being read, as the client wrote it."""
     llm: LlmAccess | None = None
     confirm: Callable[[], Awaitable[None]] | None = None
-    """Awaited just before it is sent. It raises CallError if the rules no longer allow the call."""
+    """Awaited just before it is sent. It raises if the rules have changed since the call began."""
     state: CallState = field(default_factory=CallState)
 
     @property

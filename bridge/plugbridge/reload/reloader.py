@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from plugbridge.bridge import Bridge
 from plugbridge.config import Config, ConfigError
 from plugbridge.config.access import AuthConfig
+from plugbridge.config.tightening import tightened
 from plugbridge.core.tasks import spawn
 from plugbridge.quotas.budget import check_ledger
 from plugbridge.reload.files import (
@@ -25,6 +26,7 @@ from plugbridge.telemetry.log import log
 # A few files are polled, which works for editors that rename, mounted volumes and ConfigMaps alike.
 # A change must also hold still for this long, so that a file is not read half written.
 POLL_INTERVAL = 0.25
+_FAULT = "a fault in the bridge; its log has the details"
 # A change to one of these has no effect until the bridge is restarted.
 _FIXED_AT_START: dict[str, Callable[[Config], object]] = {
     "state.url": lambda config: config.state.url,
@@ -44,7 +46,6 @@ class Reloader:
         self._load = load
         self._watch = watch
         self._requested = asyncio.Event()
-        self._refusal = ""
         self._warned: list[str] = []
         self._follow(config)
         self._running = _plugin_stamps(config)
@@ -56,18 +57,21 @@ class Reloader:
     async def run(self, bridge: Bridge) -> None:
         """No reload waits for an earlier one's plugins to start, so a change of access counts at once."""
         while True:
-            changed = await self._until_wanted()
+            changed = await self._until_wanted(retry=bridge.reload_error not in ("", _FAULT))
             self._requested.clear()
             self._seen = await asyncio.to_thread(self._look)
             try:
                 await self._reload(bridge)
-                self._refusal = ""
+                bridge.reload_error = ""
             except ConfigError as error:
-                if changed or str(error) != self._refusal:
+                await _tighten_access(bridge)
+                if changed or str(error) != bridge.reload_error:
                     log.error("not reloaded, and the old configuration goes on serving: %s", error)
-                self._refusal = str(error)
+                bridge.reload_error = str(error)
             except Exception:
+                await _tighten_access(bridge)
                 log.exception("not reloaded, because of a fault in the bridge")
+                bridge.reload_error = _FAULT
 
     async def _reload(self, bridge: Bridge) -> None:
         config = self._load()
@@ -108,7 +112,7 @@ class Reloader:
                     log.warning("%s", warning)
             self._warned = warnings
 
-    async def _until_wanted(self) -> bool:
+    async def _until_wanted(self, *, retry: bool) -> bool:
         """Says whether anything has changed.
 
         A refused configuration is tried again at each poll, since a file that it names may have appeared.
@@ -120,9 +124,20 @@ class Reloader:
                 return True
             now = await asyncio.to_thread(self._look)
             changed, holds_still = now != self._seen, now == last
-            if holds_still and (changed or self._refusal):
+            if holds_still and (changed or retry):
                 return changed
             last = now
+
+
+async def _tighten_access(bridge: Bridge) -> None:
+    """A mistake elsewhere in the same edit must not keep a revoked token working."""
+    try:
+        config = await asyncio.to_thread(tightened, bridge.config)
+        if config != bridge.config:
+            await bridge.reload(config, ())
+            log.warning("the configuration has a mistake, so only its changes to access take effect")
+    except Exception:
+        log.exception("changes to access were not applied, because of a fault in the bridge")
 
 
 def _plugin_stamps(config: Config) -> dict[str, Stamps]:

@@ -139,6 +139,13 @@ def test_files_saved_on_windows_read_the_same():
     assert config.plugins["notes"].env == {"A": "файл", "B": "x y", "C": "env"}
 
 
+def test_an_unset_variable_in_an_env_file_is_an_error_and_not_an_empty_string():
+    write(".env", "A=1\nB=${A}${NO_SUCH_NAME:-}\nPASSWORD='hun${ter}2'\n")
+    message = refusal(NOTES + 'env_file = ".env"')
+    assert "line 3 has a ${NAME} that is not set" in message
+    assert "ter}" not in message
+
+
 def test_a_bad_line_in_an_env_file_is_named_but_not_shown():
     write(".env", 'A=1\n\nB="hunter2\n')
     message = refusal(NOTES + 'env_file = ".env"')

@@ -2,26 +2,53 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from plugbridge.bridge import Bridge
+from plugbridge.config.access import ADMIN_SCOPE, METRICS_SCOPE
 from plugbridge.config.lock import Key
 from plugbridge.core.call import Caller
 
 
-def plugins_seen_by(bridge: Bridge, caller: Caller) -> set[str]:
-    """Those that publish something in the caller's toolsets."""
-    return {each.plugin for each in bridge.catalog.published if caller.sees(each.name)}
+class Sight:
+    """A caller sees what they may use. An operator needs no scopes for that, but is held to toolsets."""
+
+    def __init__(self, bridge: Bridge, caller: Caller) -> None:
+        self.is_operator = bridge.config.auth is None or bool({ADMIN_SCOPE, METRICS_SCOPE} & {*caller.scopes})
+        self.sees_all = self.is_operator and caller.view is None
+        self._bridge = bridge
+        self._caller = replace(caller, unrestricted=self.is_operator)
+        usable = [each for each in bridge.catalog.published if self._caller.may_use(each)]
+        self._names = {each.name for each in usable}
+        self._plugins = {each.plugin for each in usable}
+
+    def has_name(self, name: str) -> bool:
+        return self.sees_all or name in self._names
+
+    def has_plugin(self, id: str) -> bool:
+        if self.sees_all or id in self._plugins:
+            return True
+        # One that has never started has published nothing, and its users need to learn why.
+        config = self._bridge.config.plugins.get(id)
+        if config is None or self._caller.view or self._bridge.catalog.has_heard_from(id):
+            return False
+        return self._caller.has(config.scopes) and not config.hidden
+
+    def status(self) -> list[dict[str, Any]]:
+        plugins = self._bridge.status()
+        for plugin in plugins:
+            plugin["open_breakers"] = [
+                each for each in plugin["open_breakers"] if self.has_name(each["name"])
+            ]
+            plugin["withheld"] = [
+                each
+                for each in plugin["withheld"]
+                if self._bridge.catalog.is_withheld_from(
+                    self._caller, Key(plugin["id"], each["kind"], each["name"])
+                )
+            ]
+        return [plugin for plugin in plugins if self.has_plugin(plugin["id"]) or plugin["withheld"]]
 
 
 def status_for(bridge: Bridge, caller: Caller) -> list[dict[str, Any]]:
-    plugins = bridge.status()
-    for plugin in plugins:
-        plugin["open_breakers"] = [each for each in plugin["open_breakers"] if caller.sees(each["name"])]
-        plugin["withheld"] = [
-            each
-            for each in plugin["withheld"]
-            if bridge.catalog.is_withheld_from(caller, Key(plugin["id"], each["kind"], each["name"]))
-        ]
-    if caller.view is None:
-        return plugins
-    seen = plugins_seen_by(bridge, caller)
-    return [plugin for plugin in plugins if plugin["id"] in seen or plugin["withheld"]]
+    return Sight(bridge, caller).status()

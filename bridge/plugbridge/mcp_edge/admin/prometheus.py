@@ -17,8 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from plugbridge.bridge import Bridge
-from plugbridge.core.call import Caller
-from plugbridge.mcp_edge.admin.confined import plugins_seen_by
+from plugbridge.mcp_edge.admin.confined import Sight
 from plugbridge.mcp_edge.protocol.requests import IDENTITY, caller_of
 from plugbridge.telemetry.records import LABELS, CallRecord, labels_of
 from plugbridge_kit._common.labels import DURATION_BUCKETS
@@ -41,10 +40,7 @@ class Exporter(Collector):
         bridge.recorder.readers.append(self._record)
 
     async def respond(self, request: Request) -> Response:
-        caller = caller_of(request.scope[IDENTITY])
-        source: Collector = self._registry
-        if caller.view:
-            source = _Confined(self._registry, caller, plugins_seen_by(self._bridge, caller))
+        source = _Confined(self._registry, Sight(self._bridge, caller_of(request.scope[IDENTITY])))
         return Response(generate_latest(source), media_type=CONTENT_TYPE_LATEST)
 
     def _record(self, record: CallRecord) -> None:
@@ -71,6 +67,9 @@ class Exporter(Collector):
             ).items():
                 breakers.add_metric([id, *target], count)
         yield from (queued, running, ready, restarts, breakers)
+        yield GaugeMetricFamily(
+            "plugbridge_reload_failed", "1 until a reload succeeds.", int(bool(self._bridge.reload_error))
+        )
         yield CounterMetricFamily(
             "plugbridge_history_lost_records",
             "Records that the history did not store.",
@@ -79,12 +78,11 @@ class Exporter(Collector):
 
 
 class _Confined(Collector):
-    """Only the samples that name nothing outside the caller's toolsets."""
+    """Only the samples that name nothing that the caller may not see."""
 
-    def __init__(self, source: Collector, caller: Caller, plugins: set[str]) -> None:
+    def __init__(self, source: Collector, sight: Sight) -> None:
         self._source = source
-        self._caller = caller
-        self._plugins = plugins
+        self._sight = sight
 
     def collect(self) -> Iterator[Metric]:
         for metric in self._source.collect():
@@ -92,6 +90,6 @@ class _Confined(Collector):
             yield metric
 
     def _is_seen(self, labels: dict[str, str]) -> bool:
-        if "plugin" in labels and labels["plugin"] not in self._plugins:
+        if "plugin" in labels and not self._sight.has_plugin(labels["plugin"]):
             return False
-        return "name" not in labels or self._caller.sees(labels["name"])
+        return "name" not in labels or self._sight.has_name(labels["name"])

@@ -25,6 +25,7 @@ TIMEOUT_KEY = "plugbridge/timeoutMs"
 MAX_ID_LENGTH = 256
 # Where the gate leaves its findings in an HTTP request's scope.
 IDENTITY, HEADERS = "plugbridge.identity", "plugbridge.headers"
+REAUTHENTICATE = "plugbridge.reauthenticate"
 
 # Whoever is at the other end of stdio.
 LOCAL = Identity(scopes=(), unrestricted=True)
@@ -50,6 +51,7 @@ def read_caller(request: McpRequest) -> Caller:
         correlation_id=correlation_id or os.urandom(16).hex(),
         session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
         capabilities=_capabilities(request),
+        reauthenticate=None if request.request is None else request.request[REAUTHENTICATE],
     )
 
 

@@ -2,12 +2,15 @@
 
 import functools
 import re
+import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from msgspec import structs
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,17 +18,27 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plugbridge.access.authentication import Authenticator, Identity, Refusal, choose_toolsets
 from plugbridge.bridge import Bridge
-from plugbridge.config import HttpConfig
+from plugbridge.config import Config, HttpConfig
+from plugbridge.core.call import Caller
+from plugbridge.core.errors import CallError
 from plugbridge.core.tasks import InFlight
 from plugbridge.mcp_edge.admin import discovery, guard
 from plugbridge.mcp_edge.admin.console.page import Page, is_page
-from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY
+from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY, REAUTHENTICATE
 from plugbridge.telemetry.log import log
 
 
 def is_mcp(scope: Scope) -> bool:
     """Whether the path is /mcp, or a toolset's /mcp/<name>."""
     return bool(scope["path"] == "/mcp" or scope["path"].startswith("/mcp/"))
+
+
+class _Credential(NamedTuple):
+    """All that decides who a request is from."""
+
+    peer: str
+    path: str
+    headers: dict[str, str]
 
 
 class Gate:
@@ -79,21 +92,44 @@ class Gate:
         if scope["path"].startswith(discovery.PUBLIC_PREFIX):
             await discovery.publish(Request(scope), self._bridge)(scope, receive, send)
             return
+        credential, config = _credential_of(scope), self._bridge.config
         try:
-            scope[IDENTITY] = await self._identify(scope)
+            identity = scope[IDENTITY] = await self._identify(credential)
         except Refusal as refusal:
-            log.info("refused %s with %d: %s", _peer(scope), refusal.status, refusal.reason)
+            log.info("refused %s with %d: %s", credential.peer, refusal.status, refusal.reason)
             await discovery.refuse(Request(scope), self._bridge.config, refusal)(scope, receive, send)
             return
+        scope[REAUTHENTICATE] = functools.partial(self._reauthenticate, credential, identity, config)
         await self._serve(scope, receive, send)
 
-    async def _identify(self, scope: Scope) -> Identity:
+    async def _reauthenticate(
+        self, credential: _Credential, first: Identity, config: Config, caller: Caller
+    ) -> Caller:
+        """`first` is who the credential stood for under `config`, when the request came.
+
+        A JWT that has merely expired since then still counts, since clients renew theirs every few minutes.
+        """
+        if config is self._bridge.config and time.time() < first.expires:
+            return caller
+        auth = self._bridge.config.auth
+        if first.issuer and auth and auth.jwt == first.issuer:
+            return caller
+        try:
+            now = await self._identify(credential)
+            if (now.tenant, now.user) != (first.tenant, first.user):
+                raise Refusal(403, "forbidden", "the token now stands for another user")
+        except Refusal as refusal:
+            message = f"Your access ended while the call was waiting: {refusal.reason}."
+            raise CallError("permission_denied", message) from None
+        return structs.replace(caller, scopes=now.scopes, view=now.view)
+
+    async def _identify(self, credential: _Credential) -> Identity:
         if self._config is not self._bridge.config:
             self._config = self._bridge.config
             self._authenticator = Authenticator(self._config, self._admin_key, self._authenticator)
             self._on_reload()
-        identity = await self._authenticator.identify(_peer(scope), scope[HEADERS])
-        asked_for = scope["path"].removeprefix("/mcp/") if scope["path"].startswith("/mcp/") else None
+        identity = await self._authenticator.identify(credential.peer, credential.headers)
+        asked_for = credential.path.removeprefix("/mcp/") if credential.path.startswith("/mcp/") else None
         toolsets = choose_toolsets(identity, asked_for, self._config)
         if toolsets is None:
             return identity
@@ -124,7 +160,7 @@ class Gate:
 
     async def _still_allowed(self, scope: Scope) -> bool:
         try:
-            return bool(await self._identify(scope) == scope[IDENTITY])
+            return bool(await self._identify(_credential_of(scope)) == scope[IDENTITY])
         except Refusal:
             return False
 
@@ -142,8 +178,8 @@ def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     )
 
 
-def _peer(scope: Scope) -> str:
-    return str((scope.get("client") or ("",))[0])
+def _credential_of(scope: Scope) -> _Credential:
+    return _Credential((scope.get("client") or ("",))[0], scope["path"], scope[HEADERS])
 
 
 def _headers(scope: Scope) -> dict[str, str]:
