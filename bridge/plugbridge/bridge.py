@@ -90,6 +90,7 @@ class Bridge:
         self.recorder = Recorder()
         self.history = History(open_storage(config, self.store))
         self.recorder.readers.append(self.history.record)
+        self.recorder.start_readers.append(self.history.record_start)
         self.own_tools = OwnTools(self.catalog, self.tasks, results)
         self.dispatcher = Dispatcher(
             self.registry,

@@ -27,7 +27,7 @@ from plugbridge.own_tools.definition import BRIDGE
 from plugbridge.own_tools.later import handle
 from plugbridge.plugin_edge.registry import Registry
 from plugbridge.telemetry.log import log
-from plugbridge.telemetry.records import Recorder
+from plugbridge.telemetry.records import Recorder, Recording
 
 
 class _RulesChanged(Exception):
@@ -116,7 +116,7 @@ class Dispatcher:
             uri=request.name if target.kind == "resource" else "",
         )
         try:
-            outcome = await self._run_under_current_rules(request, call)
+            outcome = await self._run_under_current_rules(request, call, recording)
             if outcome.questions:
                 _check_questions(outcome.questions, request, self._registry.config.limits.input_rounds)
                 client.check(target.plugin, outcome.questions)
@@ -142,13 +142,13 @@ class Dispatcher:
         answer = await self._runner.run(task, request, target, client, self.dispatch)
         return replace(handle(answer), task=answer) if isinstance(answer, Task) else answer
 
-    async def _run_under_current_rules(self, request: Request, call: Call) -> Outcome:
+    async def _run_under_current_rules(self, request: Request, call: Call, recording: Recording) -> Outcome:
         """A call may wait long before it is sent. If its rules change meanwhile, it starts over."""
         while True:
             if request.indirect:
                 search.check_reachable(call.target)
             guardrails, published = self._registry.config.guardrails, self._catalog.published
-            confirm = partial(self._confirm, request, call.target, guardrails, published)
+            confirm = partial(self._confirm, request, call, recording, guardrails, published)
             try:
                 return await self._run(replace(call, confirm=None if call.judging else confirm))
             except _RulesChanged:
@@ -160,9 +160,11 @@ class Dispatcher:
             call = replace(call, target=target, arguments=arguments, caller=request.caller)
 
     async def _confirm(
-        self, request: Request, target: Target, guardrails: object, published: list[Target]
+        self, request: Request, call: Call, recording: Recording, guardrails: object, published: list[Target]
     ) -> None:
         """Raises _RulesChanged. The last two arguments were in force when the call entered the layers."""
+        if call.state.decided_by:
+            await recording.record_start()  # So that the history has an approved run, whatever happens next.
         try:
             now = await _reauthenticated(request)
             # Every reload, and every change to a plugin's manifest, makes a new list.
@@ -171,7 +173,7 @@ class Dispatcher:
             current, _ = await self._lookup.find(now, time.monotonic())
         except CallError:
             raise _RulesChanged from None
-        before = request.caller.scopes, _rules_of(target), guardrails
+        before = request.caller.scopes, _rules_of(call.target), guardrails
         if before != (now.caller.scopes, _rules_of(current), self._registry.config.guardrails):
             raise _RulesChanged
 

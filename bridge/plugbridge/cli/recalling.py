@@ -1,6 +1,7 @@
 """`plugbridge history`."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.history import HistoryConfig
 from plugbridge.config.units import parse_duration
+from plugbridge.core import jsontext
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.history.entries import Entry, Query
@@ -76,7 +78,8 @@ def _json_of(entry: Entry) -> str:
     else:
         # Arguments that were cut, or that are nested too deeply to print, stay text.
         with suppress(ValueError, RecursionError):
-            return json.dumps(call | {"arguments": json.loads(entry.arguments)}, allow_nan=False)
+            text = jsontext.dumps(call | {"arguments": jsontext.decode(entry.arguments)})
+            return re.sub(r"[^ -~]+", lambda found: json.dumps(found[0])[1:-1], text)
     return json.dumps(call)
 
 

@@ -21,7 +21,7 @@ from plugbridge.layers.results import check_bulky_answers, validate_result
 from plugbridge.layers.secrets import hide_secrets
 from plugbridge.layers.spending import Spending
 from plugbridge.quotas.budget import Budget
-from plugbridge.quotas.rates import RateWindows
+from plugbridge.quotas.rates import open_windows
 from plugbridge.workers.checks import Checker
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Layers:
     ) -> None:
         self.deadlines = Deadlines()
         self.breakers = Breakers()
-        self._windows = RateWindows(store)
+        self._windows = open_windows(store)
         self._spending = Spending(budget)
         self._checker = checker
         self._results = results

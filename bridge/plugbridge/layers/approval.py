@@ -142,7 +142,7 @@ async def _describe(checker: Checker, call: Call) -> tuple[str, str]:
 
 def lay_out(arguments: object) -> str:
     """Keys are sorted, since a model that repeats a call may give them in another order."""
-    return reviewable(msgspec.json.format(msgspec.json.encode(arguments, order="sorted")).decode())
+    return reviewable(msgspec.json.format(jsontext.encode_sorted(arguments)).decode())
 
 
 def _is_yes(answer: object) -> bool:

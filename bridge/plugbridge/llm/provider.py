@@ -52,7 +52,8 @@ class Provider:
             # A second attempt could be paid for twice, and the call's deadline is the only timeout.
             max_retries=0,
             timeout=None,
-            http_client=openai.DefaultAsyncHttpxClient(trust_env=not near),
+            # A redirect would take the prompt to a host that the operator did not choose.
+            http_client=openai.DefaultAsyncHttpxClient(trust_env=not near, follow_redirects=False),
         )
         self._completions = self._client.chat.completions
 

@@ -56,6 +56,3 @@ def open_windows(store: "Store | None") -> Windows:
 
         return RedisWindows(store)
     return LocalWindows()
-
-
-RateWindows = open_windows

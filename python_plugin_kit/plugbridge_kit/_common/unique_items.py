@@ -4,6 +4,7 @@ The engine's own keyword compares every pair of integers that round to the same 
 for neighbouring integers above 2^64.
 """
 
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -33,6 +34,12 @@ def _canonical(value: Any) -> Any:
         return value.encode(errors="surrogatepass")
     if isinstance(value, float) and value.is_integer():
         return int(value)
+    if isinstance(value, Decimal):
+        if Decimal(repr(float(value))) == value:
+            return _canonical(float(value))
+        whole, denominator = value.as_integer_ratio()
+        # No other value has this key, since `ascii` puts quotes around a name.
+        return whole if denominator == 1 else {"ratio": f"{whole:x}/{denominator:x}"}
     if isinstance(value, list):
         return [_canonical(item) for item in value]
     if isinstance(value, dict):

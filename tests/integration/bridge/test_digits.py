@@ -12,6 +12,8 @@ from msgspec import Raw
 
 from harness import MODERN, rpc
 from harness.bridge import plugbridge, plugin
+from plugbridge.core import jsontext
+from plugbridge.layers.approval import lay_out
 
 AMOUNTS = ["12345678901234567.89", "19.90"]
 PADDING = list(range(20_000))
@@ -63,7 +65,7 @@ def bridge(serve_for_module):
             settings=f"env.EXTRA_TOOLS = {json.dumps(extra)}",
         )
         + 'tools.raw_safe.preview = "2KB"\n'
-        + plugin("later", "unruly", 'tools.raw.background = "required"')
+        + plugin("later", "unruly", 'tools.raw.background = "required"\ntools.verbatim.approve = "caller"')
         + '[[guardrails]]\nkind = "pattern"\naction = "redact"\npatterns = ["hunter2"]\n'
         + '[toolsets.searched]\ninclude = ["*"]\nsearch = true\n'
         + '[tasks]\nwait = "1ms"\n'
@@ -119,6 +121,9 @@ def test_through_redaction_renaming_repair_and_call_tool(bridge, padding):
         ("choice", "19.90", None),
         ("choice", "0.10000000000000000001", "not one of"),
         ("set", "[0.1,0.10000000000000000001]", None),
+        ("set", "[1.5,1.50]", "non-unique"),
+        ("set", "[5,5.00]", "non-unique"),
+        ("set", "[12345678901234567.89,12345678901234567.890]", "non-unique"),
         ("other", "1e999", "out of range"),
         ("other", "1e-999999999", "out of range"),
         ("other", "0e99999999999999999999999", "out of range"),
@@ -134,6 +139,29 @@ def test_the_exact_value_is_validated(bridge, name, number, problem):
         assert problem in call.error()["error"]
     else:
         assert call.value() == f'{{"{name}":{number}}}'
+
+
+def test_an_approval_shows_the_digits_and_is_bound_to_them(bridge):
+    client = bridge.client(MODERN, capabilities={"elicitation": {}})
+    amount = Decimal(AMOUNTS[0])
+    asked = client.call("later__verbatim", amount=amount).result()
+    ((key, question),) = asked["inputRequests"].items()
+    assert f'"amount": {amount}' in question["params"]["message"]
+
+    def approved(amount):
+        answers = {key: {"action": "accept", "content": {"approve": True}}}
+        params = {"name": "later__verbatim", "arguments": {"amount": amount}, "inputResponses": answers}
+        return client.request("tools/call", params | {"requestState": asked["requestState"]})
+
+    assert "error" in approved(amount + Decimal("0.01")).response()
+    assert approved(amount).value() == f'{{"amount":{amount}}}'
+
+
+def test_ordinary_numbers_are_laid_out_as_stored_approvals_have_them():
+    text = json.dumps([0.1, 5.0, 1e-07, 1e-05, 1e16, -0.0, 2**70, 1 / 3])
+    assert (
+        lay_out(jsontext.decode(text)) == msgspec.json.format(msgspec.json.encode(json.loads(text))).decode()
+    )
 
 
 def test_a_stored_task_and_a_preview_keep_them(bridge):
