@@ -20,6 +20,14 @@ def anyio_backend():
     return "asyncio"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """Keeps the folders of MCP servers out of the developer's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 def bridges(tmp_path_factory):
     """Starts a bridge on the text of a configuration, and stops it afterwards."""
     from harness.bridge import Bridge

@@ -135,7 +135,8 @@ class Dispatcher:
         try:
             if target.background == "required" and request.takes != "tasks":
                 raise lacks_tasks()
-            task = await self._runner.admit(request, target)
+            lingering = self._registry.cancelled_background_calls(request.caller.tenant, request.caller.user)
+            task = await self._runner.admit(request, target, lingering)
         except CallError as error:
             self.record_failure(request, error, target)
             raise

@@ -129,7 +129,9 @@ async def resource_uris(subject: Subject) -> None:
                 yield f"{resource.uri!r} is empty, or has the bridge's own scheme"
             elif "{" in resource.uri:
                 try:
-                    uris.compile_template(resource.uri)
+                    variables = {each.name for each in uris.compile_template(resource.uri).variables}
+                    for name in sorted(set(resource.unchecked_variables) - variables):
+                        yield f"{resource.uri!r}: unchecked_variables names {name}, which is not in it"
                 except ValueError as error:
                     yield f"{resource.uri!r}: {error}"
 

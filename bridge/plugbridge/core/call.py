@@ -103,7 +103,7 @@ class CallState(Struct):
     sent: bool = False
     """Whether it was handed to a ready channel, so that the plugin may have run it."""
     queued: bool = False
-    """Whether it waited for a replica or for a costly check. A timeout is then not the plugin's fault."""
+    """Whether it waited for a replica, a check, its client or another user. A timeout is then no fault."""
     streamed: bool = False
     reported: Amount = NOTHING
     """What the plugin says that it has spent."""

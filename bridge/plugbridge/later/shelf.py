@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from plugbridge.config import Config
-from plugbridge.core import jsontext
+from plugbridge.core import jsontext, unread
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Target
@@ -99,6 +99,7 @@ class Shelf:
 
     async def read_body(self, what: str, id: str, offset: int, length: int) -> bytes:
         """For a range that lies within the body."""
+        await unread.reserve(length)
         data = await self.records.read_body(Key(KIND, id), offset, length)
         if len(data) < length or not await self.records.get(Key(KIND, id)):
             raise unknown(what)

@@ -127,9 +127,8 @@ class Layers:
             # After all that may change the arguments, so that the approver sees what the plugin will get.
             partial(require_approval, self._approvals, checker) if target.approval else None,
             # Inside the checks of arguments, which the caller got wrong, and outside those of results,
-            # which the plugin got wrong. The user's comes first, so its refusal takes no tenant's trial.
-            self.breakers.guard_user,
-            self.breakers.guard_tenant,
+            # which the plugin got wrong.
+            self.breakers.guard,
             # Inside every refusal, so that those cost nothing.
             self._spending.charge if self._config.budget else None,
             # Outside the checks of a result, so that only what has passed them is stored.

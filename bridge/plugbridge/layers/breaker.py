@@ -132,11 +132,6 @@ class Breakers:
         self._close(call)
         return outcome
 
-    guard_user = guard
-
-    async def guard_tenant(self, call: Call, inner: Handler) -> Outcome:
-        return await inner(call)
-
     def _start_trial(self, call: Call) -> _Breaker | None:
         """The open breaker, if this call is the one that tries again. Raises `circuit_open` for any other."""
         breaker = self._breakers.get(*_place(call))

@@ -75,6 +75,7 @@ def test_only_granted_plugins_and_models(client):
         ("503", "llm_unavailable", True, None),
         ("400", "llm_refused", False, None),
         ("401", "llm_refused", False, None),
+        ("307 Location: /elsewhere", "llm_refused", False, None),
         ("429 X-LLM-Budget-Reset: 600", "budget_exceeded", False, 600),
         ("429 X-LLM-Budget-Reset: 4102444800", "budget_exceeded", False, 4102444800 - time.time()),
         ("429 X-LLM-Budget-Reset: 2100-01-01T00:00:00Z", "budget_exceeded", False, 4102444800 - time.time()),

@@ -5,11 +5,13 @@ import os
 import sys
 
 import pytest
+from grpc import StatusCode
 
 from harness import MODERN, PLUGINS
 from harness.bridge import plugbridge, plugin
 from harness.mcp_servers import mcp_plugin
 from harness.programs import eventually
+from plugbridge.plugin_edge.wire.connection import DescribeFailed
 
 PASSWORD = "sword/fish"
 DB = "postgresql://app:sword%2Ffish@db/crm"
@@ -153,3 +155,8 @@ def test_a_failed_start_is_reported_without_the_secret(command, tmp_path):
     done = plugbridge(command, *arguments, env={"DB": DB, "CRASH": "1"})
     assert "cannot log in with [redacted]" in done.stdout + done.stderr
     assert "sword" not in done.stdout + done.stderr
+
+
+def test_what_a_plugin_says_in_refusing_to_describe_itself_is_filtered():
+    failure = DescribeFailed(StatusCode.INTERNAL, plugin_said=f"cannot reach {DB}")
+    assert failure.quoted == "; it said: cannot reach postgresql://app:[redacted]@db/crm"

@@ -114,6 +114,11 @@ def test_with_cwd_the_command_is_as_written(folder):
     assert "set cwd" in loaded(folder).start_hint
 
 
+def test_a_failed_start_mentions_cwd(folder):
+    loaded(folder, [sys.executable, "-c", "open('server.py')"])
+    assert "set cwd" in plugbridge("list", folder / "plugbridge.toml").stdout
+
+
 def test_a_url_needs_no_folder(folder):
     assert loaded(folder, "https://example.com/mcp").start_hint == ""
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()

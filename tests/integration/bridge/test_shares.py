@@ -2,6 +2,8 @@
 
 import json
 import os
+import select
+import socket
 from contextlib import ExitStack, closing
 
 import pytest
@@ -112,6 +114,45 @@ def test_other_forms_of_answer_count_until_their_connection_closes(bridge, form)
         if form == "event":
             assert "http.in_flight_size" in ada.request("tools/list").response()["error"]["message"]
     ada.cancel(slow["id"])
+    eventually(lambda: not is_held_back(ada))
+
+
+@pytest.mark.parametrize("form", ["get_task", "tasks/get", "notification"])
+def test_a_burst_of_reads_of_one_large_result_loads_it_only_as_often_as_there_is_room(bridge, form):
+    ada = bridge.client(MODERN, ADA, EXTENSION)
+    task = ada.call("jobs__build", tag=form, pad=1_500_000).result()["taskId"]
+    ada.call("jobs__finish", tag=form).value()
+    eventually(lambda: ada.request("tasks/get", {"taskId": task}).result()["status"] == "completed")
+    message = {
+        "get_task": call(ada, GET, task_id=task),
+        "tasks/get": ada.message("tasks/get", {"taskId": task}),
+        "notification": ada.message("subscriptions/listen", {"notifications": {"taskIds": [task]}}),
+    }[form]
+
+    def has_result(connection):
+        return connection.sock.recv(16 * 1024, socket.MSG_PEEK).count("é".encode()) > 100
+
+    with ExitStack() as stack:
+        burst = [post(stack, ada, message) for _ in range(4)]
+        eventually(lambda: is_held_back(ada))
+        answered = select.select([each.sock for each in burst], [], [], 0)[0]
+        assert sum(has_result(each) for each in burst if each.sock in answered) == 1
+    eventually(lambda: not is_held_back(ada))
+
+
+def test_queued_calls_do_not_run_once_their_users_share_is_full(bridge):
+    ada = bridge.client(MODERN, ADA)
+    blocking = [ada.call("good__wait", tag=f"blocking-{number}") for number in range(2)]
+    bridge.line_with("blocking-", "started", count=2)
+    with ExitStack() as stack:
+        burst = [post(stack, ada, call(ada, "good__text", size=LARGE)) for _ in range(12)]
+        eventually(lambda: json.loads(bridge.get("/status", **ADA)[1])["plugins"][0]["queued"] == 12)
+        for each in blocking:
+            each.cancel()
+        results = [each.getresponse() for each in burst]
+        assert 2 <= sum(int(each.headers["Content-Length"]) > LARGE for each in results) <= 6
+        for each in results:
+            each.close()
     eventually(lambda: not is_held_back(ada))
 
 

@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import textwrap
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -165,7 +166,9 @@ def _asking(question: Question, state: str) -> pb.InvokeResponse:
 
 
 async def _unavailable(context: _Rpc, error: MCPError) -> None:
-    await context.abort(grpc.StatusCode.UNAVAILABLE, f"the MCP server: {error}"[:MAX_STATUS_CHARACTERS])
+    # It is cut between words, since the bridge would not know half a secret.
+    said = textwrap.shorten(f"the MCP server: {error}"[: 2 * MAX_STATUS_CHARACTERS], MAX_STATUS_CHARACTERS)
+    await context.abort(grpc.StatusCode.UNAVAILABLE, said)
 
 
 def _request(call: pb.InvokeRequest, metadata: Json, is_modern: bool) -> types.Request[Any, Any]:

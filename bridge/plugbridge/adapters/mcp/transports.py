@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import os
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -141,6 +142,9 @@ def _parse(line: bytes) -> SessionMessage | None:
     except (ValueError, RecursionError):
         if line.strip():
             text = line[:MAX_QUOTED_BYTES].decode(errors="replace").rstrip()
+            if len(line) > MAX_QUOTED_BYTES:
+                # It is cut between words, since the bridge would not know half a secret.
+                text = re.sub(r"""[^\s"']+$""", "...", text)
             log.warning("the MCP server printed a line that is not JSON-RPC: %s", text)
         return None
 

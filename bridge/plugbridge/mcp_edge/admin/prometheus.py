@@ -50,11 +50,13 @@ class Exporter(Collector):
         queued = GaugeMetricFamily(
             "plugbridge_queued_calls", "Calls that wait for a replica.", labels=["plugin"]
         )
-        running = GaugeMetricFamily("plugbridge_calls_in_flight", "Calls on a replica.", labels=["plugin"])
+        running = GaugeMetricFamily(
+            "plugbridge_calls_in_flight", "Calls on a replica, cancelled or not.", labels=["plugin"]
+        )
         ready = GaugeMetricFamily("plugbridge_replicas_ready", "Replicas that take calls.", labels=["plugin"])
         restarts = CounterMetricFamily("plugbridge_restarts", "Replicas started again.", labels=["plugin"])
         breakers = GaugeMetricFamily(
-            "plugbridge_open_breakers", "Tenants whose breaker is open.", labels=LABELS[:3]
+            "plugbridge_open_breakers", "Tenants in which a user's breaker is open.", labels=LABELS[:3]
         )
         for plugin in self._bridge.status():
             id = plugin["id"]

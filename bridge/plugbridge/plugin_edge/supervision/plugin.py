@@ -11,6 +11,7 @@ from typing import Any
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.config.adapters import McpPlugin
 from plugbridge.config.plugins import LaunchedPlugin, RemotePlugin
+from plugbridge.core import unread
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError, too_large
 from plugbridge.core.manifest import Manifest
@@ -156,6 +157,8 @@ class Plugin:
         try:
             if call.confirm:
                 await call.confirm()
+            if not call.judging and not call.state.sent:
+                unread.check_room()
             outcome = await replica.connection.invoke(call, attempt)
             self.pool.answered(replica, outcome)
         except CallError as error:

@@ -14,12 +14,14 @@ from grpc import StatusCode
 from msgspec import structs
 
 from plugbridge.config import Limits, PluginConfig
+from plugbridge.config.adapters import McpPlugin
 from plugbridge.config.plugins import (
     CommandPlugin,
     LaunchedPlugin,
     RemotePlugin,
     ScriptPlugin,
 )
+from plugbridge.config.server_folder import is_private, make_private
 from plugbridge.core import pauses
 from plugbridge.core.call import Call
 from plugbridge.core.fair_table import User
@@ -263,6 +265,8 @@ class Replica:
 
         Only a request on stdin could tell it from a broken plugin, and plugins are promised the null device.
         """
+        if isinstance(self._config, McpPlugin):
+            return self._config.start_hint
         if isinstance(self._config, CommandPlugin):
             return "; if it is an MCP server on stdio, write mcp = [...] in place of command"
         if isinstance(self._config, ScriptPlugin):
@@ -282,13 +286,15 @@ class Replica:
 
 def _is_named_for_mcp(config: PluginConfig) -> bool:
     if not isinstance(config, CommandPlugin):
-        return False
+        return isinstance(config, McpPlugin)
     return any("mcp" in Path(word).name.lower() for word in config.command)
 
 
 async def _launch(plugin: str, config: LaunchedPlugin) -> PluginProcess:
     command = config.launch_command
     try:
+        if is_private(config.cwd):
+            make_private(config.cwd)  # It may have been removed since the configuration was read.
         if isinstance(config, ScriptPlugin):
             python = await interpreter_for(plugin, config)
             command = python, *command[1:]

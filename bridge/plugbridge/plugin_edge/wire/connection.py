@@ -14,6 +14,7 @@ from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError, invalid_response
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Event, Outcome
+from plugbridge.core.secrets import redact
 from plugbridge.plugin_edge.wire import codec
 from plugbridge.plugin_edge.wire.cancellation import Cancellations
 from plugbridge.plugin_edge.wire.codec import Attempt, Reader, charge
@@ -47,7 +48,7 @@ class DescribeFailed(Exception):
     def __init__(self, status: grpc.StatusCode, detail: str = "", *, plugin_said: str = "") -> None:
         super().__init__(f"Describe failed with {status.name}" + (f": {detail}" if detail else ""))
         self.status = status
-        self.quoted = f"; it said: {plugin_said}" if plugin_said else ""
+        self.quoted = f"; it said: {redact(plugin_said)}" if plugin_said else ""
         """The plugin's own words, to follow this error's. They are for the operator alone."""
 
 

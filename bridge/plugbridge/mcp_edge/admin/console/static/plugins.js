@@ -83,7 +83,7 @@ function card(plugin, isAlone) {
       plugin.has_prefix && h("a", { href: link("calls", "", { tool: `${id}__*` }) }, "Calls"),
     ),
     facts([
-      ["Replicas ready", `${ready} of ${replicas.length}`],
+      ["Replicas ready", `${ready} of ${replicas.filter(isWanted).length}`],
       ["Restarts", plugin.restarts],
       ["Running", plugin.in_flight],
       ["Queued", plugin.queued],
@@ -132,4 +132,8 @@ function reasons(title, tone, entries) {
   const items = entries.map(([name, reason]) => h("li", {}, code(name), " ", reason));
   const content = [h("h3", {}, title), h("ul", {}, items)];
   return items.length > 0 && h("div", { class: `notice ${tone}`, "data-key": title }, content);
+}
+
+function isWanted(replica) {
+  return replica.state !== "draining" && replica.state !== "waiting";
 }
