@@ -19,7 +19,7 @@ USERS = token("ada") + token("bob") + token("eve", tenant="other")
 BRIEFLY = {"plugbridge/timeoutMs": 300}
 # More than the kernel's buffers take, and than a user's share.
 LARGE = 7_000_000
-CONFIG = plugin("good", settings="max_concurrency = 2") + plugin("jobs")
+CONFIG = plugin("good", settings="max_concurrency = 4") + plugin("jobs")
 CONFIG += '[tasks]\nwait = "50ms"\n[http]\nin_flight_size = "12MB"\n'
 SMALL_CAPS = """
 import resource
