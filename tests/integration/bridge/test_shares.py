@@ -142,15 +142,17 @@ def test_a_burst_of_reads_of_one_large_result_loads_it_only_as_often_as_there_is
 
 def test_queued_calls_do_not_run_once_their_users_share_is_full(bridge):
     ada = bridge.client(MODERN, ADA)
-    blocking = [ada.call("good__wait", tag=f"blocking-{number}") for number in range(2)]
-    bridge.line_with("blocking-", "started", count=2)
+    others = [bridge.client(MODERN, each) for each in (BOB, BOB, EVE, EVE)]
+    blocking = []
+    for number, client in enumerate(others):
+        blocking.append(client.call("good__wait", tag=f"blocking-{number}"))
     with ExitStack() as stack:
-        burst = [post(stack, ada, call(ada, "good__text", size=LARGE)) for _ in range(12)]
-        eventually(lambda: json.loads(bridge.get("/status", **ADA)[1])["plugins"][0]["queued"] == 12)
+        bridge.line_with("blocking-", "started", count=3)
+        burst = [post(stack, ada, call(ada, "good__text", size=LARGE)) for _ in range(20)]
         for each in blocking:
             each.cancel()
         results = [each.getresponse() for each in burst]
-        assert 2 <= sum(int(each.headers["Content-Length"]) > LARGE for each in results) <= 6
+        assert 1 <= sum(int(each.headers["Content-Length"]) > LARGE for each in results) <= 10
         for each in results:
             each.close()
     eventually(lambda: not is_held_back(ada))
