@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness.otlp import receiving  # noqa: E402
 from harness.programs import missing  # noqa: E402
-from harness.released import NoHistory, Released  # noqa: E402
+from harness.released import FIRST, NoHistory, Released  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +52,6 @@ def receiver():
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
     try:
-        return Released(tmp_path_factory.mktemp("released"))
+        return Released(tmp_path_factory.mktemp("released"), FIRST)
     except NoHistory as error:
         missing(str(error))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harness import ROOT, WAIT
 
-COMMIT = "98e6633"
+# The latest release, and the first, which fixed the contract and the format of spending.
+LATEST, FIRST = "c040e97", "98e6633"
 
 
 class NoHistory(Exception):
@@ -21,14 +22,14 @@ class Released:
     before the installed packages: `Bridge(..., env=released.bridge_env)` is the released bridge.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, commit=LATEST):
         self.root = Path(folder)
         if not shutil.which("git"):
             raise NoHistory("git is not installed")
-        archive = subprocess.run(["git", "archive", COMMIT], cwd=ROOT, capture_output=True, timeout=WAIT)
+        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, timeout=WAIT)
         if archive.returncode != 0:
             raise NoHistory(
-                f"the released commit {COMMIT} cannot be read; use a clone with full history. "
+                f"the released commit {commit} cannot be read; use a clone with full history. "
                 f"git said: {archive.stderr.decode().strip()}"
             )
         subprocess.run(["tar", "-xf", "-"], cwd=folder, input=archive.stdout, check=True, timeout=WAIT)
