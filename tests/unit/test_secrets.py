@@ -40,7 +40,7 @@ GITHUB = "ghp_" + "a1" * 18
         ("X-Api-Key: {}", "k3y0123456789"),
         ("bad token {}.", GITHUB),
         ("token%3D{}", GITHUB),
-        ("line\\n{}", new_token()),
+        pytest.param("line\\n{}", new_token(), id="the bridge's own token"),
         ("\x1b[31m{}\x1b[0m", GITHUB),
         ("cannot read {}: bad padding", KEY),
         ("cannot read {}... and so on", KEY[:120]),
