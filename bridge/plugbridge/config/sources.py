@@ -19,7 +19,7 @@ def read_source(file: Path) -> Entry:
         raise ConfigError(f"{file}: is a folder; name a file, such as {file / DEFAULT_SOURCE}")
     if not os.path.exists(file):  # noqa: PTH110
         raise ConfigError(f"{file}: no such file; create it, or name a TOML file or a Python plugin file")
-    return Entry.of(_python_plugin(file) if file.suffix == ".py" else _toml(file), file)
+    return Entry.of(python_plugin(file) if file.suffix == ".py" else _toml(file), file)
 
 
 def read_text(file: Path, name: str) -> str:
@@ -32,7 +32,7 @@ def read_text(file: Path, name: str) -> str:
         raise ConfigError(f"{name}: cannot be read: {error.strerror}") from None
 
 
-def _python_plugin(file: Path) -> dict[str, object]:
+def python_plugin(file: Path) -> dict[str, object]:
     plugin_id = file.stem.replace("_", "-")
     if not re.fullmatch(PLUGIN_ID, plugin_id):
         raise ConfigError(

@@ -20,7 +20,7 @@ from .errors import ConfigError
 from .plugins import Approve, PluginConfig, PromptConfig, ToolConfig
 from .reader import read
 from .settings import Config
-from .sources import read_source, read_text
+from .sources import python_plugin, read_source
 from .toolsets import ToolsetConfig
 from .units import Rate
 
@@ -36,10 +36,7 @@ _RESTRICTIONS = ("enabled", "hidden", "scopes", "approve", "rate_limit")
 
 def tightened(config: Config) -> Config:
     """The configuration in force, with the limits on access that its sources now have."""
-    try:
-        sources = _Sources(config.sources)
-    except ConfigError:
-        return config  # Nothing can be told from a file that is missing.
+    sources = _Sources(config.sources)
     toolsets = _toolsets(config.toolsets, sources)
     plugins = {id: _plugin(id, plugin, sources) for id, plugin in config.plugins.items()}
     auth = _auth(config.auth, sources)
@@ -53,6 +50,7 @@ class _Sources:
 
     def __init__(self, files: tuple[Path, ...]) -> None:
         self._broken: list[str] = []
+        self._lacks_a_file = False
         root = Entry({}, Path())
         for file in files:
             root = root.overridden_by(self._read(file))
@@ -63,24 +61,41 @@ class _Sources:
 
     @property
     def is_valid_toml(self) -> bool:
-        return not self._broken
+        return not self._broken and not self._lacks_a_file
 
     def table(self, key: str) -> dict[str, Entry]:
         return self.tables[key].table if key in self.tables else {}
 
     def may_have(self, name: str) -> bool:
-        """Whether a part that could not be read mentions it. Then its absence is a typo, and no removal."""
+        """Whether it may be in a part that could not be read. Then its absence is no removal."""
+        return self._lacks_a_file or self.mentions(name)
+
+    def mentions(self, name: str) -> bool:
+        """Whether a table with a typo does."""
         return re.search(rf"(?i)(?<![\w-]){re.escape(name)}(?![\w-])", self._unread) is not None
 
     def _read(self, file: Path) -> Entry:
+        if file.suffix == ".py":
+            return Entry.of(python_plugin(file), file)  # It says the same even if it is gone.
         try:
             return read_source(file)
         except ConfigError:
-            tables = _TABLE_START.split(read_text(file, str(file)))
+            text = _legible_text(file)
+        self._lacks_a_file |= text is None
+        tables = _TABLE_START.split(text or "")
         valid = [table for table in tables if _parse(table) is not None]
         document = _parse("".join(valid))
         self._broken += tables if document is None else set(tables) - set(valid)
         return Entry.of(document or {}, file)
+
+
+def _legible_text(file: Path) -> str | None:
+    """A byte that is not UTF-8, as in a comment, spoils nothing else. NULs are a sign of UTF-16."""
+    try:
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return None
+    return None if "\0" in text else text
 
 
 def _parse(text: str) -> dict[str, Any] | None:
@@ -135,11 +150,13 @@ def _tokens(old: tuple[TokenConfig, ...], entry: Entry | None, sources: _Sources
     by_hash = {
         _read_keys(old[0], each.table, ("sha256",)).get("sha256", "").lower(): each for each in entries
     }
+    # A list that can be read is believed, even though a missing file might have replaced it.
+    is_unread = sources.mentions if entry else sources.may_have
     kept = []
     for token in old:
         if token.sha256.lower() in by_hash:
             kept.append(_narrowed(token, by_hash[token.sha256.lower()]))
-        elif sources.may_have(token.sha256):
+        elif is_unread(token.sha256):
             kept.append(token)
     return tuple(kept)
 
@@ -205,7 +222,7 @@ def _plugin(id: str, old: PluginConfig, sources: _Sources) -> PluginConfig:
 
 def _stricter(old: S, entry: Entry, inherited: Approve = False) -> S:
     """For a plugin, a tool or a prompt. `inherited` is the `approve` of a tool that sets none."""
-    changes = {}
+    changes: dict[str, object] = {}
     for key, new in _read_keys(old, entry.table, _RESTRICTIONS).items():
         current = getattr(old, key)
         if key == "scopes":

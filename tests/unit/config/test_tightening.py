@@ -69,6 +69,30 @@ def test_a_typo_in_another_token_neither_saves_the_removed_one_nor_locks_out_its
     assert users(edit(LEDGER + ADA + BOB, LEDGER + BOB.replace(*typo))[1]) == ["bob"]
 
 
+@pytest.mark.parametrize(("name", "text"), [("more.py", ""), ("more.toml", plugin("more", "ledger"))])
+def test_a_source_that_is_gone_saves_no_token_and_keeps_its_plugin(tmp_path, name, text):
+    file, other = tmp_path / "plugbridge.toml", tmp_path / name
+    file.write_text(LEDGER + ADA + BOB)
+    other.write_text(text)
+    old = load([str(file), str(other)])
+    file.write_text(LEDGER + BOB)
+    other.unlink()
+    new = tightened(old)
+    assert (users(new), new.plugins) == (["bob"], old.plugins)
+    file.unlink()
+    assert tightened(new) == new
+
+
+@pytest.mark.parametrize(("encoding", "left"), [("latin-1", ["bob"]), ("utf-16", ["ada", "bob"])])
+def test_a_file_that_is_not_utf8_is_read_as_far_as_it_can_be(tmp_path, encoding, left):
+    file = tmp_path / "plugbridge.toml"
+    file.write_text(LEDGER + ADA + BOB)
+    old = load([str(file)])
+    file.write_text(LEDGER + "# Revoked by Zoë\n" + BOB, encoding=encoding)
+    new = tightened(old)
+    assert (users(new), new.plugins) == (left, old.plugins)
+
+
 def test_a_hash_in_a_variable_counts_as_written(edit, monkeypatch):
     digest = hashlib.sha256(b"bob").hexdigest()
     monkeypatch.setenv("BOB", digest)
