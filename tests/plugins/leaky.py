@@ -62,8 +62,12 @@ def row():
     raise ValueError(f"bad {PASSWORD}")
 
 
-@plugin.prompt
-def ask():
+def topics(typed):
+    raise ValueError(f"bad {PASSWORD}")
+
+
+@plugin.prompt(complete={"topic": topics})
+def ask(topic: str = ""):
     raise ValueError(f"bad {PASSWORD}")
 
 

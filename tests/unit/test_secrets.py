@@ -85,6 +85,11 @@ def test_an_ordinary_message_is_unchanged(text):
         ("API", "https://api.test/?apikey=swordfish", "swordfish"),
         ("PGPASSWORD", "correct horse", "correct horse"),
         ("dbPassword", "12345678", "12345678"),
+        ("DB_PASSWORD", "/like-a-path", "/like-a-path"),
+        ("DB_PASSWORD", "--like-a-flag", "--like-a-flag"),
+        ("DB_PASSWORD", "like://a-url", "like://a-url"),
+        ("DB_PASSWORD", "[20240101]", "[20240101]"),
+        ("DB_PASSWORD_PROD", "sunny-1!", "sunny-1!"),
         ("STRIPE_KEY", "abcdefghijklmnop", "abcdefghijklmnop"),
         ("THING", "Tr0ub4dor&3", "Tr0ub4dor&3"),
         (
@@ -127,6 +132,8 @@ def test_the_secret_part_of_a_setting_goes_wherever_it_stands(name, value, secre
         "SORT_KEY=created_at",
         "AUTH_MODE=oauth2",
         "PASSWORD=x",
+        "PASSWORD_HASHER=bcrypt",
+        "PASSWORD_FILE=/run/secrets/db",
         'command=["npx", "server@1.2.3", "--dir=/tmp/a1b2c3d4", "--use-token", "--verbose"]',
     ],
 )

@@ -10,6 +10,7 @@ from plugbridge.bridge import Bridge
 from plugbridge.config import Config, ConfigError
 from plugbridge.config.access import AuthConfig
 from plugbridge.config.tightening import tightened
+from plugbridge.core.secrets import redact
 from plugbridge.core.tasks import spawn
 from plugbridge.quotas.budget import check_ledger
 from plugbridge.reload.files import (
@@ -65,9 +66,10 @@ class Reloader:
                 bridge.reload_error = ""
             except ConfigError as error:
                 await _tighten_access(bridge)
-                if changed or str(error) != bridge.reload_error:
-                    log.error("not reloaded, and the old configuration goes on serving: %s", error)
-                bridge.reload_error = str(error)
+                reason = redact(str(error))
+                if changed or reason != bridge.reload_error:
+                    log.error("not reloaded, and the old configuration goes on serving: %s", reason)
+                bridge.reload_error = reason
             except Exception:
                 await _tighten_access(bridge)
                 log.exception("not reloaded, because of a fault in the bridge")

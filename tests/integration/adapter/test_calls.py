@@ -5,6 +5,7 @@ import base64
 import grpc
 import pytest
 import trustme
+from google.rpc import error_details_pb2, status_pb2
 
 from harness import ERAS
 from harness.otlp import spans_of
@@ -178,6 +179,14 @@ def test_a_cancel_and_a_deadline_reach_the_service(client, shop, tool):
 def test_metadata_reaches_the_service_and_no_log_or_command_line(client, bridge):
     assert client.call("shop__get_http_headers").value()["labels"]["authorization"] == "Bearer s3cret"
     assert "s3cret" not in f"{bridge.log.items}{[each.cmdline() for each in bridge.descendants()]}"
+
+
+def test_metadata_that_a_service_quotes_in_an_error_is_filtered(client):
+    status = status_pb2.Status()
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason="bad s3cret"))
+    blob = base64.b64encode(status.SerializeToString()).decode()
+    error = client.call("shop__fail", note="UNAUTHENTICATED", blob=blob).error()
+    assert "bad [redacted]" in str(error["details"])
 
 
 def test_the_trace_goes_on_into_the_service(serve, shop, receiver):

@@ -23,6 +23,7 @@ LEAKY = plugin(
 ENV = {"PASSED_TOKEN": "passed-on", "HTTPS_PROXY": "http://ann:via-proxy@127.0.0.1:9"}
 SERVER = """
 import os, sys
+from mcp import MCPError
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, TextContent
 server = MCPServer("s")
@@ -31,6 +32,9 @@ def fail():
     text = f"refused {os.environ['SERVICE_TOKEN']} and {sys.argv[2]}"
     print(text, file=sys.stderr, flush=True)
     return CallToolResult(content=[TextContent(type="text", text=text)], is_error=True)
+@server.tool()
+def refuse():
+    raise MCPError(-32000, f"refused {sys.argv[2]}", {"tried": os.environ["SERVICE_TOKEN"]})
 server.run()
 """
 
@@ -127,6 +131,18 @@ def test_an_mcp_servers_error_and_output_are_filtered(bridge, client):
     assert "[redacted] and [redacted]" in bridge.line_with("[server]", "refused")
 
 
+def test_an_mcp_servers_json_rpc_error_is_filtered(client):
+    error = json.dumps(client.call("server__refuse").error())
+    assert "refused [redacted]" in error
+    assert "in-variable" not in error
+
+
+def test_a_completions_error_is_filtered(client):
+    query = {"ref": {"type": "ref/prompt", "name": "leaky__ask"}, "argument": {"name": "topic", "value": ""}}
+    answer = json.dumps(client.request("completion/complete", query).response())
+    assert "bad [redacted]" in answer
+
+
 def test_a_draining_versions_secret_is_filtered_from_its_tasks_ending(serve, tmp_path):
     def config(db):
         return '[tasks]\nwait = "10ms"\n' + plugin("leaky", settings=f'env.DB = "{db}"')
@@ -145,6 +161,13 @@ def test_a_draining_versions_secret_is_filtered_from_its_tasks_ending(serve, tmp
 
     eventually(lambda: ending().get("isError"))
     assert "ValueError: bad [redacted]" in json.dumps(ending())
+
+
+def test_the_reason_for_a_failed_reload_is_filtered(serve):
+    bridge = serve(plugin("ledger"))
+    bridge.line_with("listening on")
+    bridge.reload(f'[plugins.db]\naddress = "{DB}"')
+    assert "app:[redacted]@db" in json.loads(bridge.get("/status")[1])["reload_error"]
 
 
 @pytest.mark.parametrize("command", ["list", "check"])

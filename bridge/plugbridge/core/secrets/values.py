@@ -15,7 +15,8 @@ MAX_LENGTH = 96
 # A shorter mix of letters and digits is more likely a name, such as "k8s-e2e".
 _MIN_RANDOM_LENGTH = 10
 
-# These two are matched against a name's words in lower case, joined by "_".
+# These three are matched against a name's words in lower case, joined by "_".
+_NAMES_A_PASSWORD = re.compile(r"(passw(or)?d|passphrase)$")
 _NAMES_A_SECRET = re.compile(
     r"(token|secret|passw(or)?d|passphrase|credentials?|authorization|cookie"
     r"|(api|access|account|private|secret|signing|encryption|license)_?key|(^|_)(pass|pwd?|pat|pin))(_\d+)?$"
@@ -78,6 +79,9 @@ def _find(name: str, value: object) -> Iterator[str]:
             is_flag = isinstance(before, str) and before.startswith("-") and "=" not in before
             yield from _find(before if is_flag else name, item)
     elif isinstance(value, str):
+        # A password may look like anything: a path, a URL or JSON.
+        if _NAMES_A_PASSWORD.search(_words(name)) and not name.startswith("-"):
+            yield value
         try:
             parsed = json.loads(value) if value.lstrip().startswith(("{", "[")) else None
         except (ValueError, RecursionError):
@@ -124,12 +128,19 @@ def _is_secret(name: str, value: str) -> bool:
     # Base64 may begin with a slash too.
     if _PATH.fullmatch(value) and not (_BASE64.fullmatch(value) and _is_random(value)):
         return False
-    words = "_".join(_WORD.findall(name)).lower()
+    words = _words(name)
     if _NAMES_A_SECRET.search(words):
+        return True
+    # As in DB_PASSWORD_PROD. A plain word or number is more likely a setting, as in PASSWORD_POLICY.
+    if "passw" in words and not (value.isalpha() or value.isdigit() or _HOST.fullmatch(value)):
         return True
     if len(value) < _MIN_RANDOM_LENGTH or _HOST.fullmatch(value) or len(value.split()) > 1:
         return False
     return _is_random(value) or bool(_HINTS_AT_A_SECRET.search(words) and _NO_WORDS.search(value))
+
+
+def _words(name: str) -> str:
+    return "_".join(_WORD.findall(name)).lower()
 
 
 def _is_random(value: str) -> bool:
