@@ -1,6 +1,7 @@
 """Calls a bridge on loopback while killing, freezing and reloading its plugins, and checks what came back.
 
 It does the same to background calls, and kills a bridge that runs some.
+Then two users share a store that forgets, and one of them stops reading and loses her token.
 Last, it has another bridge refuse a storm of large calls, which must leave nothing behind.
 """
 
@@ -20,6 +21,7 @@ from pathlib import Path
 import psutil
 
 import chaos_tasks
+import chaos_users
 from harness import ERAS, LEGACY, MODERN, PLUGINS, WAIT, refusals
 from harness.bridge import Bridge, bearer
 from harness.chaos import EXPECTED_ERRORS, MEMORY_SLACK, TOOLS, Chaos
@@ -204,6 +206,7 @@ def main():
             bridge.line_with("is ready", count=3)
             failed = asyncio.run(run(bridge, options))
         failed |= chaos_tasks.run(Path(folder), options)
+        failed |= chaos_users.run(options)
         with Bridge(Path(folder), refusals.CONFIG) as bridge:
             bridge.line_with("is ready", count=refusals.PLUGINS_READY)
             return asyncio.run(refusal_storm(bridge, options.refusals)) or failed
