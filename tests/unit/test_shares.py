@@ -65,14 +65,35 @@ def test_a_background_call_is_not_held_to_the_request_that_began_it():
     answers.add(ADA, MB)
 
     async def background():
-        unread.check_room()
-        return "ran"
+        return unread.is_full()
 
     async def request():
         with unread.Answering(answers, ADA):
-            with pytest.raises(CallError, match="unread"):
-                unread.check_room()
+            assert unread.is_full()
             task = asyncio.create_task(background())
         return await task
 
-    assert asyncio.run(request()) == "ran"
+    assert asyncio.run(request()) is False
+
+
+@pytest.mark.anyio
+async def test_a_wait_ends_when_a_colleague_frees_the_tenants_share():
+    answers = unread.Unread(lambda: 4 * MB)
+    answers.add(ADA, 2 * MB)
+    answers.add(BOB, MB)
+    asyncio.get_running_loop().call_soon(answers.add, ADA, -2 * MB)
+    await answers.wait(Hold(answers, BOB), MB, timeout=1)
+    assert answers.held_by(BOB) == 2 * MB
+
+
+@pytest.mark.anyio
+async def test_a_small_answer_goes_on_when_the_large_one_before_it_gives_up():
+    answers = unread.Unread(lambda: 4 * MB)
+    answers.add(ADA, 3 * MB)
+    large = asyncio.create_task(answers.wait(Hold(answers, ADA), 2 * MB, timeout=0.05))
+    small = asyncio.create_task(answers.wait(Hold(answers, ADA), 1, timeout=1))
+    asyncio.get_running_loop().call_soon(answers.add, ADA, -2 * MB)
+    with pytest.raises(CallError, match="unread"):
+        await large
+    await small
+    assert answers.held_by(ADA) == MB + 1

@@ -24,15 +24,15 @@ class Unread(Shares):
         super().__init__(cap)
         self._waiting: dict[User, dict[asyncio.Future[None], tuple[Hold, int]]] = {}
         """Each user's, in the order of their arrival."""
+        self._will_admit = False
 
     def has_room(self, user: User, more: int) -> bool:
         return self.held_by(user) < ALWAYS_ALLOWED or super().has_room(user, more)
 
     def add(self, user: User, amount: int) -> None:
         super().add(user, amount)
-        if amount < 0 and user in self._waiting:
-            # Not at once: an answer gives back its reservation just before it is counted at its real size.
-            asyncio.get_running_loop().call_soon(self._admit, user)
+        if amount < 0:
+            self._admit_soon()
 
     async def wait(self, hold: Hold, size: int, timeout: float = ROOM_WAIT) -> None:
         """Returns when `hold` has `size` bytes. Raises CallError."""
@@ -52,9 +52,22 @@ class Unread(Shares):
             del waiting[admitted]
             if not waiting:
                 del self._waiting[hold.user]
+            self._admit_soon()  # Smaller answers may have waited behind this one.
+
+    def _admit_soon(self) -> None:
+        """Not at once: an answer gives back its reservation just before it is counted at its real size."""
+        if self._waiting and not self._will_admit:
+            self._will_admit = True
+            asyncio.get_running_loop().call_soon(self._admit_all)
+
+    def _admit_all(self) -> None:
+        """One user may wait for the room that another held, in their tenant's share or in the cap."""
+        self._will_admit = False
+        for user in self._waiting:
+            self._admit(user)
 
     def _admit(self, user: User) -> None:
-        for admitted, (hold, size) in self._waiting.get(user, {}).items():
+        for admitted, (hold, size) in self._waiting[user].items():
             if admitted.done():
                 continue
             if not self.has_room(user, size):
@@ -64,7 +77,7 @@ class Unread(Shares):
 
 
 class Answering:
-    """Within this `with` block, `reserve` and `check_room` apply to this user's next answer."""
+    """Within this `with` block, `reserve` and `is_full` apply to this user's next answer."""
 
     def __init__(self, unread: Unread, user: User) -> None:
         self.unread = unread
@@ -94,11 +107,12 @@ async def reserve(size: int) -> None:
         await answering.unread.wait(answering.reserved, size)
 
 
-def check_room() -> None:
-    """For a call that cannot wait, since it has a place in a plugin. Raises CallError."""
+def is_full() -> bool:
+    """Whether `reserve` would wait, however small the answer."""
     answering = _answering.get()
-    if answering and not answering.has_ended and not answering.unread.has_room(answering.user, 0):
-        raise _too_much_unread()
+    if answering is None or answering.has_ended:
+        return False
+    return not answering.unread.has_room(answering.user, 0)
 
 
 def _too_much_unread() -> CallError:

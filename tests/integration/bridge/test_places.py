@@ -3,6 +3,7 @@
 import asyncio
 import json
 import signal
+import time
 
 import pytest
 
@@ -11,7 +12,9 @@ from harness.bridge import bearer, plugbridge, plugin, token
 from harness.programs import eventually
 from plugbridge.bridge import Bridge
 from plugbridge.config import load
-from plugbridge.core.call import Caller, Client, Request
+from plugbridge.core.call import Call, Caller, Client, Request
+from plugbridge.core.errors import CallError
+from plugbridge.mcp_edge.admin.console import activity
 
 TASKS = '[tasks]\nwait = "50ms"\n'
 USERS = token("ada") + token("bob")
@@ -139,6 +142,42 @@ async def test_the_registry_counts_a_users_cancelled_background_calls(tmp_path):
         assert (count("default", "ada"), count("default", "bob")) == (1, 0)
         gate.touch()
         await asyncio.to_thread(eventually, lambda: count("default", "ada") == 0)
+
+
+@pytest.mark.anyio
+async def test_the_bridges_own_trouble_is_not_taken_for_a_lost_replica(tmp_path):
+    (tmp_path / "plugbridge.toml").write_text(plugin("hog", settings="breaker.failures = 1"))
+    caller, failures = Caller(correlation_id="c"), []
+
+    async def fail(*event):
+        failures.append(event)
+        raise CallError("unavailable", "The store is down.", retryable=True)
+
+    async with Bridge(load([str(tmp_path / "plugbridge.toml")]), startup_wait=WAIT) as bridge:
+        await bridge.registry.started()
+        hog, tools = bridge.registry.plugins["hog"], bridge.catalog.tools
+        common = {"caller": caller, "own_deadline": time.monotonic() + WAIT}
+        for call in (
+            Call(tools["hog__pid"], {}, confirm=fail, **common),
+            Call(tools["hog__flood"], {"megabytes": 1}, emit=fail, **common),
+        ):
+            failures.clear()
+            with pytest.raises(CallError, match="store is down") as raised:
+                await hog.invoke(call)
+            assert (len(failures), raised.value.incident, hog.pool.replicas[0].responsive) == (1, None, True)
+
+
+@pytest.mark.anyio
+async def test_a_flood_pushes_only_its_own_users_calls_out_of_the_console(tmp_path, monkeypatch):
+    monkeypatch.setattr(activity, "KEPT_CALLS", 4)
+    recent = activity.Activity(keeps_contents=False)
+    (tmp_path / "plugbridge.toml").write_text(plugin("hog"))
+    async with Bridge(load([str(tmp_path / "plugbridge.toml")]), startup_wait=WAIT) as bridge:
+        bridge.recorder.readers.append(recent.record)
+        for number, user in enumerate(["bob", "ada", "ada", "ada", "bob", "ada", "ada"]):
+            caller = Caller(correlation_id=f"{user}{number}", user=user)
+            await bridge.dispatcher.dispatch(Request("tool", "hog__pid", {}, caller), Client())
+    assert [each.entry.correlation_id for each in recent.newest_first()] == ["ada6", "ada5", "bob4", "bob0"]
 
 
 def test_draining_versions_are_bounded_counted_and_shown(serve, tmp_path):

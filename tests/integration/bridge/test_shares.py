@@ -158,6 +158,29 @@ def test_queued_calls_do_not_run_once_their_users_share_is_full(bridge):
     eventually(lambda: not is_held_back(ada))
 
 
+def test_queued_calls_all_succeed_if_their_user_reads(bridge, stack):
+    ada = bridge.client(MODERN, ADA)
+    blocking = [ada.call("good__wait", tag=f"ahead-{number}") for number in range(3)]
+    bridge.line_with("ahead-", "started", count=3)
+    unread = post(stack, ada, call(ada, "good__text", size=LARGE))
+
+    def until(**wanted):
+        eventually(
+            lambda: wanted.items() <= json.loads(bridge.get("/status", **ADA)[1])["plugins"][0].items()
+        )
+
+    until(queued=1)
+    behind = ada.call("good__same", text="behind")
+    until(queued=2)
+    blocking[0].cancel()
+    assert select.select([unread.sock], [], [], WAIT)[0]
+    until(queued=0)
+    assert len(answer(unread)["result"]["content"][0]["text"]) == LARGE
+    assert behind.value() == "behind"
+    for each in blocking[1:]:
+        each.cancel()
+
+
 def test_on_stdio_calls_wait_for_the_client_to_read(serve):
     bridge = serve(CONFIG, transport="stdio")
     client = bridge.client(MODERN)

@@ -135,11 +135,10 @@ class Plugin:
         """A call whose replica was lost is repeated once, if that can do no harm."""
         try:
             return await self._attempt(call)
-        except CallError as error:
+        except codec.Lost:
             state = call.state
-            lost = error.code == "unavailable" and error.source == "bridge"
             had_effect = state.streamed or state.used_llm or any(state.reported) or call.resume
-            if not lost or not call.safe_to_repeat or had_effect:
+            if not call.safe_to_repeat or had_effect:
                 raise
         return await self._attempt(call)
 
@@ -150,19 +149,15 @@ class Plugin:
             raise too_large(
                 "The request", size, self.manifest.max_request_bytes, f"what plugin {self.id} accepts"
             )
-        replica = await self.pool.acquire(call, size)
-        if replica is None:
-            raise codec.unavailable(call, self.problem)
+        replica = await self._acquire(call, size)
         incident, signs_of_life = replica.incident, replica.signs_of_life
         try:
             if call.confirm:
                 await call.confirm()
-            if not call.judging and not call.state.sent:
-                unread.check_room()
             outcome = await replica.connection.invoke(call, attempt)
             self.pool.answered(replica, outcome)
         except CallError as error:
-            if error.code == "unavailable" and error.source == "bridge":
+            if isinstance(error, codec.Lost):
                 # Nothing tells which call brought a replica down, so it counts only against a lone user.
                 incident.users |= replica.users
                 error.incident = incident if call.state.sent and len(incident.users) == 1 else None
@@ -183,6 +178,17 @@ class Plugin:
             asyncio.get_running_loop().call_later(FOLLOW_UP, self._follow_up, replica)
         await self._refresh(replica)
         return outcome
+
+    async def _acquire(self, call: Call, size: int) -> Replica:
+        """A call whose user has too much unread gives up its turn, and queues again when they have read."""
+        is_exempt = call.judging or call.state.sent or call.target.background
+        while replica := await self.pool.acquire(call, size):
+            if is_exempt or not unread.is_full():
+                return replica
+            self.pool.release(replica, call)
+            call.state.queued = True
+            await unread.reserve(0)
+        raise codec.unavailable(call, self.problem)
 
     async def stop(self) -> None:
         """Cuts off whatever still runs."""

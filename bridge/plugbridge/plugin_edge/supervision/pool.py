@@ -110,7 +110,13 @@ class Pool:
             raise
         if isinstance(granted, Evicted):
             message = f"Plugin {self._plugin} has too many calls waiting (limits.{granted.limit})."
-            raise CallError("overloaded", message, retryable=True, suggestion="Try again shortly.")
+            raise CallError(
+                "overloaded",
+                message,
+                retryable=True,
+                may_have_run=call.state.sent,  # This may be its second attempt.
+                suggestion="Try again shortly.",
+            )
         return granted
 
     def answered(self, replica: Replica, outcome: Outcome) -> None:

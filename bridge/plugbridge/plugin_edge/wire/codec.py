@@ -254,8 +254,12 @@ _RETRYABLE = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.ABORTED)
 _ANSWER_TOO_LARGE = "CLIENT: Received message larger than max"
 
 
-def unavailable(call: Call, reason: str) -> CallError:
-    return CallError(
+class Lost(CallError):
+    """The plugin is `unavailable`. The store and the workers use that code too, also during a call."""
+
+
+def unavailable(call: Call, reason: str) -> Lost:
+    return Lost(
         "unavailable",
         f"Plugin {call.target.plugin} {reason}.",
         retryable=call.safe_to_repeat,

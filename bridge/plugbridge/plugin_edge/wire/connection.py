@@ -211,7 +211,7 @@ class Connection:
             raise
         except CallError as error:
             # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
-            if call.target.streaming and error.code != "unavailable":
+            if call.target.streaming and not isinstance(error, codec.Lost):
                 self.cancellations.cancel(
                     attempt.call_id, call, pb.CANCEL_REASON_CLIENT, call.excused_until, rpc.cancel
                 )

@@ -1,11 +1,13 @@
 """What this bridge has done lately, in memory: its calls, their counts over time, and its plugins' output."""
 
+import itertools
 import time
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from plugbridge.core.fair_table import FairTable
 from plugbridge.core.outcome import Outcome
 from plugbridge.history.entries import Entry, entry_of
 from plugbridge.own_tools.definition import BRIDGE
@@ -38,14 +40,15 @@ class Activity:
     def __init__(self, *, keeps_contents: bool) -> None:
         """With `keeps_contents`, it also keeps each call's arguments and result."""
         self.keeps_contents = keeps_contents
-        self.calls = deque[Recent](maxlen=KEPT_CALLS)
+        self._calls = FairTable[int, Recent](KEPT_CALLS)
+        self._numbers = itertools.count()
         self.output = defaultdict[str, deque[str]](lambda: deque(maxlen=KEPT_LINES))
         self._steps = deque[Step](maxlen=STEPS)
 
     def record(self, record: CallRecord) -> None:
         entry = entry_of(record, with_arguments=self.keeps_contents)
         result = _text_of(record.result) if record.result and self.keeps_contents else None
-        self.calls.append(Recent(entry, result))
+        self._calls.put((entry.tenant, entry.user), next(self._numbers), Recent(entry, result))
         if record.plugin == BRIDGE:
             return  # Waiting for a task would look like latency.
         start = _step_of(record.time)
@@ -56,6 +59,10 @@ class Activity:
         step.errors += entry.failed
         step.total_ms += entry.duration_ms
         step.longest_ms = max(step.longest_ms, entry.duration_ms)
+
+    def newest_first(self) -> list[Recent]:
+        by_number = {number: recent for _, number, recent in self._calls}
+        return [by_number[number] for number in sorted(by_number, reverse=True)]
 
     def hear(self, plugin: str, lines: list[str]) -> None:
         self.output[plugin].extend(line[:MAX_LINE_CHARACTERS] for line in lines[-KEPT_LINES:])

@@ -127,7 +127,7 @@ class ConsoleRoutes:
     async def _recent(self, request: Request, caller: Caller) -> Any:
         """Results are sent only for one call at a time."""
         query = _read_query(request)
-        found = (each for each in reversed(self._activity.calls) if query.matches(each.entry))
+        found = (each for each in self._activity.newest_first() if query.matches(each.entry))
         seen = (each for each in found if caller.sees(each.entry.name))
         page = list(islice(seen, query.limit))
         calls = [
