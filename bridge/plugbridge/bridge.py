@@ -14,7 +14,7 @@ from plugbridge.core import jsontext, pauses
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.notices import ResourceUpdated
 from plugbridge.core.task_state import Origin
-from plugbridge.core.tasks import keep_running, spawn
+from plugbridge.core.tasks import keep_running
 from plugbridge.core.view import View
 from plugbridge.dispatch import Dispatcher
 from plugbridge.history.entries import Entry
@@ -104,9 +104,8 @@ class Bridge:
     async def __aenter__(self) -> Self:
         self._closing.callback(keep_running(pauses.watch, "watching for pauses").cancel)
         if self.store:
-            self.peers = Peers(
-                self.store, self._receive, lambda: spawn(self._check_store(), "checking the store")
-            )
+            self.store.on_connected.append(self._check_store)
+            self.peers = Peers(self.store, self._receive)
             self._closing.push_async_callback(self.store.close)
             self._closing.push_async_callback(self.peers.close)
         self._closing.push_async_callback(self.history.close)

@@ -1,7 +1,7 @@
 """The connection to Redis or Valkey. It is imported only if `[state] url` names one."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 
 from redis import RedisError
@@ -31,6 +31,8 @@ PROBE_KEY = "plugbridge:probe"
 
 class Store:
     def __init__(self, url: str) -> None:
+        self.on_connected: list[Callable[[], Coroutine[None, None, None]]] = []
+        """Work to start when the store is first reached, and whenever it is back."""
         self._url = url
         self.pool = BlockingConnectionPool.from_url(
             url,
@@ -92,6 +94,11 @@ class Store:
         elif not error and self._down:
             log.info("the shared store is back")
         self._down = error is not None
+
+    def connected(self) -> None:
+        """Whoever holds a connection open calls this, since only they notice even a quick restart."""
+        for work in self.on_connected:
+            spawn(work(), "catching up with the shared store")
 
     async def close(self) -> None:
         if self._probing:

@@ -57,15 +57,11 @@ Message = Cancel | Updated | Described | SessionEvent
 
 
 class Peers:
-    def __init__(
-        self, store: "Store", receive: Callable[[Message], None], on_connected: Callable[[], object]
-    ) -> None:
-        """`on_connected` is called when the store is first reached, and whenever it is back."""
+    def __init__(self, store: "Store", receive: Callable[[Message], None]) -> None:
         self.settled = asyncio.Event()
         """Set once this bridge hears the others, or knows that the store is down."""
         self._store = store
         self._receive = receive
-        self._on_connected = on_connected
         self._id = os.urandom(8).hex()
         # Unlike keys, channels are shared by all of a store's databases.
         self._channel = f"plugbridge:{store.pool.connection_kwargs.get('db', 0)}:peers"
@@ -133,7 +129,7 @@ class Peers:
                 await check_primary(self._listener)
             self._store.report(None)
             self.settled.set()
-            self._on_connected()
+            self._store.connected()
             while True:
                 heard = False
                 next_check = time.monotonic() + CHECK_INTERVAL

@@ -3,18 +3,24 @@
 Each is a hash, `plugbridge:session:<id>`, that expires when it has been idle. Its field `record` is JSON
 with a format version. Each setting is a field of its own, so two bridges can change different ones at once.
 A session that was ended keeps only the field `ended`, which tells it from one that the store has lost.
+The store may miss or forget an ending, so the bridge that ended a session says so again when it is back.
 """
 
 import enum
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
+
+from plugbridge.core.errors import CallError
 
 if TYPE_CHECKING:
     from plugbridge.store.connection import Store
 
 FORMAT = 1
+# Each takes a few hundred bytes. It is the latest that a snapshot lacks.
+MAX_REMEMBERED_ENDINGS = 2000
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -87,11 +93,16 @@ class SessionStore:
 
     def __init__(self, store: "Store") -> None:
         self._store = store
+        self._ended: dict[str, tuple[tuple[str, str], float]] = {}
+        """The owner and the timeout of each session that this bridge has ended, the oldest first."""
+        store.on_connected.append(self._end_again)
 
     async def use(
         self, id: str, owner: tuple[str, str], timeout: float
     ) -> Stored | Literal[_Unusable.UNUSABLE] | None:
         """Reads a session, and if it is this owner's, puts off its expiry."""
+        if id in self._ended:
+            return UNUSABLE
         items = await self._run(_USE, id, owner, timeout)
         fields = {name.decode(): value.decode() for name, value in zip(items[::2], items[1::2], strict=True)}
         if not fields:
@@ -114,7 +125,15 @@ class SessionStore:
         await self._eval(_CHANGE, [_key(id)], [part for part in change if part is not None])
 
     async def end(self, id: str, owner: tuple[str, str], timeout: float) -> None:
+        self._ended[id] = owner, timeout
+        if len(self._ended) > MAX_REMEMBERED_ENDINGS:
+            del self._ended[next(iter(self._ended))]
         await self._run(_END, id, owner, timeout)
+
+    async def _end_again(self) -> None:
+        with suppress(CallError):  # It runs again when the store is back.
+            for id, (owner, timeout) in reversed(list(self._ended.items())):
+                await self._run(_END, id, owner, timeout)
 
     async def _run(self, script: str, id: str, owner: tuple[str, str], timeout: float, *more: Any) -> Any:
         arguments = [id, round(time.time() * 1000), max(round(timeout * 1000), 1), *more]

@@ -142,3 +142,20 @@ def test_known_sessions_outlast_an_outage_and_are_shared_again_after_it(pair, va
     redis.from_url(valkey.url).flushall()
     for client in (known, opened):
         eventually(lambda client=client: status(client) == 200 and status(at(second, client)) == 200)
+
+
+@pytest.mark.parametrize("fault", ["older snapshot", "outage"])
+def test_an_ended_session_stays_ended_when_the_store_has_not_kept_that(pair, valkey, fault):
+    first, second = pair
+    client = first.client(LEGACY, BOB)
+    eventually(lambda: status(client) == 200 and status(at(second, client)) == 200)
+    valkey.snapshot()
+    if fault == "outage":
+        valkey.program.stop()
+    assert client.exchange("DELETE").getresponse().status == 200
+    if fault == "outage":
+        valkey.start()
+    else:
+        valkey.restart_from_snapshot()
+    eventually(lambda: status(at(second, client)) == 404)
+    assert status(client) == 404

@@ -119,7 +119,7 @@ async def test_calls_and_messages_follow_a_failover(valkey, tmp_path):
         async with open_books(tmp_path, address.url) as books:
             heard, stores = [], [Store(address.url), Store(address.url)]
             # The one that listens makes no request that could show it the failover.
-            sender, listener = (Peers(each, heard.append, lambda: None) for each in stores)
+            sender, listener = (Peers(each, heard.append) for each in stores)
             with redis.Redis.from_url(valkey.url) as old_primary, redis.Redis.from_url(new.url) as primary:
                 await until(lambda: old_primary.pubsub_numsub("plugbridge:2:peers")[0][1] == 2)
                 sender.tell(Described("before"))
@@ -148,7 +148,7 @@ async def test_peers_log_their_own_failures_and_carry_on(valkey, monkeypatch):
         heard.append(message)
 
     store = Store(valkey.url)
-    sender, listener = (Peers(store, receive, lambda: None) for _ in range(2))
+    sender, listener = (Peers(store, receive) for _ in range(2))
     with redis.Redis.from_url(valkey.url) as client:
         await until(lambda: client.pubsub_numsub("plugbridge:2:peers")[0][1] == 2)
     for message in (object(), Described("bad"), Described("good")):
