@@ -151,7 +151,8 @@ class Service:
 
     async def Invoke(self, request, context):
         if request.HasField("llm"):
-            print(f"llm {request.llm.address} {request.llm.token}")
+            # In hex, since the bridge takes its tokens out of what a plugin prints.
+            print(f"llm {request.llm.address} {request.llm.token.encode().hex()}")
         if request.tool.name.startswith("verbatim"):
             return answer(request.tool.arguments_json)
         function, _ = TOOLS.get(request.tool.name, TOOLS["inspect"])

@@ -15,7 +15,6 @@ from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.history import HistoryConfig
 from plugbridge.config.units import parse_duration
-from plugbridge.core import jsontext
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.history.entries import Entry, Query
@@ -78,7 +77,10 @@ def _json_of(entry: Entry) -> str:
     else:
         # Arguments that were cut, or that are nested too deeply to print, stay text.
         with suppress(ValueError, RecursionError):
-            text = jsontext.dumps(call | {"arguments": jsontext.decode(entry.arguments)})
+            json.dumps(json.loads(entry.arguments), allow_nan=False)
+            # They go in as they were recorded, so that their numbers keep their digits.
+            others = json.dumps({key: value for key, value in call.items() if key != "arguments"})
+            text = f'{others[:-1]}, "arguments": {entry.arguments}}}'
             return re.sub(r"[^ -~]+", lambda found: json.dumps(found[0])[1:-1], text)
     return json.dumps(call)
 

@@ -200,6 +200,7 @@ def test_the_end_of_the_call_closes_the_upstream_connection(client, provider, en
 def test_the_token_dies_with_the_call_even_if_the_plugin_holds_on(client, provider, bridge):
     call = client.call("unruly__hang")
     *_, address, secret = bridge.line_with("[unruly] llm").split()
+    secret = bytes.fromhex(secret).decode()
     request = llm_pb2.ChatRequest(messages=[{"role": "user", "content": [pb.Content(text="stall on")]}])
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
 

@@ -47,11 +47,11 @@ def test_a_breaker_names_the_kind_of_fault_and_shuts_out_no_colleague(serve):
 
 def test_what_a_plugin_says_when_it_cannot_describe_itself_is_for_the_operator(serve):
     bridge = serve(plugin("unruly", settings='env.MODE = "refuse-describe"'))
-    bridge.line_with("Describe failed with FAILED_PRECONDITION", "it said: postgres://admin:hunter2@db")
-    assert "hunter2" in plugbridge("list", bridge.config).stdout
+    bridge.line_with("Describe failed with FAILED_PRECONDITION", "it said: postgres://admin:[redacted]@db")
+    assert "admin:[redacted]@db" in plugbridge("list", bridge.config).stdout
     for shown in (bridge.client().call("unruly__inspect").error()["error"], bridge.get("/status")[1]):
         assert "FAILED_PRECONDITION" in shown
-        assert "hunter2" not in shown
+        assert "postgres://" not in shown
 
 
 def test_a_user_who_floods_the_queue_loses_their_own_calls(serve):

@@ -180,7 +180,7 @@ def test_a_running_bridge_keeps_to_its_lock_and_a_withheld_judge_blocks_calls(se
 
     del lock["plugins"]["notes"]["tools"]["notes__erase"]
     file.write_text(json.dumps(lock))
-    bridge.reload(CONFIG + 'tools.erase.scopes = ["admin"]\n')
+    bridge.reload(CONFIG + 'tools.erase.scopes = ["admin"]\n[auth]\nallow_ips = ["127.0.0.1"]')
     bridge.line_with("tool notes__erase withheld")
     assert [each["name"] for each in bridge.status("notes")["withheld"]] == ["notes__old"]
 

@@ -52,7 +52,7 @@ def test_an_edit_drops_no_call_and_leaves_other_plugins_running(serve, folder):
     (folder / "edited.py").write_text(SOURCE + "oops(")
     bridge.line_with("plugin edited was not reloaded, and its old version goes on serving")
     bridge.line_with("SyntaxError")
-    bridge.config.write_text(EDITED + "timeot = 1")
+    bridge.config.write_text(plugin("unruly") + EDITED + "timeot = 1")
     bridge.line_with("not reloaded", "did you mean timeout?")
     assert client.call("edited__word").value()["word"] == "new"
     assert client.call("unruly__inspect").value()["pid"] == untouched
