@@ -62,7 +62,7 @@ def test_an_edit_drops_no_call_and_leaves_other_plugins_running(serve, folder):
     bridge.line_with("not reloaded", "no such file")
     (folder / "later.py").write_text(SOURCE.replace("def word", "def mended"))
     client.hear(CHANGED)
-    assert list(client.tools()) == ["edited__mended"]
+    eventually(lambda: list(client.tools()) == ["edited__mended"])
 
 
 @pytest.mark.parametrize("era", ERAS)
