@@ -9,7 +9,7 @@ from harness.bridge import Bridge, is_gone
 from harness.chaos import EXPECTED_ERRORS, MEMORY_SLACK, TOOLS, Chaos
 from harness.driver import HttpDriver
 from harness.rpc import ERROR
-from plugbridge.later.running import LEASE_SECONDS
+from plugbridge.tasks.background import LEASE_SECONDS
 
 CONFIG = """
 [tasks]

@@ -18,8 +18,8 @@ from plugbridge.core import jsontext
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
-from plugbridge.later.shelf import FORMAT, decode, owner_of
-from plugbridge.store.records import Key, Records, Room
+from plugbridge.state.records import Key, Records, Room
+from plugbridge.tasks.store import FORMAT, decode, owner_of
 from plugbridge.telemetry.log import log
 
 REQUESTS, TICKETS = "approval", "ticket"

@@ -12,28 +12,29 @@ from plugbridge.config import Config
 from plugbridge.config.plugins import RemotePlugin
 from plugbridge.core import jsontext, pauses
 from plugbridge.core.call import Call, Caller, Client, Request
+from plugbridge.core.concurrency import keep_running
 from plugbridge.core.notices import ResourceUpdated
 from plugbridge.core.task_state import Origin
-from plugbridge.core.tasks import keep_running
 from plugbridge.core.view import View
 from plugbridge.dispatch import Dispatcher
 from plugbridge.history.entries import Entry
-from plugbridge.history.keeping import History, open_storage
-from plugbridge.later.results import Results
-from plugbridge.later.running import Runner
-from plugbridge.later.shelf import Shelf
-from plugbridge.later.tasks import Tasks
+from plugbridge.history.writer import History, open_storage
 from plugbridge.layers import Layers
 from plugbridge.own_tools import OwnTools
-from plugbridge.plugin_edge.registry import Registry
-from plugbridge.plugin_edge.supervision.plugin import Plugin
+from plugbridge.plugins.plugin import Plugin
+from plugbridge.plugins.registry import Registry
 from plugbridge.quotas.budget import Budget
-from plugbridge.store import open_store
-from plugbridge.store.eviction import eviction_problem
-from plugbridge.store.peers import Cancel, Described, Message, Peers, SessionEvent, Updated
-from plugbridge.store.records import Records
-from plugbridge.store.redis_records import RedisRecords
-from plugbridge.store.sqlite_records import SqliteRecords
+from plugbridge.quotas.rates import open_windows
+from plugbridge.state import open_store
+from plugbridge.state.eviction import eviction_problem
+from plugbridge.state.peers import Cancel, Described, Message, Peers, SessionEvent, Updated
+from plugbridge.state.records import Records
+from plugbridge.state.redis_records import RedisRecords
+from plugbridge.state.sqlite_records import SqliteRecords
+from plugbridge.tasks.background import BackgroundCalls
+from plugbridge.tasks.results import Results
+from plugbridge.tasks.store import TaskStore
+from plugbridge.tasks.tasks import Tasks
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import Recorder
 from plugbridge.workers.checks import Checker
@@ -42,7 +43,7 @@ from plugbridge.workers.pool import Workers
 if TYPE_CHECKING:
     from plugbridge.access.signing import Signer
     from plugbridge.llm.gateway import Gateway
-    from plugbridge.plugin_edge.wire.llm_service import LlmService
+    from plugbridge.plugins.connections.grpc.llm_service import LlmService
 
 # Many clients list only once, so the first list waits for plugins; but not so long that they give up.
 STARTUP_WAIT = 10.0
@@ -71,12 +72,17 @@ class Bridge:
         self.budget = Budget(self.store)
         self._workers = Workers()
         self._records: Records = RedisRecords(self.store) if self.store else SqliteRecords(config.state_dir)
-        self._shelf = Shelf(self._records, config, self._has_right)
-        self.tasks, results = Tasks(self._shelf), Results(self._shelf)
-        self._runner = Runner(self.tasks)
+        self._task_store = TaskStore(self._records, config, self._has_right)
+        self.tasks, results = Tasks(self._task_store), Results(self._task_store)
+        self._background = BackgroundCalls(self.tasks)
         self.approvals = Approvals(self._records, config, self._record_denial)
         self._layers = Layers(
-            self.store, self.budget, Checker(self._workers), results, self.approvals, self._ask_judge
+            open_windows(self.store),
+            self.budget,
+            Checker(self._workers),
+            results,
+            self.approvals,
+            self._ask_judge,
         )
         self.registry = Registry(
             config,
@@ -96,7 +102,7 @@ class Bridge:
             self.registry,
             self._layers,
             self.own_tools,
-            self._runner,
+            self._background,
             self.recorder,
             lambda uri, tenant: self.tell_all(Updated(uri, tenant)),
         )
@@ -164,23 +170,23 @@ class Bridge:
         calls = self.dispatcher.calls
         if calls.count:
             log.info("waiting up to %g s for %d calls", self.config.shutdown_grace, calls.count)
-        if self._runner.count:
-            log.warning("tasks that end unless they finish in that time: %d", self._runner.count)
+        if self._background.count:
+            log.warning("tasks that end unless they finish in that time: %d", self._background.count)
         await calls.drained(self.config.shutdown_grace)
 
     async def stop(self) -> None:
         """Calls that are still running end as `unavailable`."""
         self.dispatcher.draining = True
-        if self._runner.count:
-            log.warning("ending the tasks that are still running: %d", self._runner.count)
+        if self._background.count:
+            log.warning("ending the tasks that are still running: %d", self._background.count)
         await self.registry.stop()
-        await self._runner.close()
+        await self._background.close()
 
     async def _configure(self, config: Config) -> None:
         """The gateway and the signer are slow to import, so each is imported only if configured."""
         if config.llm and self._llm is None:
             from plugbridge.llm.gateway import Gateway
-            from plugbridge.plugin_edge.wire.llm_service import LlmService
+            from plugbridge.plugins.connections.grpc.llm_service import LlmService
 
             gateway = Gateway(self.budget)
             self._llm = gateway, LlmService(config, gateway.chat)
@@ -193,7 +199,7 @@ class Bridge:
             self.signer = Signer(config.identity)
         else:
             self.signer = None
-        self.config = self._shelf.config = self.approvals.config = config
+        self.config = self._task_store.config = self.approvals.config = config
         self.budget.configure(config)
         self.history.configure(config.history)
         self._workers.limits = config.limits

@@ -14,18 +14,18 @@ from plugbridge.config.settings import CALL_TOOL
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Client, Request
 from plugbridge.core.capabilities import check_can_answer, lacks_tasks
+from plugbridge.core.concurrency import InFlight
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome, Questions
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Task
-from plugbridge.core.tasks import InFlight
-from plugbridge.later.running import Runner
 from plugbridge.layers import Layers
 from plugbridge.lookup import Lookup
 from plugbridge.own_tools import OwnTools, search
 from plugbridge.own_tools.definition import BRIDGE
-from plugbridge.own_tools.later import handle
-from plugbridge.plugin_edge.registry import Registry
+from plugbridge.own_tools.tasks import handle
+from plugbridge.plugins.registry import Registry
+from plugbridge.tasks.background import BackgroundCalls
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import Recorder, Recording
 
@@ -40,7 +40,7 @@ class Dispatcher:
         registry: Registry,
         layers: Layers,
         own_tools: OwnTools,
-        runner: Runner,
+        background: BackgroundCalls,
         recorder: Recorder,
         on_updated: Callable[[str, str], None],
     ) -> None:
@@ -53,7 +53,7 @@ class Dispatcher:
         self._lookup = Lookup(registry, own_tools)
         self._layers = layers
         self._own_tools = own_tools
-        self._runner = runner
+        self._background = background
         self._recorder = recorder
         self._on_updated = on_updated
 
@@ -131,16 +131,16 @@ class Dispatcher:
         return target, outcome
 
     async def _in_background(self, request: Request, target: Target, client: Client) -> Outcome:
-        """The runner dispatches the request again, as an ordinary call with a client of its own."""
+        """The request is dispatched again, as an ordinary call with a client of its own."""
         try:
             if target.background == "required" and request.takes != "tasks":
                 raise lacks_tasks()
             lingering = self._registry.cancelled_background_calls(request.caller.tenant, request.caller.user)
-            task = await self._runner.admit(request, target, lingering)
+            task = await self._background.admit(request, target, lingering)
         except CallError as error:
             self.record_failure(request, error, target)
             raise
-        answer = await self._runner.run(task, request, target, client, self.dispatch)
+        answer = await self._background.run(task, request, target, client, self.dispatch)
         return replace(handle(answer), task=answer) if isinstance(answer, Task) else answer
 
     async def _run_under_current_rules(self, request: Request, call: Call, recording: Recording) -> Outcome:

@@ -10,7 +10,7 @@ from plugbridge.core.call import Arguments, Caller, Request
 from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.target import Target
 from plugbridge.own_tools import OwnTools, search
-from plugbridge.plugin_edge.registry import Registry
+from plugbridge.plugins.registry import Registry
 from plugbridge_kit._common.path_check import find_unsafe
 
 

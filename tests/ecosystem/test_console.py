@@ -20,7 +20,7 @@ from harness.browser import Console, chromium, link_of
 from harness.programs import Program, eventually, free_port
 from plugins.hostile import BIG, MARKUP
 
-STATIC = "plugbridge/mcp_edge/admin/console/static"
+STATIC = "plugbridge/admin/console/static"
 CONFIG = f"""
 [state]
 dir = "state"

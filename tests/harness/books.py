@@ -12,7 +12,7 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.target import Amount
 from plugbridge.quotas.budget import Budget, open_ledger
 from plugbridge.quotas.rates import open_windows
-from plugbridge.store.connection import Store
+from plugbridge.state.connection import Store
 
 CALLER = Caller(correlation_id="c")
 PRICE = Amount(0, 7)

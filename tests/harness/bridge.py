@@ -18,7 +18,7 @@ from harness.programs import Program, environment
 from harness.rpc import HttpClient, StdioClient
 from plugbridge.config import load
 from plugbridge.quotas.budget import open_ledger
-from plugbridge.store import open_store
+from plugbridge.state import open_store
 
 COMMAND = [sys.executable, "-m", "plugbridge"]
 

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from plugbridge.core.errors import CallError
-from plugbridge.store.records import Key, Room
-from plugbridge.store.sqlite_records import SqliteRecords
+from plugbridge.state.records import Key, Room
+from plugbridge.state.sqlite_records import SqliteRecords
 
 MB = 10**6
 HOUR = 3600

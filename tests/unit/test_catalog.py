@@ -3,7 +3,7 @@
 from plugbridge.catalog import Catalog, targets
 from plugbridge.config import Config, ToolConfig
 from plugbridge.config.plugins import CommandPlugin
-from plugbridge.plugin_edge.wire.manifests import read_manifest
+from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 

@@ -13,7 +13,7 @@ from plugbridge.config import Config, ConfigError
 from plugbridge.config.lock import Key, LockedConfig, canonical, read_lock, write_lock
 from plugbridge.config.plugins import CommandPlugin
 from plugbridge.core.call import Caller
-from plugbridge.plugin_edge.wire.manifests import read_manifest
+from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 BARE = CommandPlugin(command=("p",), prefix=False, absolute_uris=True)

@@ -10,7 +10,7 @@ from harness import WAIT
 from harness.books import codes_of, configuration, open_books
 from plugbridge.quotas import budget as budget_module
 from plugbridge.quotas.budget import check_ledger
-from plugbridge.store import sqlite as sqlite_module
+from plugbridge.state import sqlite as sqlite_module
 
 
 @pytest.mark.anyio

@@ -5,7 +5,7 @@ import pytest
 from plugbridge.config import Limits
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.target import Target
-from plugbridge.plugin_edge.supervision.queue import FairQueue
+from plugbridge.plugins.queue import FairQueue
 
 
 def call_of(tenant, user="user"):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from plugbridge.plugin_edge.supervision.script_metadata import read_needs
+from plugbridge.plugins.runners.script_metadata import read_needs
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from plugbridge.core import secrets
 from plugbridge.core.secrets import LineFilter, hiding, new_token, redact
 from plugbridge.core.secrets.values import secrets_in
-from plugbridge.plugin_edge.supervision.output import READ_SIZE, Output
+from plugbridge.plugins.runners.output import READ_SIZE, Output
 
 AWKWARD = "p@ss w/ö\"r'd\\&<1😀"
 KEY_LINES = [base64.b64encode(bytes(range(n, n + 48))).decode() for n in range(5)]

@@ -11,7 +11,7 @@ from plugbridge.config.plugins import CommandPlugin
 from plugbridge.config.toolsets import ToolsetConfig
 from plugbridge.core.call import Caller
 from plugbridge.core.view import View
-from plugbridge.plugin_edge.wire.manifests import read_manifest
+from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 TOOLS = {"off": ToolConfig(enabled=False), "judge": ToolConfig(hidden=True, rename="check")}

@@ -16,11 +16,11 @@ from harness import MODERN
 from harness.programs import Program, free_port, needs
 from plugbridge.config.history import DEFAULT_KEEP, DEFAULT_SIZE, HistoryConfig
 from plugbridge.history.entries import Entry, Query
-from plugbridge.history.keeping import History
 from plugbridge.history.redis_storage import RedisStorage
 from plugbridge.history.sqlite_storage import SqliteStorage
 from plugbridge.history.storage import encode
-from plugbridge.store import open_store
+from plugbridge.history.writer import History
+from plugbridge.state import open_store
 
 RECORDS = 1_000_000
 BATCH = 300

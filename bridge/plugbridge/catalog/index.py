@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from plugbridge.catalog.changes import Change, entry_of, log_changes, log_withholding
-from plugbridge.catalog.section import LeftOut, Section, build_section
+from plugbridge.catalog.plugin_catalog import LeftOut, PluginCatalog, build_plugin_catalog
 from plugbridge.catalog.targets import SEPARATOR, rename_hint, resource_target
 from plugbridge.config import Config
 from plugbridge.config.lock import FILE_NAME, Entries, Key, LockedConfig, instructions_entry
@@ -49,7 +49,7 @@ class Catalog:
         self._settings = dict(config.plugins)
         """Those in force for each plugin, which during a reload may differ from the configuration's."""
         self._manifests: dict[str, Manifest] = {}
-        self._sections: dict[str, Section] = {}
+        self._sections: dict[str, PluginCatalog] = {}
         self.tools: dict[str, Target] = {}
         self.prompts: dict[str, Target] = {}
         self.resources: dict[str, Target] = {}
@@ -138,7 +138,7 @@ class Catalog:
         return any(each.plugin == plugin and caller.may_use(each) for each in self.published)
 
     def _build(self, plugin: str, manifest: Manifest) -> None:
-        self._sections[plugin] = build_section(
+        self._sections[plugin] = build_plugin_catalog(
             plugin, self._settings[plugin], self._config, manifest, self._sections.get(plugin)
         )
         self._manifests[plugin] = manifest
@@ -207,7 +207,7 @@ class Catalog:
             return not reason
 
         for plugin in self._config.plugins:
-            section = self._sections.get(plugin) or Section()
+            section = self._sections.get(plugin) or PluginCatalog()
             left_out += section.left_out
             if section.instructions:
                 admit(*instructions_entry(plugin, section.instructions), plugin)

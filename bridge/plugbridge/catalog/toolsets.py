@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from plugbridge.catalog.index import Catalog, owner_of
 from plugbridge.catalog.near_matches import nearly_matches
-from plugbridge.catalog.section import LeftOut
+from plugbridge.catalog.plugin_catalog import LeftOut
 from plugbridge.catalog.targets import SEPARATOR
 from plugbridge.config import Config, PluginConfig
 from plugbridge.config.toolsets import ToolsetConfig, matches

@@ -11,7 +11,7 @@ from plugbridge.check.subject import Subject
 from plugbridge.check.tls import tls
 from plugbridge.config import PluginConfig
 from plugbridge.config.plugins import LaunchedPlugin
-from plugbridge.plugin_edge.supervision.replica import StartFailed
+from plugbridge.plugins.replica import StartFailed
 
 # Those that may leave work running come last, where they can spoil no other.
 _CASES = (

@@ -17,8 +17,8 @@ from plugbridge.core.outcome import ABSENT, Outcome
 from plugbridge.layers.arguments import validate_arguments
 from plugbridge.layers.chunks import join_chunks
 from plugbridge.layers.results import check_bulky_answers, validate_result
-from plugbridge.plugin_edge.wire import codec
-from plugbridge.plugin_edge.wire.codec import Reader
+from plugbridge.plugins.connections.grpc import codec
+from plugbridge.plugins.connections.grpc.codec import Reader
 from plugbridge.schemas import Validator
 from plugbridge.workers.checks import Checker
 

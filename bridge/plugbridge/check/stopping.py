@@ -11,8 +11,8 @@ from grpc.aio import AioRpcError
 from plugbridge.check.findings import Verdict, status_of
 from plugbridge.check.subject import Exchange, Subject
 from plugbridge.config import DEFAULT_MAX_CONCURRENCY
-from plugbridge.plugin_edge.supervision.process import STOP_GRACE
-from plugbridge.plugin_edge.wire import codec
+from plugbridge.plugins.connections.grpc import codec
+from plugbridge.plugins.runners.process import STOP_GRACE
 
 # Long enough for a call to have reached its handler.
 UNDER_WAY = 0.5

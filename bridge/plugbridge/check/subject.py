@@ -16,8 +16,8 @@ from plugbridge.config.plugins import RemotePlugin
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.manifest import Manifest
-from plugbridge.plugin_edge.supervision.replica import Replica, StartFailed
-from plugbridge.plugin_edge.wire.channel import open_channel
+from plugbridge.plugins.connections.grpc.channel import open_channel
+from plugbridge.plugins.replica import Replica, StartFailed
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 

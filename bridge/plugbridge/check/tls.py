@@ -16,9 +16,9 @@ from plugbridge.check.subject import ID, LIMITS, RPC_TIMEOUT
 from plugbridge.config import PluginConfig
 from plugbridge.config.access import TlsConfig
 from plugbridge.config.plugins import LaunchedPlugin
-from plugbridge.plugin_edge.supervision.launch import PluginProcess
-from plugbridge.plugin_edge.supervision.replica import Replica
-from plugbridge.plugin_edge.wire.channel import open_channel
+from plugbridge.plugins.connections.grpc.channel import open_channel
+from plugbridge.plugins.replica import Replica
+from plugbridge.plugins.runners.launch import PluginProcess
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 

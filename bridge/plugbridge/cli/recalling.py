@@ -18,8 +18,8 @@ from plugbridge.config.units import parse_duration
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.history.entries import Entry, Query
-from plugbridge.history.keeping import open_storage, search
-from plugbridge.store import open_store
+from plugbridge.history.writer import open_storage, search
+from plugbridge.state import open_store
 
 # The table is for finding a call. --json has the whole message.
 MAX_SHOWN_ERROR = 200

@@ -9,9 +9,9 @@ import click
 import uvloop
 
 from plugbridge import config
-from plugbridge.history.keeping import check_history
+from plugbridge.history.writer import check_history
 from plugbridge.quotas.budget import check_ledger
-from plugbridge.store.eviction import eviction_problem
+from plugbridge.state.eviction import eviction_problem
 from plugbridge_kit._common import otlp
 
 # In effect no limit: a command that a person runs waits until each plugin's own start_timeout.

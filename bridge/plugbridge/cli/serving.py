@@ -14,7 +14,7 @@ from plugbridge.config import load as load_config
 from plugbridge.core.tuning import schedule_in_batches, settle_heap
 from plugbridge.mcp_edge.transports.pipes import claim_stdio
 from plugbridge.reload.reloader import Reloader
-from plugbridge.store.sqlite import can_write_in
+from plugbridge.state.sqlite import can_write_in
 from plugbridge.telemetry.log import log
 
 if TYPE_CHECKING:

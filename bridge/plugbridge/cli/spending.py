@@ -13,7 +13,7 @@ from plugbridge.config.spending import MICROS, BudgetConfig
 from plugbridge.core.errors import CallError
 from plugbridge.quotas.budget import open_ledger
 from plugbridge.quotas.report import Spent, spending_report
-from plugbridge.store import open_store
+from plugbridge.state import open_store
 
 _JSON_KEYS = ("period", "tenant", "user", "tokens", "cost_micros")
 

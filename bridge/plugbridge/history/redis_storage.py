@@ -22,7 +22,7 @@ from plugbridge.history.shares import TRIM_TO, choose, excess_of
 from plugbridge.history.storage import PURPOSE, Encoded, decode
 
 if TYPE_CHECKING:
-    from plugbridge.store.connection import Store
+    from plugbridge.state.connection import Store
 
 # Records expire a segment at a time, so a segment is closed at this share of `keep` or of `size`.
 SEGMENT_SHARE = 0.01

@@ -16,7 +16,7 @@ from plugbridge.core import jsontext
 from plugbridge.history.entries import Entry, Query
 from plugbridge.history.shares import TRIM_TO, choose, excess_of
 from plugbridge.history.storage import FORMAT, PURPOSE, Encoded, decode
-from plugbridge.store.sqlite import Database
+from plugbridge.state.sqlite import Database
 
 FILE_NAME = "history.sqlite"
 # Pruning holds the file's lock, so it goes in steps that take some milliseconds.

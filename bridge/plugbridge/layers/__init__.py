@@ -9,7 +9,6 @@ from plugbridge.config import Config
 from plugbridge.config.guardrails import Side
 from plugbridge.core.call import Arguments, Call, Handler, Layer
 from plugbridge.core.secrets import hiding
-from plugbridge.later.results import Results
 from plugbridge.layers.admission import authorise, limit_rate
 from plugbridge.layers.approval import has_ticket, require_approval
 from plugbridge.layers.arguments import checked_arguments, validate_arguments
@@ -21,13 +20,13 @@ from plugbridge.layers.results import check_bulky_answers, validate_result
 from plugbridge.layers.secrets import hide_secrets
 from plugbridge.layers.spending import Spending
 from plugbridge.quotas.budget import Budget
-from plugbridge.quotas.rates import open_windows
+from plugbridge.quotas.rates import Windows
+from plugbridge.tasks.results import Results
 from plugbridge.workers.checks import Checker
 
 if TYPE_CHECKING:
     from plugbridge.guardrails.inspector import Judge
     from plugbridge.llm.gateway import Gateway
-    from plugbridge.store.connection import Store
 
 
 # A plugin needs a few. Past this, the least used is built again when it is next needed.
@@ -49,7 +48,7 @@ class Layers:
 
     def __init__(
         self,
-        store: "Store | None",
+        windows: Windows,
         budget: Budget,
         checker: Checker,
         results: Results,
@@ -58,7 +57,7 @@ class Layers:
     ) -> None:
         self.deadlines = Deadlines()
         self.breakers = Breakers()
-        self._windows = open_windows(store)
+        self._windows = windows
         self._spending = Spending(budget)
         self._checker = checker
         self._results = results

@@ -14,7 +14,7 @@ from plugbridge.core.call import Call, Handler
 from plugbridge.core.capabilities import check_can_answer
 from plugbridge.core.errors import CallError, too_large
 from plugbridge.core.outcome import Outcome, Question, Questions, Resume
-from plugbridge.later.shelf import origin_of
+from plugbridge.tasks.store import origin_of
 from plugbridge.workers.checks import Checker
 
 # The approver sees the arguments whole, laid out and with escapes, and nobody reads more than this.

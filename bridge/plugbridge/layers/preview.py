@@ -8,10 +8,10 @@ from plugbridge.core import jsontext
 from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError, result_too_large
 from plugbridge.core.outcome import PREVIEW_KEY, Content, Outcome
-from plugbridge.later.outline import outline
-from plugbridge.later.results import Results, start_of_character
-from plugbridge.later.shelf import origin_of
 from plugbridge.layers.results import check_size
+from plugbridge.tasks.json_preview import outline
+from plugbridge.tasks.results import Results, start_of_character
+from plugbridge.tasks.store import origin_of
 from plugbridge.workers.checks import Checker
 
 # A piece is sent twice, once escaped twice. At this share of `result_size`, any text still fits.

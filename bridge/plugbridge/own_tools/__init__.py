@@ -3,25 +3,25 @@
 from plugbridge.catalog import Catalog
 from plugbridge.core.call import Caller, Handler, Request
 from plugbridge.core.target import Target
-from plugbridge.later.results import Results
-from plugbridge.later.tasks import Tasks
-from plugbridge.own_tools.later import LaterTools
 from plugbridge.own_tools.search import Search
+from plugbridge.own_tools.tasks import TaskTools
+from plugbridge.tasks.results import Results
+from plugbridge.tasks.tasks import Tasks
 
 
 class OwnTools:
     def __init__(self, catalog: Catalog, tasks: Tasks, results: Results) -> None:
         self._catalog = catalog
         self._search = Search(catalog)
-        self._later = LaterTools(catalog, tasks, results)
-        self._tools = self._search.tools | self._later.tools
+        self._task_tools = TaskTools(catalog, tasks, results)
+        self._tools = self._search.tools | self._task_tools.tools
 
     def find(self, request: Request) -> Target | None:
         if request.kind != "tool" or request.name not in self._tools:
             return None
         # Tasks and results outlast their tools, so these can be called even when they are not listed.
-        if request.name in self._later.tools:
-            return self._later.tools[request.name].target
+        if request.name in self._task_tools.tools:
+            return self._task_tools.tools[request.name].target
         return self._search.offered_to(request.caller).get(request.name)
 
     def handler(self, target: Target) -> Handler:
@@ -30,4 +30,4 @@ class OwnTools:
     def tools_for(self, caller: Caller) -> dict[str, Target]:
         """All the tools that are listed to a caller, these included, in the order of their names."""
         tools = self._search.listed_to(caller, caller.usable(self._catalog.tools))
-        return dict(sorted((tools | self._later.offered_to(caller)).items()))
+        return dict(sorted((tools | self._task_tools.offered_to(caller)).items()))

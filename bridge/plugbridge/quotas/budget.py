@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 from plugbridge.config import Config
 from plugbridge.config.spending import BudgetConfig
 from plugbridge.core.call import Caller
+from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError, budget_exceeded
 from plugbridge.core.target import NOTHING, Amount
-from plugbridge.core.tasks import spawn
 from plugbridge.quotas.ledger import Account, Hold, Ledger, Limit
 from plugbridge.quotas.periods import allowances, period_at
 from plugbridge.quotas.report import Spent, spending_report
 from plugbridge.telemetry.log import log
 
 if TYPE_CHECKING:
-    from plugbridge.store.connection import Store
+    from plugbridge.state.connection import Store
 
 # The pause after a waiting settlement fails. Only one is tried at a time, so an outage costs next to nothing.
 RETRY_INTERVAL = 1.0

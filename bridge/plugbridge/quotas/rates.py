@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from plugbridge.config.units import Rate
 
 if TYPE_CHECKING:
-    from plugbridge.store.connection import Store
+    from plugbridge.state.connection import Store
 
 # How often the windows of callers who have gone quiet are forgotten.
 SWEEP_INTERVAL = 60.0

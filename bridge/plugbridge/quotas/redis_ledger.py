@@ -13,7 +13,7 @@ from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Amount
 from plugbridge.quotas.ledger import FORMAT, Account, Hold
-from plugbridge.store.connection import REPORT_TIMEOUT, Store, is_rejection
+from plugbridge.state.connection import REPORT_TIMEOUT, Store, is_rejection
 
 _FORMAT_KEY = "plugbridge:budget:format"
 _PERIOD_KEY = "plugbridge:budget:period:"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from plugbridge.quotas.rates import Refusal, Window
-from plugbridge.store.connection import Store
+from plugbridge.state.connection import Store
 
 # Bridges that share a store must agree on this, whatever their versions.
 _KEY = "plugbridge:rate:LIMITER/{key}/{calls}/{seconds}/second"

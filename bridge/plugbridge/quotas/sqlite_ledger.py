@@ -7,7 +7,7 @@ from plugbridge.config import ConfigError
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import NOTHING, Amount
 from plugbridge.quotas.ledger import FORMAT, Account, Hold
-from plugbridge.store.sqlite import Database, NewerFormat, primary_code
+from plugbridge.state.sqlite import Database, NewerFormat, primary_code
 
 # A hold is noted beside what it charged, so the two agree even in a new file or a restored one.
 _SCHEMA = """

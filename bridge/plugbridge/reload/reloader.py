@@ -10,8 +10,8 @@ from plugbridge.bridge import Bridge
 from plugbridge.config import Config, ConfigError
 from plugbridge.config.access import AuthConfig
 from plugbridge.config.tightening import tightened
+from plugbridge.core.concurrency import spawn
 from plugbridge.core.secrets import redact
-from plugbridge.core.tasks import spawn
 from plugbridge.quotas.budget import check_ledger
 from plugbridge.reload.files import (
     Stamps,

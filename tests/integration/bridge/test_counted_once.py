@@ -17,7 +17,7 @@ from plugbridge.quotas.ledger import Account, Hold, Limit
 from plugbridge.quotas.rates import open_windows
 from plugbridge.quotas.redis_ledger import CLOSED_HOLDS_SECONDS, RedisLedger
 from plugbridge.quotas.sqlite_ledger import SqliteLedger
-from plugbridge.store import open_store
+from plugbridge.state import open_store
 
 pytestmark = pytest.mark.anyio
 

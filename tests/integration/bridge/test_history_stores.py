@@ -18,13 +18,13 @@ from plugbridge.config.history import HistoryConfig
 from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
-from plugbridge.history import backlog, keeping
+from plugbridge.history import backlog, writer
 from plugbridge.history.entries import Entry, Query
-from plugbridge.history.keeping import History
 from plugbridge.history.redis_storage import RedisStorage
 from plugbridge.history.sqlite_storage import SqliteStorage, check_file
 from plugbridge.history.storage import encode
-from plugbridge.store import open_store
+from plugbridge.history.writer import History
+from plugbridge.state import open_store
 from plugbridge.telemetry.records import Recorder
 
 pytestmark = pytest.mark.anyio
@@ -233,7 +233,7 @@ async def test_the_ending_of_a_call_replaces_the_record_of_its_start(storage, ot
 
 
 async def test_a_call_is_refused_if_its_start_cannot_be_stored(store, monkeypatch):
-    monkeypatch.setattr(keeping, "START_SECONDS", 0.2)
+    monkeypatch.setattr(writer, "START_SECONDS", 0.2)
     history = History(RedisStorage(store))
     history.configure(HistoryConfig())
     recording = start_call(history)
@@ -301,7 +301,7 @@ async def test_records_wait_for_a_store_that_refuses_and_those_past_the_bound_ar
     store, monkeypatch, caplog
 ):
     monkeypatch.setattr(backlog, "MAX_QUEUED_BYTES", 10_000)
-    monkeypatch.setattr(keeping, "RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "RETRY_SECONDS", 0.05)
 
     async def has_refused():
         return "cannot be used for history" in caplog.text

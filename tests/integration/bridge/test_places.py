@@ -10,11 +10,11 @@ import pytest
 from harness import MODERN, WAIT
 from harness.bridge import bearer, plugbridge, plugin, token
 from harness.programs import eventually
+from plugbridge.admin.console import activity
 from plugbridge.bridge import Bridge
 from plugbridge.config import load
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.errors import CallError
-from plugbridge.mcp_edge.admin.console import activity
 
 TASKS = '[tasks]\nwait = "50ms"\n'
 USERS = token("ada") + token("bob")

@@ -9,9 +9,9 @@ import pytest
 from uv import find_uv_bin
 
 from plugbridge.config.plugins import ScriptPlugin
-from plugbridge.plugin_edge.supervision import dependencies
-from plugbridge.plugin_edge.supervision.dependencies import InstallFailed, interpreter_for
-from plugbridge.plugin_edge.supervision.script_metadata import with_their_requirements
+from plugbridge.plugins.runners import dependencies
+from plugbridge.plugins.runners.dependencies import InstallFailed, interpreter_for
+from plugbridge.plugins.runners.script_metadata import with_their_requirements
 from plugbridge.reload.files import plugin_files, stamps_of
 
 pytestmark = pytest.mark.anyio

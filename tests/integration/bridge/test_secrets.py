@@ -11,7 +11,7 @@ from harness import MODERN, PLUGINS
 from harness.bridge import plugbridge, plugin
 from harness.mcp_servers import mcp_plugin
 from harness.programs import eventually
-from plugbridge.plugin_edge.wire.connection import DescribeFailed
+from plugbridge.plugins.connections.grpc.connection import DescribeFailed
 
 PASSWORD = "sword/fish"
 DB = "postgresql://app:sword%2Ffish@db/crm"

@@ -20,11 +20,11 @@ from harness.valkey import MovableAddress, Valkey
 from plugbridge.core.target import Amount
 from plugbridge.quotas import budget as budget_module
 from plugbridge.quotas.budget import check_ledger
-from plugbridge.store import connection as store_module
-from plugbridge.store import peers as peers_module
-from plugbridge.store import sqlite as sqlite_module
-from plugbridge.store.connection import Store
-from plugbridge.store.peers import Described, Peers
+from plugbridge.state import connection as store_module
+from plugbridge.state import peers as peers_module
+from plugbridge.state import sqlite as sqlite_module
+from plugbridge.state.connection import Store
+from plugbridge.state.peers import Described, Peers
 
 pytestmark = pytest.mark.anyio
 
@@ -140,7 +140,7 @@ async def test_calls_and_messages_follow_a_failover(valkey, tmp_path):
 async def test_peers_log_their_own_failures_and_carry_on(valkey, monkeypatch):
     heard, logged = [], []
     monkeypatch.setattr(peers_module.log, "exception", lambda text, *values: logged.append(text % values))
-    monkeypatch.setattr("plugbridge.core.tasks.RESTART_DELAY", 0.01)
+    monkeypatch.setattr("plugbridge.core.concurrency.RESTART_DELAY", 0.01)
 
     def receive(message):
         if message.plugin == "bad":

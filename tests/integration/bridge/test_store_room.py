@@ -15,10 +15,10 @@ from plugbridge import approvals
 from plugbridge.config import Config
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
-from plugbridge.store import open_store
-from plugbridge.store.records import Key, Room
-from plugbridge.store.redis_records import RedisRecords
-from plugbridge.store.sqlite_records import SqliteRecords
+from plugbridge.state import open_store
+from plugbridge.state.records import Key, Room
+from plugbridge.state.redis_records import RedisRecords
+from plugbridge.state.sqlite_records import SqliteRecords
 
 # Any user may mount a tmpfs in namespaces of their own, where the system allows those.
 ON_SMALL_DISK = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=60m disk "$0" && exec "$@"']

@@ -15,10 +15,10 @@ from harness.valkey import Valkey
 from plugbridge.bridge import Bridge
 from plugbridge.config import load
 from plugbridge.core.errors import CallError
-from plugbridge.store import open_store, sqlite
-from plugbridge.store.records import Key, Room
-from plugbridge.store.redis_records import RedisRecords
-from plugbridge.store.sqlite_records import SqliteRecords
+from plugbridge.state import open_store, sqlite
+from plugbridge.state.records import Key, Room
+from plugbridge.state.redis_records import RedisRecords
+from plugbridge.state.sqlite_records import SqliteRecords
 
 GET, READ = "plugbridge__get_task", "plugbridge__read_result"
 

@@ -173,8 +173,8 @@ def serve_with_fault(serve, folder, module, name, settings=""):
 @pytest.mark.parametrize(
     ("module", "name"),
     [
-        ("plugin_edge.supervision.replica", "Replica.until_probe"),
-        ("plugin_edge.supervision.plugin", "Plugin.probed"),
+        ("plugins.replica", "Replica.until_probe"),
+        ("plugins.plugin", "Plugin.probed"),
     ],
 )
 def test_a_fault_in_supervision_is_logged_and_the_plugin_is_supervised_again(serve, tmp_path, module, name):

@@ -12,7 +12,7 @@ from plugbridge.core import uris
 from plugbridge.core.shares import Hold
 from plugbridge.mcp_edge.protocol.requests import McpRequest
 from plugbridge.mcp_edge.protocol.results import Json
-from plugbridge.store.sessions import Change
+from plugbridge.state.sessions import Change
 
 # What one stream or session may spend on the URIs that it watches: a thousand or two of them.
 MAX_WATCHED_BYTES = 512 * 1024

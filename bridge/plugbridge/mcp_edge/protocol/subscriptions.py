@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field
 
 from plugbridge.core import uris
 from plugbridge.core.call import Caller
+from plugbridge.core.concurrency import spawn
 from plugbridge.core.notices import ListChanged, Notice, Notices
 from plugbridge.core.shares import Hold, Shares
-from plugbridge.core.tasks import spawn
 from plugbridge.core.unread import Answering, Unread
 from plugbridge.mcp_edge.protocol import tasks
 from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller

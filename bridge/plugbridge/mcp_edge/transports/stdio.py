@@ -15,9 +15,9 @@ from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
 from plugbridge.core import jsontext
+from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import too_large
 from plugbridge.core.shares import Hold
-from plugbridge.core.tasks import InFlight, spawn
 from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.requests import LOCAL, caller_of, find_id
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification

@@ -17,13 +17,13 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plugbridge.access.authentication import Authenticator, Identity, Refusal, choose_toolsets
+from plugbridge.admin import discovery, guard
+from plugbridge.admin.console.page import Page, is_page
 from plugbridge.bridge import Bridge
 from plugbridge.config import Config, HttpConfig
 from plugbridge.core.call import Caller
+from plugbridge.core.concurrency import InFlight
 from plugbridge.core.errors import CallError
-from plugbridge.core.tasks import InFlight
-from plugbridge.mcp_edge.admin import discovery, guard
-from plugbridge.mcp_edge.admin.console.page import Page, is_page
 from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY, REAUTHENTICATE
 from plugbridge.telemetry.log import log
 

@@ -11,8 +11,8 @@ import mcp_types as types
 from msgspec import Raw
 from starlette.types import Scope, Send
 
+from plugbridge.core.concurrency import spawn
 from plugbridge.core.shares import Hold
-from plugbridge.core.tasks import spawn
 from plugbridge.core.unread import Unread
 from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY

@@ -12,13 +12,13 @@ import uvicorn
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from plugbridge.admin.approvals import approval_routes
+from plugbridge.admin.console.page import CONSOLE_PATH, Page
+from plugbridge.admin.console.routes import ConsoleRoutes
+from plugbridge.admin.prometheus import Exporter
+from plugbridge.admin.routes import AdminRoutes
 from plugbridge.bridge import Bridge
-from plugbridge.core.tasks import keep_running
-from plugbridge.mcp_edge.admin.approvals import approval_routes
-from plugbridge.mcp_edge.admin.console.page import CONSOLE_PATH, Page
-from plugbridge.mcp_edge.admin.console.routes import ConsoleRoutes
-from plugbridge.mcp_edge.admin.prometheus import Exporter
-from plugbridge.mcp_edge.admin.routes import AdminRoutes
+from plugbridge.core.concurrency import keep_running
 from plugbridge.mcp_edge.protocol.server import LAST_OUTPUT_WAIT, McpServer, message_limit
 from plugbridge.mcp_edge.transports.http.connections import Connections, connection_of
 from plugbridge.mcp_edge.transports.http.endpoint import Endpoint

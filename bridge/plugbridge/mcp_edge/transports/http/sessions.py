@@ -17,8 +17,8 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.shares import Hold, Shares
 from plugbridge.mcp_edge.protocol.session import Answer, Session
 from plugbridge.mcp_edge.transports.http.replies import Refused
-from plugbridge.store import sessions as stored
-from plugbridge.store.peers import SessionEvent
+from plugbridge.state import sessions as stored
+from plugbridge.state.peers import SessionEvent
 
 # An answer or a cancel that is larger is not sent through the store, which would drop its subscribers.
 MAX_RELAYED_BYTES = 1024 * 1024

@@ -1,0 +1,178 @@
+"""What the console's page reads. It lists and calls tools at /mcp, as any client does."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from importlib.metadata import version
+from itertools import islice
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.routing import Route
+
+from plugbridge.admin.confined import status_for
+from plugbridge.admin.console.activity import Activity
+from plugbridge.admin.guard import admin_route
+from plugbridge.bridge import Bridge
+from plugbridge.core.call import Caller
+from plugbridge.core.errors import CallError
+from plugbridge.history.entries import Entry, Query, redacted
+from plugbridge.telemetry.log import log, watch_output
+
+# The most rows in one answer.
+MAX_ROWS = 200
+
+
+class ConsoleRoutes:
+    def __init__(self, bridge: Bridge, *, keeps_contents: bool) -> None:
+        self._bridge = bridge
+        self._version = version("plugbridge")
+        self._activity = Activity(keeps_contents=keeps_contents)
+        bridge.recorder.readers.append(self._activity.record)
+        watch_output(self._activity.hear)
+
+    def routes(self) -> list[Route]:
+        return [
+            admin_route(self._bridge, method, path, handler)
+            for method, path, handler in (
+                ("GET", "bridge", self._overview),
+                ("GET", "plugins", self._plugins),
+                ("GET", "activity", self._running),
+                ("GET", "calls", self._recent),
+                ("GET", "history", self._history),
+                ("POST", "calls/{id}/cancel", self._cancel_call),
+                ("POST", "tasks/{id}/cancel", self._cancel_task),
+                ("GET", "spending", self._spending),
+            )
+        ]
+
+    async def _overview(self, request: Request, caller: Caller) -> Any:
+        config = self._bridge.config
+        return {
+            "version": self._version,
+            "ready": self._bridge.ready,
+            "time": time.time(),
+            "tenant": caller.tenant,
+            "user": caller.user,
+            "is_confined": caller.view is not None,
+            "has_auth": config.auth is not None,
+            "has_history": config.history is not None,
+            "has_budget": config.budget is not None,
+            "keeps_contents": self._activity.keeps_contents,
+            "approvals": await self._count_approvals(caller),
+        }
+
+    async def _count_approvals(self, caller: Caller) -> int | None:
+        """None while the store is down, which must not look like a lost bridge."""
+        try:
+            waiting = await self._bridge.approvals.waiting()
+        except CallError:
+            return None
+        return sum(caller.sees(each.origin.tool) for each in waiting)
+
+    async def _plugins(self, request: Request, caller: Caller) -> Any:
+        plugins = status_for(self._bridge, caller)
+        for status in plugins:
+            plugin = self._bridge.registry.plugins[status["id"]]
+            status["name"] = plugin.manifest.name if plugin.manifest else None
+            status["version"] = plugin.manifest.version if plugin.manifest else None
+            status["has_prefix"] = plugin.config.prefix
+            status["left_out"], status["output"] = [], []
+            if caller.view is None:  # These may name or quote what lies outside a toolset.
+                left_out = (each for each in self._bridge.catalog.left_out if each.plugin == plugin.id)
+                status["left_out"] = list(map(dataclasses.asdict, islice(left_out, MAX_ROWS)))
+                status["output"] = list(self._activity.output.get(plugin.id, ()))
+                status["problem"] = plugin.diagnosis or None
+        return {"plugins": plugins}
+
+    async def _running(self, request: Request, caller: Caller) -> Any:
+        recordings = (each for each in self._bridge.recorder.running.values() if caller.sees(each.name))
+        running = [
+            {
+                "id": each.id,
+                "started": each.began,
+                "tenant": each.caller.tenant,
+                "user": each.caller.user,
+                "name": each.name,
+                "correlation_id": each.caller.correlation_id,
+            }
+            for each in islice(recordings, MAX_ROWS)
+        ]
+        # Calls and the chart are in memory, and are most wanted when the store is down.
+        tasks, problem = [], None
+        try:
+            tasks = await self._bridge.tasks.running(lambda origin: caller.sees(origin.tool), MAX_ROWS)
+        except CallError as error:
+            problem = error.message
+        return {
+            "running": running,
+            "tasks": [
+                {
+                    "id": task.id,
+                    "started": task.created,
+                    "tenant": task.origin.tenant,
+                    "user": task.origin.user,
+                    "name": task.origin.tool,
+                    "correlation_id": task.origin.correlation_id,
+                    "status": task.status,
+                    "progress": task.progress,
+                }
+                for task in tasks
+            ],
+            "tasks_problem": problem,
+            "chart": None if caller.view else self._activity.chart(),
+        }
+
+    async def _recent(self, request: Request, caller: Caller) -> Any:
+        """Results are sent only for one call at a time."""
+        query = _read_query(request)
+        found = (each for each in self._activity.newest_first() if query.matches(each.entry))
+        seen = (each for each in found if caller.sees(each.entry.name))
+        page = list(islice(seen, query.limit))
+        calls = [
+            msgspec.to_builtins(redacted(entry)) | {"result": result if query.id else None}
+            for entry, result in page
+        ]
+        return {"calls": calls, "older": _older([each.entry for each in page], query)}
+
+    async def _history(self, request: Request, caller: Caller) -> Any:
+        """A confined caller's page may be short or empty, and still not be the last."""
+        query = _read_query(request)
+        entries = await self._bridge.history.query(query)
+        calls = [entry for entry in entries if caller.sees(entry.name)]
+        return {"calls": calls, "older": _older(entries, query)}
+
+    async def _cancel_call(self, request: Request, caller: Caller) -> Any:
+        recording = self._bridge.recorder.running.get(request.path_params["id"])
+        if recording is None or recording.call is None or not caller.sees(recording.name):
+            raise CallError("not_found", "That call is no longer running.")
+        log.info("%s cancelled a call of %s", caller.user, recording.name)
+        self._bridge.cancel(recording.call)
+        return {}
+
+    async def _cancel_task(self, request: Request, caller: Caller) -> Any:
+        task = await self._bridge.tasks.find_running(request.path_params["id"])
+        if task is None or not caller.sees(task.origin.tool):
+            raise CallError("not_found", "That task is no longer running.")
+        log.info("%s cancelled a task of %s", caller.user, task.origin.tool)
+        await self._bridge.tasks.cancel(task.id)
+        return {}
+
+    async def _spending(self, request: Request, caller: Caller) -> Any:
+        if caller.view:
+            raise CallError("permission_denied", "A token that is confined to toolsets cannot see spending.")
+        report = await self._bridge.budget.report()
+        # Tenants come before users, and then whoever has spent most.
+        report.sort(key=lambda each: (each.user is not None, -each.cost_micros, -each.tokens))
+        return {"spending": report[:MAX_ROWS], "total": len(report)}
+
+
+def _older(entries: Sequence[Entry], query: Query) -> float | None:
+    """The `before` of the next page, if there may be one."""
+    return entries[-1].time if len(entries) == query.limit else None
+
+
+def _read_query(request: Request) -> Query:
+    query = msgspec.convert(dict(request.query_params), Query, strict=False)
+    return msgspec.structs.replace(query, limit=min(max(query.limit, 1), MAX_ROWS))

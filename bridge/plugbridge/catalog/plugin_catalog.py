@@ -1,0 +1,161 @@
+"""One plugin's part of the catalog. When the plugin changes a few tools, only those are worked out again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from plugbridge.catalog.targets import (
+    SchemaTexts,
+    ToolSchemas,
+    Unpublishable,
+    compile_tool_schemas,
+    prompt_target,
+    resource_target,
+    tool_target,
+)
+from plugbridge.catalog.unmatched import find_unmatched
+from plugbridge.catalog.warnings import schema_warnings
+from plugbridge.config import Config, PluginConfig
+from plugbridge.core import uris
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.target import Target
+from plugbridge.guardrails.descriptions import screened
+from plugbridge.telemetry.log import log
+from plugbridge_kit._common.uri_template import Template
+
+
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    plugin: str
+    kind: str
+    name: str
+    reason: str
+
+
+@dataclass(slots=True)
+class PluginCatalog:
+    targets: list[Target] = field(default_factory=list)
+    templates: dict[str, Template] = field(default_factory=dict)
+    left_out: list[LeftOut] = field(default_factory=list)
+    instructions: str = ""
+    scopes: frozenset[str] = frozenset()
+    """What all of it needs, the instructions included."""
+    misconfigured: bool = False
+    """Whether a restriction names something that the plugin does not have."""
+    settings: object = None
+    """The configuration that all its targets depend on."""
+    built: dict[tuple[str, str], tuple[object, Target | LeftOut]] = field(default_factory=dict)
+    """By kind and own name: what each target was made from, and what came of it."""
+    schemas: dict[SchemaTexts, ToolSchemas] = field(default_factory=dict)
+    """Compiling is nearly all of a tool's cost, so these outlast a change of settings."""
+
+
+def build_plugin_catalog(
+    plugin: str, config: PluginConfig, whole: Config, manifest: Manifest, previous: PluginCatalog | None
+) -> PluginCatalog:
+    limits = whole.limits
+    section = PluginCatalog(settings=(replace(config, tools={}, prompts={}), limits, whole.guardrails))
+    reusable = previous.built if previous and previous.settings == section.settings else {}
+
+    def add(kind: str, name: str, source: object, make: Callable[[], Target]) -> None:
+        built = reusable.get((kind, name))
+        if built is None or built[0] != source:
+            try:
+                target = make()
+                built = (
+                    source,
+                    replace(target, listing=screened(target.listing, whole.guardrails, target.name)),
+                )
+                if target.mentions_headers:  # No client says why it hides such a tool.
+                    for warning in schema_warnings(target.name, target.listing["inputSchema"]):
+                        log.warning("tool %s, at %s: %s", *warning)
+            except (Unpublishable, ValueError) as reason:
+                built = source, LeftOut(plugin, kind, name, str(reason))
+        section.built[kind, name] = built
+        if isinstance(built[1], LeftOut):
+            section.left_out.append(built[1])
+        else:
+            section.targets.append(built[1])
+
+    def compiled(texts: SchemaTexts) -> ToolSchemas:
+        if texts not in section.schemas:
+            section.schemas[texts] = compile_tool_schemas(texts)
+        return section.schemas[texts]
+
+    for tool in manifest.tools[: limits.tools_per_plugin]:
+        texts = SchemaTexts(
+            tool.input_schema_json, tool.output_schema_json, config.schemas, limits.json_depth
+        )
+        if previous and texts in previous.schemas:
+            section.schemas[texts] = previous.schemas[texts]
+        source: object = tool, config.tools.get(tool.name)
+        add(
+            "tool",
+            tool.name,
+            source,
+            partial(tool_target, plugin, config, limits, tool, partial(compiled, texts)),
+        )
+    if excess := manifest.tools[limits.tools_per_plugin :]:
+        reason = f"it and {len(excess) - 1:,} more are past the first {limits.tools_per_plugin:,}"
+        section.left_out.append(
+            LeftOut(plugin, "tool", excess[0].name, f"{reason} (limits.tools_per_plugin)")
+        )
+    for prompt in manifest.prompts:
+        source = prompt, config.prompts.get(prompt.name), manifest.completions
+        add(
+            "prompt",
+            prompt.name,
+            source,
+            partial(prompt_target, plugin, config, limits, prompt, manifest.completions),
+        )
+    for resource in manifest.resources:
+        make = partial(resource_target, plugin, config, limits, resource, manifest.completions)
+        add("resource", resource.uri, (resource, manifest.completions), make)
+    section.templates = {
+        target.name: uris.compile_template(target.name)
+        for target in section.targets
+        if "uriTemplate" in target.listing
+    }
+    section.left_out += _unmatched_exemptions(plugin, config, manifest, section)
+
+    section.scopes = frozenset(config.scopes)
+    for entry in find_unmatched(plugin, config, manifest):
+        section.left_out.append(LeftOut(plugin, f"{entry.kind} settings", entry.name, entry.reason))
+        if entry.restricts:
+            section.misconfigured = True
+            section.scopes = section.scopes.union(entry.settings.scopes)
+            section.targets = [target for target in map(entry.restrict, section.targets) if target]
+
+    if not config.hidden:
+        try:
+            section.instructions = screened(manifest.instructions.strip(), whole.guardrails, plugin)
+        except ValueError as reason:
+            section.left_out.append(LeftOut(plugin, "instructions", manifest.name, str(reason)))
+    return section
+
+
+def _unmatched_exemptions(
+    plugin: str, config: PluginConfig, manifest: Manifest, section: PluginCatalog
+) -> Iterator[LeftOut]:
+    """A mistyped name in `unchecked_variables` exempts nothing, so it only has to be reported."""
+    templates = {
+        each.own_name: section.templates.get(each.name) for each in section.targets if each.kind == "resource"
+    }
+    # A resource that is left out has been reported already.
+    declared = [
+        (each.uri, each.unchecked_variables)
+        for each in manifest.resources
+        if each.unchecked_variables and each.uri in templates
+    ]
+    for uri, names in [*declared, *config.unchecked_variables.items()]:
+        template = templates.get(uri)
+        variables = [each.name for each in template.variables] if template else []
+        if template:
+            reason = f"the template {uri} has no such variable, only {', '.join(variables)}"
+        else:
+            reason = f"the plugin publishes no template {uri}"
+        for name in names:
+            if name not in variables:
+                yield LeftOut(plugin, "unchecked variable", name, reason)

@@ -1,0 +1,228 @@
+"""Queues each call's record, writes the queue in batches, and prunes what is stored."""
+
+import asyncio
+import math
+import time
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from plugbridge.config import Config
+from plugbridge.config.history import HistoryConfig
+from plugbridge.core.concurrency import keep_running
+from plugbridge.core.errors import CallError
+from plugbridge.history.backlog import Backlog, Queued
+from plugbridge.history.entries import Entry, Query, entry_of
+from plugbridge.history.redis_storage import RedisStorage
+from plugbridge.history.sqlite_storage import SqliteStorage, check_file
+from plugbridge.history.storage import Encoded, Storage, encode, well_formed
+from plugbridge.telemetry.log import log
+from plugbridge.telemetry.records import CallRecord
+
+if TYPE_CHECKING:
+    from plugbridge.state.connection import Store
+
+# One write, which is then at most some hundreds of entries and takes milliseconds.
+MAX_BATCH_BYTES = 256 * 1024
+MAX_AWAITED_IN_BATCH = 100
+# The pause before a write, so that under load one write carries many entries.
+BATCH_SECONDS = 0.2
+RETRY_SECONDS = 1.0
+# An idle bridge prunes this often, or each `keep` if that is shorter.
+PRUNE_SECONDS = 60.0
+# Lost records are reported together, at most this often.
+REPORT_SECONDS = 10.0
+# How long a store that is slow may delay the exit.
+FLUSH_SECONDS = 5.0
+# How long a call waits for the record that must be stored before it is sent.
+START_SECONDS = 5.0
+
+
+def check_history(config: Config) -> None:
+    """Raises ConfigError if there is a `[history]`, and its SQLite file cannot be written."""
+    if config.history is not None and config.state.url is None:
+        check_file(config.state_dir)
+
+
+def open_storage(config: Config, store: "Store | None") -> Storage:
+    return RedisStorage(store) if store else SqliteStorage(config.state_dir)
+
+
+async def search(storage: Storage, settings: HistoryConfig, query: Query) -> list[Entry]:
+    """Leaves out what is older than `keep`, even if no bridge has pruned it yet."""
+    since = max(query.since, time.time() - settings.keep)
+    return await storage.query(replace(well_formed(query), since=since))
+
+
+class History:
+    def __init__(self, storage: Storage) -> None:
+        self.lost = 0
+        """Records that were never stored."""
+        self._storage = storage
+        self._on = False
+        self._pruning = False
+        # Once it is turned off, the last settings serve for what is still queued.
+        self._settings = HistoryConfig()
+        self._queue = Backlog()
+        # Entries that a call is waiting for, which go ahead of the queue, and the event that tells the call.
+        self._awaited: dict[Entry, asyncio.Event] = {}
+        # For each running call that has an entry already, that entry's time.
+        self._started: dict[str, float] = {}
+        # Taken from the queue and not yet stored. It is sent again unchanged, so the store can tell a repeat.
+        self._batch: list[Queued] = []
+        self._wake = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._closing = asyncio.Event()
+        self._writing: asyncio.Task[None] | None = None
+        self._reported = 0
+        self._reported_at = -math.inf
+
+    def configure(self, settings: HistoryConfig | None) -> None:
+        self._on = settings is not None
+        if settings is not None:
+            self._settings = settings
+            self._wake.set()
+            if self._writing is None:
+                self._writing = keep_running(self._keep_writing, "writing the history")
+
+    async def record_start(self, record: CallRecord) -> None:
+        """Waits until it is stored, or raises CallError. The record of the call's ending will replace it."""
+        if not self._on:
+            return
+        entry = entry_of(record, with_arguments=self._settings.arguments)
+        self._started[entry.id] = entry.time
+        stored = self._awaited[entry] = asyncio.Event()
+        self._wake.set()
+        self._hurry.set()
+        try:
+            await _wait(stored, START_SECONDS)
+        finally:
+            self._awaited.pop(entry, None)
+        if not stored.is_set():
+            message = "The call was not sent, since the bridge cannot store its record in the history."
+            raise CallError("unavailable", message, retryable=True, retry_after=1)
+
+    def record(self, record: CallRecord) -> None:
+        started = self._started.pop(record.id, None)
+        if self._on or started is not None:
+            self._enqueue(entry_of(record, with_arguments=self._settings.arguments), started)
+
+    def add(self, entry: Entry) -> None:
+        """Never waits, and does nothing while `[history]` is off."""
+        if self._on:
+            self._enqueue(entry, None)
+
+    async def query(self, query: Query) -> list[Entry]:
+        """Newest first. Raises CallError if the store cannot be read."""
+        if not self._on:
+            return []
+        return await search(self._storage, self._settings, query)
+
+    async def close(self) -> None:
+        """Writes what is queued."""
+        self._closing.set()
+        self._hurry.set()
+        self._wake.set()
+        if self._writing:
+            await asyncio.wait([self._writing], timeout=FLUSH_SECONDS)
+            self._writing.cancel()
+        self.lost += len(self._batch) + len(self._queue)
+        self._report_losses()
+        await self._storage.close()
+
+    def _enqueue(self, entry: Entry, replaces: float | None) -> None:
+        self.lost += self._queue.add(entry, replaces)
+        self._wake.set()
+
+    async def _keep_writing(self) -> None:
+        while True:
+            await _wait(self._wake, min(PRUNE_SECONDS, self._settings.keep))
+            await _wait(self._hurry, BATCH_SECONDS)
+            self._wake.clear()
+            self._hurry.clear()
+            is_last = self._closing.is_set()
+            try:
+                await self._catch_up()
+            except CallError:  # The store has logged why.
+                self._wake.set()
+                await _wait(self._closing, RETRY_SECONDS)
+            if is_last:
+                return
+            self._report_losses_if_due()
+
+    async def _catch_up(self) -> None:
+        """Writes and prunes by turns, so that neither waits long for the other."""
+        while True:
+            if not self._batch:
+                self._batch = self._take_batch()
+            try:
+                await self._write_batch()
+            except CallError:
+                # A store that is full takes no write until it has been pruned.
+                if await self._prune():
+                    continue
+                raise
+            more_to_prune = await self._prune()
+            self._report_losses_if_due()
+            if self._closing.is_set():
+                if not self._queue and not more_to_prune:
+                    return
+            elif self._queue.bytes < MAX_BATCH_BYTES and not self._awaited and not more_to_prune:
+                if self._queue:
+                    self._wake.set()
+                return
+
+    def _take_batch(self) -> list[Queued]:
+        awaited = [Queued(entry, 0, None) for entry in islice(self._awaited, MAX_AWAITED_IN_BATCH)]
+        return awaited + self._queue.take(MAX_BATCH_BYTES)
+
+    async def _prune(self) -> bool:
+        # What has begun is finished even if the history is turned off, since other bridges wait for it.
+        if self._on or self._pruning:
+            self._pruning = await self._storage.prune(self._settings.keep, self._settings.size)
+        return self._pruning
+
+    async def _write_batch(self) -> None:
+        if not self._batch:
+            return
+        try:
+            encoded = await asyncio.to_thread(_encode, self._batch)
+            await self._storage.write(encoded, self._settings.keep, self._settings.size)
+        except CallError:
+            raise
+        except Exception:
+            # Trying again would fail again, and keep every later record out.
+            log.exception("a batch of the history cannot be written")
+            self.lost += len(self._batch)
+            self._awaited.clear()
+        for queued in self._batch[:MAX_AWAITED_IN_BATCH]:
+            if stored := self._awaited.pop(queued.entry, None):
+                stored.set()
+        self._batch = []
+
+    def _report_losses_if_due(self) -> None:
+        if time.monotonic() - self._reported_at >= REPORT_SECONDS:
+            self._report_losses()
+
+    def _report_losses(self) -> None:
+        if self.lost > self._reported:
+            log.error(
+                "the history lost %d records, which its store did not take in time",
+                self.lost - self._reported,
+            )
+            self._reported, self._reported_at = self.lost, time.monotonic()
+
+
+def _encode(batch: list[Queued]) -> list[Encoded]:
+    encoded = encode([queued.entry for queued in batch])
+    return [
+        Encoded(each.entry, each.json, queued.replaces) for each, queued in zip(encoded, batch, strict=True)
+    ]
+
+
+async def _wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

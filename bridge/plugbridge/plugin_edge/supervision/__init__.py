@@ -1,1 +1,0 @@
-"""Keeps a plugin's replicas running, and hands calls to them."""

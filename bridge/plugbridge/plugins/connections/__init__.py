@@ -1,0 +1,1 @@
+"""The protocols that the bridge speaks to plugins."""

@@ -1,0 +1,285 @@
+"""Converts a call and its answers between the contract's messages and the bridge's own types."""
+
+import math
+import os
+from typing import Any, NamedTuple
+
+from grpc import StatusCode
+from grpc.aio import AioRpcError
+from msgspec import Raw
+
+from plugbridge.config import Limits
+from plugbridge.core import jsontext, presentation, uris
+from plugbridge.core.call import Call
+from plugbridge.core.errors import (
+    MAX_ERROR_PART,
+    CallError,
+    ask_for_less,
+    bad_json,
+    invalid_response,
+    result_too_large,
+)
+from plugbridge.core.outcome import (
+    Content,
+    Event,
+    JsonChunk,
+    Log,
+    Outcome,
+    Progress,
+    Question,
+    Questions,
+    TextChunk,
+)
+from plugbridge.core.target import Amount
+from plugbridge.plugins.connections.grpc.manifests import read_presentation, read_role
+from plugbridge_kit._common.logfmt import LOG_LEVELS
+from plugbridge_proto.v1 import plugin_pb2 as pb
+
+
+class Attempt(NamedTuple):
+    """One try at a call."""
+
+    call_id: str
+    request: bytes
+    """An InvokeRequest, or an InvokeStreamRequest if the target streams."""
+
+
+def write_attempt(call: Call) -> Attempt:
+    call_id = os.urandom(16).hex()
+    parts = _request_parts(call, call_id)
+    if call.target.streaming:
+        parts = _as_field(pb.InvokeStreamRequest.CALL_FIELD_NUMBER, parts)
+    return Attempt(call_id, b"".join(parts))
+
+
+def write_request(call: Call) -> pb.InvokeRequest:
+    """For a caller that sends it by itself."""
+    return pb.InvokeRequest.FromString(b"".join(_request_parts(call, os.urandom(16).hex())))
+
+
+def _request_parts(call: Call, call_id: str) -> list[bytes]:
+    """A tool's arguments are appended as they are. Within a message, protobuf would copy them three times."""
+    parts = [_without_tool(call, call_id).SerializeToString()]
+    if call.target.kind == "tool":
+        name = _as_field(pb.ToolCall.NAME_FIELD_NUMBER, [call.target.own_name.encode()])
+        arguments = _as_field(pb.ToolCall.ARGUMENTS_JSON_FIELD_NUMBER, [jsontext.encode(call.arguments)])
+        parts += _as_field(pb.InvokeRequest.TOOL_FIELD_NUMBER, name + arguments)
+    return parts
+
+
+def _as_field(number: int, parts: list[bytes]) -> list[bytes]:
+    """Protobuf's encoding of a string or a message: a tag, the length as a varint, and the content."""
+    head, length = [number << 3 | 2], sum(map(len, parts))
+    while length > 0x7F:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return [bytes([*head, length]), *parts]
+
+
+def _without_tool(call: Call, call_id: str) -> pb.InvokeRequest:
+    caller, target = call.caller, call.target
+    request = pb.InvokeRequest(call_id=call_id)
+    sent = request.caller
+    sent.tenant_id, sent.user_id = caller.tenant, caller.user
+    sent.session_id, sent.correlation_id = caller.session_id, caller.correlation_id
+    sent.client_capabilities_json = jsontext.dumps(caller.capabilities)
+    sent.scopes.extend(caller.scopes)
+    if target.kind == "resource":
+        request.resource.CopyFrom(
+            pb.ResourceRead(
+                uri=target.own_name,
+                variables=jsontext.parsed(call.arguments),
+                requested_uri=uris.own(target.plugin, call.uri),
+            )
+        )
+    elif target.kind == "prompt":
+        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=jsontext.parsed(call.arguments)))
+    elif target.kind == "completion":
+        request.completion.CopyFrom(pb.CompletionQuery(**jsontext.parsed(call.arguments)))
+    if resume := call.resume:
+        responses = {key: jsontext.dumps(response) for key, response in resume.responses.items()}
+        request.resume.CopyFrom(pb.Resume(responses_json=responses, state=resume.state))
+    if call.llm:
+        request.llm.CopyFrom(pb.LlmAccess(**call.llm._asdict()))
+    return request
+
+
+# Clients believe these keys of `_meta` to come from the bridge or from the protocol.
+_RESERVED_META = ("plugbridge/", "io.modelcontextprotocol/")
+_QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
+# A line for a person to read; and far within every client's limit on a message.
+MAX_LOG_CHARACTERS = 32 * 1024
+# A negative number arrives as a huge unsigned one. This is past any budget, and cannot overflow a ledger.
+MAX_REPORTED = 10**12
+
+
+def charge(call: Call, usage: pb.Usage) -> None:
+    tokens = call.state.reported.tokens + usage.input_tokens + usage.output_tokens
+    micros = call.state.reported.micros + usage.cost_micros
+    call.state.reported = Amount(min(tokens, MAX_REPORTED), min(micros, MAX_REPORTED))
+
+
+class Reader:
+    """Reads one plugin's answers, and raises CallError for any that breaks the contract or a limit."""
+
+    def __init__(self, plugin: str, limits: Limits) -> None:
+        self._plugin = plugin
+        self._limits = limits
+
+    def outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
+        match response.WhichOneof("outcome"):
+            case "result":
+                return self._result(call, response.result)
+            case "error":
+                raise self._error(response.error)
+            case "input_required":
+                return Outcome(questions=self._questions(response.input_required))
+        raise invalid_response(self._plugin, "answered with neither a result nor an error.")
+
+    def event(self, message: pb.InvokeStreamResponse) -> Event | None:
+        """None for an event that this bridge does not know."""
+        match message.WhichOneof("event"):
+            case "progress":
+                progress = message.progress
+                known_total = progress.HasField("total") and math.isfinite(progress.total)
+                completed = progress.completed if math.isfinite(progress.completed) else 0
+                return Progress(completed, progress.total if known_total else None, progress.message)
+            case "chunk" if message.chunk.HasField("text"):
+                return TextChunk(message.chunk.text)
+            case "chunk" if message.chunk.HasField("value_json"):
+                text = message.chunk.value_json
+                self._check_size(len(text), "A chunk")
+                return JsonChunk(self._value(text, "a chunk"), text)
+            case "log":
+                level = message.log.level if message.log.level in LOG_LEVELS else "info"
+                return Log(self._plugin, level, message.log.message[:MAX_LOG_CHARACTERS])
+        return None
+
+    def _questions(self, required: pb.InputRequired) -> Questions:
+        # Sealing makes the state grow.
+        self._check_size(2 * required.ByteSize(), "The request for input, once sealed,")
+        questions = {}
+        for key, request in sorted(required.requests.items()):
+            params = self._json(request.params_json or "{}", "a question")
+            if request.method not in _QUESTIONS or not isinstance(params, dict):
+                raise invalid_response(
+                    self._plugin, f"asked a question that is none of {', '.join(_QUESTIONS)}."
+                )
+            questions[key] = Question(request.method, params)
+        return Questions(questions, required.state)
+
+    def _result(self, call: Call, result: pb.CallResult) -> Outcome:
+        outcome = Outcome(content=[self._content(block) for block in result.content])
+        if result.messages:
+            outcome.content = [self._content(message.content) for message in result.messages]
+            outcome.roles = [read_role(each.role) for each in result.messages]
+        if text := result.value_json:
+            if len(text) > call.result_limit(self._limits):
+                raise result_too_large("The result", len(text), self._limits, call)
+            outcome.value = self._value(text, "a result")
+        if result.meta_json:
+            outcome.meta = self._meta(result.meta_json)
+        return outcome
+
+    def _meta(self, text: str) -> dict[str, Any]:
+        meta = self._json(text, "a meta_json")
+        if not isinstance(meta, dict):
+            raise invalid_response(self._plugin, "sent a meta_json that is not a JSON object.")
+        return {key: value for key, value in meta.items() if not key.startswith(_RESERVED_META)}
+
+    def _content(self, block: pb.Content) -> Content:
+        body = block.WhichOneof("body")
+        if body is None and not block.uri:
+            raise invalid_response(self._plugin, "sent a block of content with no text, data or URI.")
+        uri = uris.publish(self._plugin, block.uri) if block.uri else ""
+        try:
+            shown = presentation.checked(read_presentation(block))
+        except ValueError as error:
+            raise invalid_response(self._plugin, f"sent content that is not valid: {error}.") from None
+        if block.title:
+            shown["title"] = block.title
+        if block.description:
+            shown["description"] = block.description
+        if block.meta_json:
+            shown["_meta"] = self._meta(block.meta_json)
+        return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name, shown)
+
+    def _error(self, error: pb.CallError) -> CallError:
+        return CallError(
+            error.code or "unknown",
+            error.message,
+            retryable=error.retryable,
+            may_have_run=True,
+            source="plugin",
+            suggestion=error.suggestion,
+            retry_after=max(error.retry_after.ToNanoseconds() / 1e9, 0)
+            if error.HasField("retry_after")
+            else None,
+            details=self._details(error.details_json),
+        )
+
+    def _details(self, text: str) -> Any:
+        """Details that cannot be read travel as text, so that the error keeps its code."""
+        if len(text) > MAX_ERROR_PART and jsontext.is_bulky(text):
+            return text  # They would be cut, as text, in any case.
+        try:
+            return self._json(text, "error details") if text else None
+        except CallError:
+            return text
+
+    def _value(self, text: str, what: str) -> Any:
+        """A bulky one stays text, which a layer has a worker check."""
+        return Raw(text.encode()) if jsontext.is_bulky(text) else self._parse(text, what, exact=True)
+
+    def _json(self, text: str, what: str) -> Any:
+        self._check_size(len(text), "The result")
+        return self._parse(text, what)
+
+    def _parse(self, text: str, what: str, *, exact: bool = False) -> Any:
+        try:
+            return jsontext.loads(text, self._limits.json_depth, exact=exact)
+        except ValueError as error:
+            raise bad_json(self._plugin, what, error) from None
+
+    def _check_size(self, size: int, what: str) -> None:
+        limit = self._limits.result_size
+        if size > limit:
+            message = f"{what} is {size:,} bytes, over the limit of {limit:,} (limits.result_size)."
+            raise CallError("too_large", message, may_have_run=True, suggestion="Ask for less at a time.")
+
+
+_BUGS = (StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.DATA_LOSS)
+_RETRYABLE = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.ABORTED)
+# How grpcio words its own refusal of an answer, which shares a status with a plugin that is out of quota.
+_ANSWER_TOO_LARGE = "CLIENT: Received message larger than max"
+
+
+class Lost(CallError):
+    """The plugin is `unavailable`. The store and the workers use that code too, also during a call."""
+
+
+def unavailable(call: Call, reason: str) -> Lost:
+    return Lost(
+        "unavailable",
+        f"Plugin {call.target.plugin} {reason}.",
+        retryable=call.safe_to_repeat,
+        may_have_run=call.state.sent,
+        suggestion="" if call.safe_to_repeat else "Check whether the call took effect before repeating it.",
+    )
+
+
+def from_status(call: Call, error: AioRpcError) -> CallError:
+    status, plugin = error.code(), call.target.plugin
+    detail = error.details() or "no message"
+    if status is StatusCode.UNAVAILABLE:
+        return unavailable(call, f"was lost during the call: {detail}")
+    if status is StatusCode.RESOURCE_EXHAUSTED and _ANSWER_TOO_LARGE in detail:
+        setting = "stored_result" if call.previews else "result_size"
+        message = f"The result of {call.target.name} is far over the limit (limits.{setting})."
+        return CallError("too_large", message, may_have_run=True, suggestion=ask_for_less(call))
+    return CallError(
+        "internal" if status in _BUGS else status.name.lower(),
+        f"Plugin {plugin} answered {status.name}: {detail}",
+        retryable=status in _RETRYABLE,
+        may_have_run=True,
+    )

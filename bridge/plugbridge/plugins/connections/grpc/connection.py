@@ -1,0 +1,289 @@
+"""Describe, Invoke and InvokeStream, on one channel to one replica."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import grpc
+from opentelemetry import trace
+
+from plugbridge.config import Limits
+from plugbridge.core.call import Call, Caller
+from plugbridge.core.errors import CallError, invalid_response
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.outcome import Event, Outcome
+from plugbridge.core.secrets import redact
+from plugbridge.plugins.connections.grpc import codec
+from plugbridge.plugins.connections.grpc.cancellation import Cancellations
+from plugbridge.plugins.connections.grpc.codec import Attempt, Reader, charge
+from plugbridge.plugins.connections.grpc.manifests import read_manifest
+from plugbridge.telemetry import tracing
+from plugbridge_proto.v1 import plugin_pb2 as pb
+from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
+
+T = TypeVar("T")
+# Gives the bridge's token for a plugin and a caller, or nothing if it has no identity.
+Sign = Callable[[str, Caller | None], str]
+Stream = grpc.aio.UnaryStreamCall[bytes, pb.InvokeStreamResponse]
+# A unary call, or the task that reads a stream.
+Rpc = grpc.aio.UnaryUnaryCall[Any, pb.InvokeResponse] | asyncio.Task[pb.InvokeResponse]
+
+SERVICE = "plugbridge.v1.PluginService"
+# OpenTelemetry's conventions have renamed `rpc.system`, and dashboards may use either name.
+_RPC_ATTRIBUTES = {"rpc.system": "grpc", "rpc.system.name": "grpc", "rpc.service": SERVICE}
+# A call's span and its attributes, by whether it streams.
+_SPANS = [
+    (f"{SERVICE}/{method}", {**_RPC_ATTRIBUTES, "rpc.method": method})
+    for method in ("Invoke", "InvokeStream")
+]
+# How long a stream may stay open after `done`.
+FINISH_WAIT = 0.1
+# A client that holds up a stream for more than this share of its timeout has left the plugin short of time.
+NOTABLE_WAIT = 0.1
+
+
+class DescribeFailed(Exception):
+    def __init__(self, status: grpc.StatusCode, detail: str = "", *, plugin_said: str = "") -> None:
+        super().__init__(f"Describe failed with {status.name}" + (f": {detail}" if detail else ""))
+        self.status = status
+        self.quoted = f"; it said: {redact(plugin_said)}" if plugin_said else ""
+        """The plugin's own words, to follow this error's. They are for the operator alone."""
+
+
+class Connection:
+    def __init__(
+        self, plugin: str, channel: grpc.aio.Channel, secret: str, sign: Sign | None, limits: Limits
+    ) -> None:
+        self._plugin = plugin
+        self._channel = channel
+        self._stub = PluginServiceStub(self._channel)
+        # These two take a request that is already serialized.
+        self._invoke: grpc.aio.UnaryUnaryMultiCallable[bytes, pb.InvokeResponse] = channel.unary_unary(
+            f"/{SERVICE}/Invoke", response_deserializer=pb.InvokeResponse.FromString
+        )
+        self._invoke_stream: grpc.aio.UnaryStreamMultiCallable[bytes, pb.InvokeStreamResponse] = (
+            channel.unary_stream(
+                f"/{SERVICE}/InvokeStream", response_deserializer=pb.InvokeStreamResponse.FromString
+            )
+        )
+        self._secret = (("plugbridge-secret", secret),) if secret else ()
+        self._sign = sign
+        self._reader = Reader(plugin, limits)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._running: dict[str, tuple[Rpc, Call]] = {}
+        """By call id, the calls whose answers are still wanted."""
+        self._finishing: dict[Stream, asyncio.TimerHandle] = {}
+        """The streams that have sent `done` and not yet ended."""
+        self._described: tuple[pb.DescribeResponse, Manifest] | None = None
+        self._describes = itertools.count(1)
+        self._newest_describe = 0
+        self._closed = False
+        self.cancellations = Cancellations(plugin, self._send_cancel)
+        self.answers = 0
+        """How many calls the plugin has finished."""
+        self.catalog_changed = False
+        """Whether an answer has asked for a Describe that has not been sent yet."""
+
+    async def describe(self, timeout: float) -> Manifest:
+        """Gives the very same Manifest for as long as nothing changes."""
+        known = self._described
+        request = pb.DescribeRequest(known_revision=known[0].revision if known else "")
+        self.catalog_changed = False
+        number = next(self._describes)
+        response = await self._apart(self._describe(request, timeout))
+        if not known or not (response == known[0] or response.revision == known[0].revision != ""):
+            known = response, read_manifest(response, known)
+        if number > self._newest_describe:  # A late answer must not undo a later change.
+            self._newest_describe, self._described = number, known
+        return (self._described or known)[1]
+
+    async def _describe(self, request: pb.DescribeRequest, timeout: float) -> pb.DescribeResponse:
+        try:
+            response = await self._stub.Describe(request, timeout=timeout, metadata=self._credentials(None))
+        except grpc.aio.AioRpcError as error:
+            # With no connection, the details are gRPC's own account of why.
+            if self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+                raise DescribeFailed(error.code(), error.details() or "") from None
+            raise DescribeFailed(error.code(), plugin_said=error.details() or "") from None
+        except grpc.aio.UsageError:
+            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed") from None
+        if response is None:
+            raise DescribeFailed(grpc.StatusCode.INTERNAL, "the answer is not a DescribeResponse")
+        return response
+
+    async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs it as a task of its own, since a call may wait for a Describe. `_end_of` says why."""
+        await _end_of(rpc := self._spawn(work))
+        if rpc.cancelled():
+            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed")
+        return rpc.result()
+
+    async def invoke(self, call: Call, attempt: Attempt) -> Outcome:
+        """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
+        if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+            await self._until_ready(call)
+        name, attributes = _SPANS[call.target.streaming]
+        span, within = tracing.start(name, call.trace, trace.SpanKind.CLIENT, attributes)
+        metadata = (*self._credentials(call.caller), *tracing.metadata(within))
+        try:
+            outcome = await self._exchange(call, attempt, metadata, span)
+        except BaseException as error:
+            if self._closed and isinstance(error, CallError) and error.code == "cancelled":
+                # The plugin has obeyed the cancel that `close` sent, which its caller did not ask for.
+                tracing.end(span, "unavailable")
+                raise codec.unavailable(call, "was stopped during the call") from None
+            tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
+            raise
+        if span is not trace.INVALID_SPAN:
+            span.set_attribute("rpc.status_code", "OK")
+            span.end()
+        return outcome
+
+    async def close(self) -> None:
+        self._closed = True
+        for call_id, (rpc, call) in self._running.items():
+            self.cancellations.cancel(call_id, call, pb.CANCEL_REASON_SHUTDOWN, 0, rpc.cancel)
+        await self.cancellations.close()
+        if self._tasks or self._finishing:
+            await asyncio.wait([*self._tasks, *map(_end_of, self._finishing)], timeout=FINISH_WAIT)
+        await self._channel.close()
+
+    def _credentials(self, caller: Caller | None) -> tuple[tuple[str, str], ...]:
+        token = self._sign and self._sign(self._plugin, caller)
+        return (("authorization", f"Bearer {token}"),) if token else self._secret
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # How an abandoned RPC ended is of no interest.
+
+    async def _send_cancel(self, request: pb.CancelRequest, timeout: float) -> pb.CancelResponse | None:
+        return await self._stub.Cancel(request, timeout=timeout, metadata=self._credentials(None))
+
+    async def _until_ready(self, call: Call) -> None:
+        """A call that fails here was never sent, so it is safe to repeat."""
+        while not self._closed:
+            state = self._channel.get_state(try_to_connect=True)
+            if state is grpc.ChannelConnectivity.READY:
+                return
+            if state in (grpc.ChannelConnectivity.TRANSIENT_FAILURE, grpc.ChannelConnectivity.SHUTDOWN):
+                raise codec.unavailable(call, "is down: it refuses connections")
+            change = self._spawn(self._channel.wait_for_state_change(state))
+            try:
+                await _end_of(change)
+            finally:
+                change.cancel()
+        raise codec.unavailable(call, "has just stopped")
+
+    async def _exchange(
+        self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...], span: trace.Span
+    ) -> Outcome:
+        """Cancelling this tells the plugin first and drops the RPC second."""
+        rpc: Rpc = (
+            self._spawn(self._stream(call, attempt, metadata))
+            if call.target.streaming
+            else self._invoke(attempt.request, timeout=call.time_remaining, metadata=metadata)
+        )
+        call.state.sent = True
+        self._running[attempt.call_id] = rpc, call
+        try:
+            await _end_of(rpc)
+            if self._closed and rpc.cancelled():
+                raise codec.unavailable(call, "was stopped during the call")
+            try:
+                response = await rpc
+            except grpc.aio.AioRpcError as error:
+                span.set_attribute("rpc.status_code", error.code().name)
+                # gRPC's timer and the plugin's race with the bridge's; either way, the answer is the same.
+                raise (TimeoutError() if call.expired else codec.from_status(call, error)) from None
+        except (asyncio.CancelledError, TimeoutError):
+            span.set_attribute("rpc.status_code", "DEADLINE_EXCEEDED" if call.expired else "CANCELLED")
+            reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
+            self.cancellations.cancel(attempt.call_id, call, reason, call.excused_until, rpc.cancel)
+            raise
+        except CallError as error:
+            # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
+            if call.target.streaming and not isinstance(error, codec.Lost):
+                self.cancellations.cancel(
+                    attempt.call_id, call, pb.CANCEL_REASON_CLIENT, call.excused_until, rpc.cancel
+                )
+            raise
+        finally:
+            del self._running[attempt.call_id]
+        if response is None:
+            raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
+        try:
+            return self._outcome(call, response)
+        except CallError:
+            # The RPC succeeded, and the error is in its answer.
+            span.set_attribute("rpc.status_code", "OK")
+            raise
+
+    async def _stream(
+        self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...]
+    ) -> pb.InvokeResponse:
+        stream = self._invoke_stream(attempt.request, timeout=call.time_remaining, metadata=metadata)
+        waited = 0.0
+        try:
+            while isinstance(message := await stream.read(), pb.InvokeStreamResponse):
+                if message.HasField("done"):
+                    break
+                if message.HasField("usage"):
+                    charge(call, message.usage)
+                elif attempt.call_id in self._running and (event := self._reader.event(message)):
+                    call.state.streamed = True
+                    waited = await _emit(call, event, waited)
+        except BaseException:
+            stream.cancel()
+            raise
+        self._let_finish(stream)
+        if isinstance(message, pb.InvokeStreamResponse):
+            return message.done
+        if message is None:
+            raise invalid_response(self._plugin, "sent an event that is not an InvokeStreamResponse.")
+        raise invalid_response(self._plugin, "ended its stream without `done`.")
+
+    def _outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
+        call.state.updated_uris = tuple(response.updated_resource_uris)
+        if response.HasField("usage"):
+            charge(call, response.usage)
+        self.answers += 1
+        self.catalog_changed |= response.catalog_changed
+        return self._reader.outcome(call, response)
+
+    def _let_finish(self, stream: Stream) -> None:
+        """Dropping the RPC right after `done` would make the plugin record a success as cancelled."""
+        if not stream.done():
+            timer = asyncio.get_running_loop().call_later(FINISH_WAIT, stream.cancel)
+            self._finishing[stream] = timer
+            stream.add_done_callback(lambda _: self._finishing.pop(stream).cancel())
+
+
+async def _emit(call: Call, event: Event, waited: float) -> float:
+    """Returns `waited` plus the time that the client took over the event, which is not the plugin's fault."""
+    state, began = call.state, time.monotonic()
+    # Set beforehand, because the deadline may pass during the wait.
+    was_queued, state.queued = state.queued, True
+    await call.emit(event)
+    waited += time.monotonic() - began
+    state.queued = was_queued or waited > call.target.timeout * NOTABLE_WAIT
+    return waited
+
+
+def _end_of(rpc: Rpc | Stream | asyncio.Task[Any]) -> asyncio.Future[None]:
+    """A future that is done when the RPC is, and that is safe to await.
+
+    Cancelling a task that awaits an RPC directly would drop the RPC before the plugin had been told why.
+    It would also raise grpc's own CancelledError, which the MCP SDK takes for a crash.
+    """
+    ended = asyncio.get_running_loop().create_future()
+    rpc.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+    return ended

@@ -1,0 +1,253 @@
+"""The running plugins and their catalog: starts them, swaps them on a reload, and announces what changed."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+
+from plugbridge.catalog import Catalog, owner_of
+from plugbridge.catalog.list_changes import list_changes
+from plugbridge.catalog.toolsets import Mistake, toolsets_in_force
+from plugbridge.config import Config
+from plugbridge.config.toolsets import ToolsetConfig
+from plugbridge.core.call import Call
+from plugbridge.core.concurrency import spawn
+from plugbridge.core.errors import CallError
+from plugbridge.core.notices import Notices
+from plugbridge.plugins.connections.grpc.connection import Sign
+from plugbridge.plugins.plugin import Plugin
+from plugbridge.plugins.pool import Pools
+from plugbridge.telemetry.log import log
+
+# The changes of one reload are announced together, unless a plugin takes longer than this to start.
+ANNOUNCEMENT_WAIT = 5.0
+# Old versions of one plugin that may be finishing calls. Each keeps its processes, so the next must wait.
+MAX_DRAINING_VERSIONS = 2
+
+
+class Registry:
+    def __init__(
+        self,
+        config: Config,
+        startup_wait: float,
+        sign: Sign,
+        *,
+        on_replaced: Callable[[str], None],
+        on_described: Callable[[Plugin], None],
+    ) -> None:
+        """Requests wait `startup_wait` seconds from now for starting plugins."""
+        self.catalog = Catalog(config)
+        self.plugins: dict[str, Plugin] = {}
+        self.notices = Notices()
+        self.config = config
+        self.toolsets: dict[str, ToolsetConfig] = config.toolsets
+        """Those in force, which exclude more than the configuration's if it has a mistake."""
+        self.toolset_mistakes: list[Mistake] = []
+        self._sign = sign
+        self._on_replaced = on_replaced
+        self._on_described = on_described
+        self._startup_ends = time.monotonic() + startup_wait
+        self._launched_at_start: list[Plugin] = []
+        self._versions: dict[str, list[Plugin]] = {}
+        """By id, every version that has not stopped."""
+        self._pools: dict[str, Pools] = {}
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._replacing: dict[str, tuple[Plugin, asyncio.Task[None]]] = {}
+        """By id: a new version that is starting, and the task that will switch to it."""
+        self._outdated: set[str] = set()
+        """The plugins whose old version goes on serving, because the new one did not start."""
+        self._announced = self.catalog.lists(), self.toolsets
+        self._announcement_timer: asyncio.TimerHandle | None = None
+
+    async def start(self, only: Collection[str]) -> None:
+        """Launches them all, or `only` those, and does not wait for them."""
+        self.plugins = {id: self._launch(id) for id in self.config.plugins if not only or id in only}
+        self._launched_at_start = list(self.plugins.values())
+        await asyncio.sleep(0)  # Each replica's task launches its process in its first step.
+
+    @property
+    def starting(self) -> bool:
+        """Whether requests still wait for the plugins that were launched with the bridge."""
+        if self._launched_at_start and (
+            time.monotonic() >= self._startup_ends or all(p.settled.is_set() for p in self._launched_at_start)
+        ):
+            self._launched_at_start = []
+        return bool(self._launched_at_start)
+
+    @property
+    def ready(self) -> bool:
+        """A plugin that goes down later leaves this true: its callers are better off with an error."""
+        return not self.starting and any(map(self.catalog.has_heard_from, self.plugins))
+
+    async def started(self, name: str = "") -> None:
+        """Waits for the plugin whose prefix `name` has, else for all, while they may still be starting."""
+        for plugin in [
+            each for each in self._launched_at_start if each.id == owner_of(name)
+        ] or self._launched_at_start:
+            if not plugin.settled.is_set():
+                try:
+                    await asyncio.wait_for(plugin.settled.wait(), self._startup_ends - time.monotonic())
+                except TimeoutError:
+                    return
+
+    def reload(self, config: Config, touched: Collection[str]) -> list[str]:
+        """Applies the settings at once, and begins to replace the plugins that need it and those `touched`.
+
+        Returns the ids of those. It overrides an earlier reload that still waits for a plugin to start.
+        """
+        self.config = config
+        stale = [id for id in config.plugins if id in touched or not self._is_current(id)]
+        self.catalog.reconfigure(config, old_versions=[*stale, *self._replacing])
+        for id in self.plugins.keys() - config.plugins.keys():
+            self._cancel_replacement(id)
+            self._outdated.discard(id)
+            self._retire(self.plugins.pop(id))
+            self._on_replaced(id)
+        for id in stale:
+            self._cancel_replacement(id)
+            self._outdated.discard(id)
+            new = self._launch(id)
+            self.plugins.setdefault(id, new)
+            self._replacing[id] = new, spawn(self._switch_to(new), f"replacing plugin {id}")
+        if stale and self._announcement_timer is None:
+            loop = asyncio.get_running_loop()
+            self._announcement_timer = loop.call_later(ANNOUNCEMENT_WAIT, self._end_announcement_wait)
+        self._announce()
+        return stale
+
+    async def replaced(self, ids: Collection[str]) -> None:
+        """Waits until none of these plugins has a new version starting."""
+        while pending := [task for id, (_, task) in self._replacing.items() if id in ids]:
+            await asyncio.wait(pending)
+
+    async def stop(self) -> None:
+        """Calls that are still running end as `unavailable`."""
+        for id in list(self._replacing):
+            self._cancel_replacement(id)
+        for task in self._retiring:
+            task.cancel()
+        await asyncio.gather(*(plugin.stop() for versions in self._versions.values() for plugin in versions))
+
+    def cancelled_background_calls(self, tenant: str, user: str) -> int:
+        """How many of a user's background calls were told to stop, and still run."""
+        replicas = (replica for pools in self._pools.values() for replica in pools.replicas)
+        return sum(replica.cancelled_by((tenant, user), in_background=True) for replica in replicas)
+
+    async def wait_for_owner(self, name: str, deadline: float) -> None:
+        """For a name that is not in the catalog, whose plugin may still be starting.
+
+        Raises `unavailable` if that plugin has never sent a manifest, since the name may well be right.
+        """
+        try:
+            await asyncio.wait_for(self.started(name), deadline - time.monotonic())
+        except TimeoutError:
+            message = "The time that the client allowed ran out while plugins were starting."
+            raise CallError("deadline_exceeded", message, retryable=True) from None
+        owner = self.plugins.get(owner_of(name))
+        if owner and not self.catalog.has_heard_from(owner.id):
+            raise CallError("unavailable", f"Plugin {owner.id} {owner.problem}", retryable=True)
+
+    def _launch(self, id: str) -> Plugin:
+        versions = self._versions.setdefault(id, [])
+        pools = self._pools.setdefault(id, Pools(self._has_other_users))
+        return Plugin(
+            id, self.config.plugins[id], self.config.limits, self._publish, self._sign, versions, pools
+        )
+
+    def _has_other_users(self, call: Call) -> bool:
+        """Whether anyone but this call's user can call the bridge, so that places must be kept for them."""
+        auth, caller = self.config.auth, call.caller
+        is_on_stdio = caller.unrestricted and not call.judging
+        if auth is None or is_on_stdio:
+            return False
+        return auth.jwt is not None or any(
+            (token.tenant, token.user) != (caller.tenant, caller.user) for token in auth.tokens
+        )
+
+    def _is_current(self, id: str) -> bool:
+        plugin = self._replacing[id][0] if id in self._replacing else self.plugins.get(id)
+        if plugin is None or id in self._outdated or (plugin.settled.is_set() and not plugin.viable):
+            return False
+        return plugin.config.runs_like(self.config.plugins[id]) and plugin.limits == self.config.limits
+
+    async def _switch_to(self, new: Plugin) -> None:
+        await new.settled.wait()
+        if not new.problem and self.plugins[new.id] is not new:
+            await _until_it_may_drain(self.plugins[new.id])
+        del self._replacing[new.id]
+        old = self.plugins[new.id]
+        if old is not new and new.problem and old.viable:
+            message = "plugin %s was not reloaded, and its old version goes on serving: it %s"
+            log.error(message, new.id, new.diagnosis)
+            self._outdated.add(new.id)
+            self._retire(new)
+        elif old is not new:
+            self.plugins[new.id] = new
+            self._retire(old)
+            self._on_replaced(new.id)
+            self._publish(new)
+        self._announce()
+
+    def _cancel_replacement(self, id: str) -> None:
+        if id in self._replacing:
+            new, task = self._replacing.pop(id)
+            task.cancel()
+            if new is not self.plugins[id]:
+                self._retire(new)
+
+    def _retire(self, plugin: Plugin) -> None:
+        async def retire() -> None:
+            await plugin.calls.drained()
+            await plugin.stop()
+
+        plugin.retired = True
+        task = spawn(retire(), f"stopping the old version of plugin {plugin.id}")
+        self._retiring.add(task)
+        task.add_done_callback(self._retiring.discard)
+
+    def _publish(self, plugin: Plugin) -> None:
+        if self.plugins.get(plugin.id) is plugin and plugin.manifest:
+            replacement, _ = self._replacing.get(plugin.id, (plugin, None))
+            is_old = replacement is not plugin or plugin.id in self._outdated
+            self.catalog.publish(plugin.id, plugin.manifest, is_old_version=is_old)
+            self._announce()
+            self._on_described(plugin)
+
+    def _end_announcement_wait(self) -> None:
+        self._announcement_timer = None
+        self._announce()
+
+    def _check_toolsets(self) -> None:
+        known = self.toolset_mistakes
+        self.toolsets, self.toolset_mistakes = toolsets_in_force(self.config, self.catalog)
+        for mistake in self.toolset_mistakes:
+            if mistake not in known:
+                log.warning("toolset %s, at %r: %s", *mistake)
+
+    def _announce(self) -> None:
+        """It follows every change to the catalog."""
+        self._check_toolsets()
+        if self._announcement_timer:
+            if self._replacing:
+                return
+            self._announcement_timer.cancel()
+            self._announcement_timer = None
+        before, self._announced = self._announced, (self.catalog.lists(), self.toolsets)
+        if self.starting:  # No client has a list yet that could be out of date.
+            return
+        for notice in list_changes(*before, *self._announced):
+            self.notices.publish(notice)
+
+
+async def _until_it_may_drain(current: Plugin) -> None:
+    """Waits until retiring this version would not leave too many draining."""
+    while current.calls.count and len(draining := current.draining_versions) >= MAX_DRAINING_VERSIONS:
+        message = (
+            "plugin %s has %d old versions that are finishing calls; its new version waits for one to end"
+        )
+        log.warning(message, current.id, len(draining))
+        waits = [asyncio.create_task(each.calls.drained()) for each in (current, *draining)]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()

@@ -1,0 +1,121 @@
+"""A child process and its group, which cannot outlive the bridge."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from plugbridge.core.secrets import hiding
+from plugbridge.plugins.runners.output import Output
+
+# From TERM to KILL: time to close a database and flush telemetry.
+STOP_GRACE = 3.0
+
+# This shell leads the process group, and blocks on a pipe that only the bridge holds. When the bridge ends,
+# even by SIGKILL, the pipe closes. The shell then kills the group, or the one process whose id it was sent.
+_WATCHER = (
+    "trap '' TERM INT HUP; read pid && read _; kill -s TERM ${pid:-0}; "
+    '[ -z "$1" ] || rm -rf "$1"; sleep 1; kill -s KILL ${pid:-0}'
+)
+
+
+class Process:
+    def __init__(
+        self,
+        plugin: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        cwd: Path,
+        *,
+        folder: str = "",
+        terminal: bool = False,
+    ) -> None:
+        """Launches at once, and raises OSError if it cannot. What it prints is logged under the plugin's id.
+
+        `folder` is removed if the bridge is killed. With `terminal`, it reads the bridge's stdin and writes
+        to its stderr. It then stays in the bridge's own group, since only that may read the terminal.
+        """
+        self._loop = asyncio.get_running_loop()
+        self.exited: asyncio.Future[None] = self._loop.create_future()
+        self._terminated = False
+        self._terminal = terminal
+        with ExitStack() as cleanup:
+            cleanup.enter_context(hiding([*environment.items(), ("command", json.dumps(list(command)))]))
+            watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHER, "plugbridge-watcher", folder],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env={"PATH": os.defpath},
+                process_group=0,
+            )
+            # The watcher is reaped last, so until then the group's id cannot pass to a stranger.
+            cleanup.enter_context(watcher)
+            self._group = watcher.pid
+            cleanup.callback(self._signal_group, signal.SIGKILL)
+
+            reading, writing = os.pipe()
+            self.output = Output(plugin, reading)
+            cleanup.callback(self.output.close)
+            with os.fdopen(writing, "wb") as pipe:
+                self._child = subprocess.Popen(
+                    command,
+                    stdin=None if terminal else subprocess.DEVNULL,
+                    stdout=2 if terminal else pipe,
+                    stderr=2 if terminal else pipe,
+                    cwd=cwd,
+                    env=environment,
+                    process_group=None if terminal else self._group,
+                )
+            if terminal and watcher.stdin:
+                watcher.stdin.write(b"%d\n" % self._child.pid)
+            self._cleanup = cleanup.pop_all()
+        self.pid = self._child.pid
+        threading.Thread(target=self._wait, name=f"wait-{plugin}", daemon=True).start()
+
+    @property
+    def succeeded(self) -> bool:
+        return self._child.returncode == 0
+
+    @property
+    def ending(self) -> str:
+        """How the process ended, to follow the plugin's name in a sentence."""
+        code = self._child.returncode
+        return (
+            f"exited with code {code}"
+            if code >= 0
+            else f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        )
+
+    async def terminate(self) -> bool:
+        """Asks the group to exit, and says whether the plugin did so in time."""
+        if not self._terminated:
+            self._terminated = True
+            send = self._child.send_signal if self._terminal else self._signal_group
+            send(signal.SIGTERM)
+            send(signal.SIGCONT)
+            await asyncio.wait([self.exited], timeout=STOP_GRACE)
+        return self.exited.done()
+
+    async def stop(self) -> None:
+        """Ends the whole group, grandchildren included."""
+        try:
+            await self.terminate()
+        finally:
+            self._child.kill()  # It may have left the group.
+            self._cleanup.close()
+
+    def _signal_group(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for a group of zombies.
+            os.killpg(self._group, number)
+
+    def _wait(self) -> None:
+        self._child.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.exited.set_result, None)

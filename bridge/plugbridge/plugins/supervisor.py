@@ -1,0 +1,223 @@
+"""Keeps one replica running: starts it, watches it, and starts another when it is lost or stuck."""
+
+import asyncio
+import time
+from typing import Any, Protocol
+
+from plugbridge.config import Limits, PluginConfig
+from plugbridge.core.concurrency import keep_running, spawn
+from plugbridge.plugins import health
+from plugbridge.plugins.connections.grpc.connection import Sign
+from plugbridge.plugins.pool import Pool
+from plugbridge.plugins.replica import Replica, StartFailed
+from plugbridge.telemetry.log import log
+
+# A replica that lived this long, or finished a call, is restarted at once. Any other has failed.
+STABLE_AFTER = 10.0
+# The wait after a failure, which doubles with each one in a row.
+FIRST_BACKOFF = 0.25
+MAX_BACKOFF = 30.0
+# Failures in a row that make a crash loop, for which calls no longer wait.
+CRASH_LOOP = 3
+# Trying an address costs next to nothing, so it needs no backoff.
+RECONNECT_INTERVAL = 0.5
+# Replaced replicas that may still be finishing calls. Each is a process, so no more are made until one ends.
+MAX_DRAINING_REPLICAS = 2
+
+
+class Owner(health.Owner, Protocol):
+    config: PluginConfig
+    limits: Limits
+    pool: Pool
+    sign: Sign
+
+    def attempted(self) -> None:
+        """An attempt to start has ended, well or not."""
+
+    def may_replace_stuck(self) -> bool: ...
+
+
+class Supervisor:
+    def __init__(self, owner: Owner, address: str | None = None, authority: str = "") -> None:
+        """With no address, the replica is launched."""
+        self.replica: Replica | None = None
+        self.problem = "is still starting"
+        self.quoted = ""
+        """What the plugin itself said about the problem, which only the operator may see."""
+        self.restarts = 0
+        self.tried = False
+        self._owner = owner
+        self._address = address
+        self._authority = authority
+        self._failures = 0
+        self._retiring: dict[asyncio.Task[None], Replica] = {}
+        self._task = keep_running(self._run, f"the supervision of plugin {owner.id}")
+
+    @property
+    def state(self) -> str:
+        if self.replica:
+            return "ready" if self.replica.responsive else "unresponsive"
+        if not self.tried:
+            return "starting"
+        return "down" if self._address else "crash_loop" if self._failures >= CRASH_LOOP else "restarting"
+
+    def status(self, role: str = "") -> list[dict[str, Any]]:
+        """Its replica, and then the earlier ones that are still finishing calls.
+
+        A replica that takes no new calls has its `role` in place of its state, and is left out while down.
+        """
+        earlier = [self._status(each, "draining") for each in self._retiring.values() if each.load]
+        if role and not self.replica:
+            return earlier
+        return [self._status(self.replica, role or self.state), *earlier]
+
+    def _status(self, replica: Replica | None, state: str) -> dict[str, Any]:
+        return {
+            "state": state,
+            "address": self._address,
+            "pid": replica.process.pid if replica and replica.process else None,
+            "in_flight": replica.load if replica else 0,
+            "problem": None if replica else self.problem,
+        }
+
+    async def stop(self, *, drain: bool = False) -> None:
+        """With `drain`, running calls finish first. A later stop without it cuts that short."""
+        if not self._task.cancelling():
+            self._task.cancel()
+        await asyncio.wait([self._task])
+        if not drain:
+            self._owner.pool.give_up()
+        if self._retiring:
+            for replica in () if drain else self._retiring.values():
+                replica.cut_off()
+            await asyncio.wait(self._retiring)
+
+    async def _run(self) -> None:
+        while True:
+            try:
+                if replica := await self._start():
+                    await self._serve(replica)
+                else:
+                    self._failures += 1
+            except Exception:
+                self.problem, self.tried = "is restarting after a fault in the bridge", True
+                self._owner.attempted()
+                raise
+            if self._address:
+                await asyncio.sleep(RECONNECT_INTERVAL)
+                continue
+            if self._failures:
+                await self._back_off()
+            self.restarts += 1
+
+    async def _back_off(self) -> None:
+        delay = min(FIRST_BACKOFF * 2 ** min(self._failures - 1, 16), MAX_BACKOFF)
+        if self._failures >= CRASH_LOOP:
+            self._owner.pool.give_up()
+            message = "plugin %s is in a crash loop: %d failures in a row; the next try is in %g s"
+            log.error(message, self._owner.id, self._failures, delay)
+        await asyncio.sleep(delay)
+
+    async def _start(self) -> Replica | None:
+        owner, replica = self._owner, None
+        try:
+            replica = await Replica.create(
+                owner.id, owner.config, owner.limits, self._address, self._authority, owner.sign
+            )
+            await replica.start()
+        except StartFailed as failure:
+            self._report(replica, str(failure), failure.quoted)
+            self.tried = True
+            owner.attempted()
+        except BaseException:
+            if replica:
+                self._retire(replica)
+            raise
+        else:
+            return replica
+        if replica:
+            await asyncio.wait([self._retire(replica)])
+        return None
+
+    async def _serve(self, replica: Replica) -> None:
+        since = time.monotonic()
+        try:
+            self._admit(replica)
+            while isinstance(ending := await self._watch(replica), Replica):
+                self.restarts += 1
+                replaced, replica = replica, ending
+                try:
+                    self._admit(replica)
+                finally:
+                    self._retire(replaced)
+            self._report(replica, ending)
+        finally:
+            retired = self._retire(replica)
+        if replica.connection.answers or time.monotonic() - since >= STABLE_AFTER:
+            self._failures = 0
+        else:
+            # A plugin that crashes only during calls is not in a crash loop. The breaker handles that case.
+            self._failures = (
+                min(self._failures + 1, CRASH_LOOP - 1) if replica.last_turn else self._failures + 1
+            )
+        if replica.process:
+            # Its successor may need what it holds, such as a lock on a file.
+            replica.cut_off()
+            await asyncio.wait([retired])
+
+    async def _watch(self, replica: Replica) -> str | Replica:
+        """Returns why the replica was lost, or the one that has started in its place."""
+        owner = self._owner
+        while True:
+            verdict = await health.watch(replica, owner, owner.config.probe_interval, self._may_replace)
+            if isinstance(verdict, str):
+                return verdict
+            log.warning("plugin %s %s; replacing it", owner.id, verdict.value)
+            # It serves until its successor does, so it is watched until then.
+            watching = asyncio.create_task(
+                health.watch(replica, owner, owner.config.probe_interval, lambda _: False)
+            )
+            watching.add_done_callback(lambda task: None if task.cancelled() else self._withdraw(replica))
+            try:
+                if fresh := await self._start():
+                    return fresh
+                if watching.done():
+                    return str(watching.result())
+            finally:
+                watching.cancel()
+
+    def _may_replace(self, ailment: health.Ailment) -> bool:
+        if len(self._retiring) >= MAX_DRAINING_REPLICAS:
+            return False
+        if ailment is health.Ailment.BLOCKED:
+            # A successor lacks what the replica holds in memory, so none is started until a call needs it.
+            return self._owner.pool.needs_replica
+        return self._address is None and self._owner.may_replace_stuck()
+
+    def _withdraw(self, replica: Replica) -> None:
+        if self.replica is replica:
+            self.replica, self.problem = None, self.problem or "is restarting"
+        if replica in self._owner.pool.replicas:
+            self._owner.pool.remove(replica)
+
+    def _admit(self, replica: Replica) -> None:
+        self.replica, self.problem, self.tried = replica, "", True
+        self._owner.pool.add(replica)
+        self._owner.probed(replica)
+        self._owner.attempted()
+        log.info("plugin %s is ready%s", self._owner.id, f" at {self._address}" if self._address else "")
+
+    def _retire(self, replica: Replica) -> asyncio.Task[None]:
+        self._withdraw(replica)
+        task = spawn(replica.retire(), f"stopping a replica of plugin {self._owner.id}")
+        self._retiring[task] = replica
+        task.add_done_callback(self._retiring.pop)
+        task.add_done_callback(lambda _: self._owner.pool.forget(replica))
+        return task
+
+    def _report(self, replica: Replica | None, problem: str, quoted: str = "") -> None:
+        # An address is tried twice a second, and would say the same each time.
+        if not self._address or not self.problem or not self.tried:
+            output = replica.last_output() if replica else ""
+            log.error("plugin %s %s%s%s", self._owner.id, problem, quoted, output)
+        self.problem, self.quoted = problem, quoted
