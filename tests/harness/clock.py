@@ -2,8 +2,10 @@
 
 import struct
 
-# Python imports this at start. Each reading of the clock adds the offset that is in the file.
-SITECUSTOMIZE = """
+from harness.startup import run_at_startup
+
+# Each reading of the clock adds the offset that is in the file.
+OFFSET_CLOCK = """
 import mmap, struct, time
 
 with open({file!r}, "rb") as file:
@@ -18,13 +20,10 @@ class Clock:
     """The clock of every Python process that is started with `env`. Their monotonic clocks do not move."""
 
     def __init__(self, folder):
-        folder = folder / "clock"
-        folder.mkdir()
-        self.env = {"PYTHONPATH": str(folder)}
         self.offset = 0
-        self._file = folder / "offset"
+        self._file = folder / "clock-offset"
         self._file.write_bytes(struct.pack("q", 0))
-        (folder / "sitecustomize.py").write_text(SITECUSTOMIZE.format(file=str(self._file)))
+        self.env = run_at_startup(folder, OFFSET_CLOCK.format(file=str(self._file)))
 
     def jump(self, seconds):
         """By whole seconds, and back if they are negative. A Valkey has its own clock: see `Valkey.age`."""

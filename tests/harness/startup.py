@@ -1,0 +1,17 @@
+"""Runs a test's own code in a child process, before the child's."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def run_at_startup(folder, code, *, only_in=None):
+    """The `env` with which every Python process runs the code first. Files for it are made in `folder`.
+
+    With `only_in`, such as "serve", only a process that has that word on its command line does.
+    """
+    if only_in:
+        code = f"import sys\nif {only_in!r} in sys.orig_argv:\n    exec({code!r}, {{}})"
+    own = Path(tempfile.mkdtemp(prefix="startup-", dir=folder))
+    (own / "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(own), os.environ.get("PYTHONPATH")]))}
