@@ -1,4 +1,7 @@
-"""The command line. Each command imports its work when it runs, so that `--help` is instant."""
+"""The command line. Each command's work is in the module of its name.
+
+A command imports that module when it runs, so that `--help` is instant.
+"""
 
 import gc
 from collections.abc import Callable
@@ -89,7 +92,7 @@ def main() -> None:
 @click.option("--toolset", metavar="NAME", help="On stdio, serve only this toolset.")
 @click.option("--console", is_flag=True, help="With --http, serve the console at /console.")
 @_log_level("info")
-def serve(
+def serve_command(
     sources: tuple[str, ...], http: str | None, watch: bool, toolset: str | None, console: bool
 ) -> None:
     """Serve the plugins to MCP clients, on stdio or HTTP.
@@ -102,40 +105,40 @@ def serve(
         raise click.UsageError("--console needs --http PORT. Or use `plugbridge dev`, which picks a port.")
     # Imports leave little garbage, so the collector is off for a quicker start. Serving turns it on again.
     gc.set_threshold(0)
-    from plugbridge.cli import serving
+    from plugbridge.cli.serve import serve
 
-    serving.serve(sources, http, watch, toolset, "on" if console else "off")
+    serve(sources, http, watch, toolset, "on" if console else "off")
 
 
 @main.command()
 @_SOURCES
 @_log_level("info")
-def dev(sources: tuple[str, ...]) -> None:
+def dev_command(sources: tuple[str, ...]) -> None:
     """Try the plugins in the console, reloading as you edit.
 
     It serves on a free loopback port, and prints the console's link. The console shows the arguments
     and results of recent calls, which are kept in memory.
     """
-    from plugbridge.cli import serving
+    from plugbridge.cli.serve import serve
 
-    serving.serve(sources, "0", True, None, "dev")
+    serve(sources, "0", True, None, "dev")
 
 
-@main.command("list")
+@main.command()
 @_SOURCES
 @_URL
 @click.option("--toolset", metavar="NAME", help="Show one toolset, and the bytes that a model pays for it.")
 @_JSON
 @_log_level("warning")
-def list_(sources: tuple[str, ...], url: str | None, toolset: str | None, as_json: bool) -> None:
+def list_command(sources: tuple[str, ...], url: str | None, toolset: str | None, as_json: bool) -> None:
     """Show what is published, and what is left out and why.
 
     Exits 1 if a plugin does not start, or a restriction names something that does not exist.
     """
     _check_one_bridge(sources, url)
-    from plugbridge.cli import listing
+    from plugbridge.cli.list import show
 
-    listing.show(sources, url, toolset, as_json)
+    show(sources, url, toolset, as_json)
 
 
 @main.command()
@@ -150,7 +153,7 @@ def list_(sources: tuple[str, ...], url: str | None, toolset: str | None, as_jso
 )
 @_JSON
 @_log_level("warning")
-def call(
+def call_command(
     tool: str, arguments: str, sources: tuple[str, ...], url: str | None, debug: bool, as_json: bool
 ) -> None:
     """Call one tool, with live progress.
@@ -161,9 +164,9 @@ def call(
     _check_one_bridge(sources, url)
     if debug and url is not None:
         raise click.UsageError("--debug starts the plugin at this terminal, so use --from in place of --url.")
-    from plugbridge.cli import calling
+    from plugbridge.cli.call import call_tool
 
-    calling.call_tool(sources, url, tool, arguments, debug, as_json)
+    call_tool(sources, url, tool, arguments, debug, as_json)
 
 
 @main.command()
@@ -172,12 +175,12 @@ def call(
 @_URL
 @_JSON
 @_log_level("warning")
-def read(uri: str, sources: tuple[str, ...], url: str | None, as_json: bool) -> None:
+def read_command(uri: str, sources: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Print one resource. Exits 1 if it cannot be read."""
     _check_one_bridge(sources, url)
-    from plugbridge.cli import calling
+    from plugbridge.cli.call import read_resource
 
-    calling.read_resource(sources, url, uri, as_json)
+    read_resource(sources, url, uri, as_json)
 
 
 @main.command()
@@ -186,33 +189,33 @@ def read(uri: str, sources: tuple[str, ...], url: str | None, as_json: bool) -> 
     "--check", is_flag=True, help="Write nothing: print the differences, and exit 1 if there are any."
 )
 @_log_level("warning")
-def lock(sources: tuple[str, ...], check: bool) -> None:
+def lock_command(sources: tuple[str, ...], check: bool) -> None:
     """Record all that the plugins tell a model.
 
     It writes plugbridge.lock, beside the configuration. With `locked = true`, whatever is new or
     changed since then is withheld. Exits 1, and writes nothing, if a plugin does not start.
     """
-    from plugbridge.cli import locking
+    from plugbridge.cli.lock import lock
 
-    locking.lock(sources, check)
+    lock(sources, check)
 
 
-@main.command("client-config")
+@main.command()
 @click.argument("client", type=click.Choice(["claude", "codex", "cursor", "gemini", "vscode"]))
 @_SOURCES
-def client_config(client: str, sources: tuple[str, ...]) -> None:
+def client_config_command(client: str, sources: tuple[str, ...]) -> None:
     """Print a desktop client's entry for this bridge.
 
     Its paths are absolute, since such apps have their own working directory and PATH.
     """
-    from plugbridge.cli import setup
+    from plugbridge.cli.client_config import client_config
 
-    setup.client_config(client, sources)
+    client_config(client, sources)
 
 
-@main.command("import")
+@main.command()
 @click.argument("file", type=click.Path(path_type=Path))
-def import_(file: Path) -> None:
+def import_command(file: Path) -> None:
     """Print entries for a desktop client's MCP servers.
 
     FILE is a Claude, Cursor or VS Code configuration. Credentials become ${VARIABLES}, which stderr
@@ -222,9 +225,9 @@ def import_(file: Path) -> None:
     Try:
       plugbridge import .vscode/mcp.json >> plugbridge.toml
     """
-    from plugbridge.cli import importing
+    from plugbridge.cli.import_ import import_servers
 
-    importing.import_servers(file)
+    import_servers(file)
 
 
 @main.command()
@@ -232,28 +235,28 @@ def import_(file: Path) -> None:
 @click.option(
     "--lang", "language", required=True, type=click.Choice(["python", "typescript", "go", "rust", "java"])
 )
-def new(folder: Path, language: str) -> None:
+def new_command(folder: Path, language: str) -> None:
     """Write a working plugin, with its plugbridge.toml. No file is ever overwritten."""
-    from plugbridge.cli import setup
+    from plugbridge.cli.new import new_plugin
 
-    setup.new_plugin(folder, language)
+    new_plugin(folder, language)
 
 
 @main.group()
-def kit() -> None:
+def kit_group() -> None:
     """Manage a project's copy of its language's kit."""
 
 
-@kit.command("update")
+@kit_group.command()
 @click.argument("project", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
-def update_kit(project: Path) -> None:
+def update_command(project: Path) -> None:
     """Replace DIR/plugbridge-kit with the kit of this plugbridge.
 
     Exits 1, and changes nothing, if that folder was edited.
     """
-    from plugbridge.cli import setup
+    from plugbridge.cli.kit import update_kit
 
-    setup.update_kit(project)
+    update_kit(project)
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -275,7 +278,7 @@ def update_kit(project: Path) -> None:
 )
 @_JSON
 @_log_level("warning")
-def check(
+def check_command(
     command: tuple[str, ...],
     address: str | None,
     samples: Path | None,
@@ -287,23 +290,23 @@ def check(
 
     COMMAND starts the plugin; a lone .py file is run by the bridge's Python. Exits 1 if a duty is broken.
     """
-    from plugbridge.cli import checking
+    from plugbridge.cli.check import check_plugin
 
     settings = {name.removeprefix("tls_"): value for name, value in tls.items() if value}
-    checking.check_plugin(command, address, transport, settings, samples, as_json)
+    check_plugin(command, address, transport, settings, samples, as_json)
 
 
 @main.command()
 @click.argument("url")
 @_JSON
-def status(url: str, as_json: bool) -> None:
+def status_command(url: str, as_json: bool) -> None:
     """Show the plugins of a bridge that serves HTTP. Exits 1 unless all are ready.
 
     A token, if the bridge wants one, is read from PLUGBRIDGE_TOKEN.
     """
-    from plugbridge.cli import inspecting
+    from plugbridge.cli.status import show
 
-    inspecting.show(url, as_json)
+    show(url, as_json)
 
 
 @main.command()
@@ -312,7 +315,7 @@ def status(url: str, as_json: bool) -> None:
 @click.option("--deny", metavar="ID", help="Refuse that call.")
 @_JSON
 @_log_level("warning")
-def approvals(places: tuple[str, ...], grant: str | None, deny: str | None, as_json: bool) -> None:
+def approvals_command(places: tuple[str, ...], grant: str | None, deny: str | None, as_json: bool) -> None:
     """Show or decide the calls that wait for an admin.
 
     A URL is a running bridge's, and its admin token or key is read from PLUGBRIDGE_TOKEN. With a SOURCE
@@ -320,9 +323,9 @@ def approvals(places: tuple[str, ...], grant: str | None, deny: str | None, as_j
     """
     if grant is not None and deny is not None:
         raise click.UsageError("Give --grant or --deny, not both.")
-    from plugbridge.cli import approving
+    from plugbridge.cli.approvals import approvals
 
-    approving.approvals(places, deny if grant is None else grant, grant is not None, as_json)
+    approvals(places, deny if grant is None else grant, grant is not None, as_json)
 
 
 @main.command()
@@ -342,25 +345,25 @@ def approvals(places: tuple[str, ...], grant: str | None, deny: str | None, as_j
 )
 @_JSON
 @_log_level("warning")
-def history(sources: tuple[str, ...], since: str | None, as_json: bool, **filters: Any) -> None:
+def history_command(sources: tuple[str, ...], since: str | None, as_json: bool, **filters: Any) -> None:
     """Show the calls that [history] has recorded, newest first. It starts no plugin."""
-    from plugbridge.cli import recalling
+    from plugbridge.cli.history import show
 
-    recalling.show(sources, since, as_json, **filters)
+    show(sources, since, as_json, **filters)
 
 
 @main.group()
-def token() -> None:
+def token_group() -> None:
     """Make tokens for callers over HTTP."""
 
 
-@token.command("new")
+@token_group.command("new")
 @click.option("--user", required=True, help="Who the token stands for.")
 @click.option("--tenant", default="default", show_default=True, help="The tenant that they belong to.")
 @click.option("--scope", "scopes", multiple=True, help="A scope besides mcp; may be repeated.")
 @click.option("--toolset", "toolsets", multiple=True, help="Confine it to this toolset; may be repeated.")
 @click.option("--expires", metavar="DURATION", help="Such as 12h or 90d.  [default: never]")
-def new_token(
+def new_token_command(
     user: str, tenant: str, scopes: tuple[str, ...], toolsets: tuple[str, ...], expires: str | None
 ) -> None:
     """Print a new token on stderr, and its entry for the configuration on stdout.
@@ -369,9 +372,9 @@ def new_token(
     Try:
       plugbridge token new --user ci --expires 90d >> plugbridge.toml
     """
-    from plugbridge.cli import setup
+    from plugbridge.cli.token import new_token
 
-    setup.new_token(user, tenant, scopes, toolsets, expires)
+    new_token(user, tenant, scopes, toolsets, expires)
 
 
 @main.command()
@@ -379,8 +382,8 @@ def new_token(
 @click.option("--all", "everything", is_flag=True, help="Past periods too.")
 @_JSON
 @_log_level("warning")
-def usage(sources: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def usage_command(sources: tuple[str, ...], everything: bool, as_json: bool) -> None:
     """Show who has spent what in this period."""
-    from plugbridge.cli import spending
+    from plugbridge.cli.usage import show
 
-    spending.show(sources, everything, as_json)
+    show(sources, everything, as_json)

@@ -11,9 +11,9 @@ from plugbridge.bridge import Bridge
 from plugbridge.catalog import owner_of
 from plugbridge.catalog.toolsets import unused_patterns
 from plugbridge.catalog.warnings import ToolWarning, app_warnings, find_warnings, overlap_warnings
-from plugbridge.cli.inspecting import problem_of
+from plugbridge.cli.lifecycle import UNTIL_STARTED, check_toolset, load, run
 from plugbridge.cli.remote import Remote
-from plugbridge.cli.running import UNTIL_STARTED, check_toolset, load, run
+from plugbridge.cli.status import problem_of
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.core import jsontext

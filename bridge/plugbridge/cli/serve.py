@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from plugbridge.bridge import Bridge
-from plugbridge.cli.running import BadUsage, check_toolset, load_for_calls, run
+from plugbridge.cli.lifecycle import BadUsage, check_toolset, load_for_calls, run
 from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
 from plugbridge.core.tuning import schedule_in_batches, settle_heap

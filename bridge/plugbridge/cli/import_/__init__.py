@@ -9,9 +9,9 @@ from typing import Any
 import click
 import tomli_w
 
-from plugbridge.cli.importing.files import read_servers
-from plugbridge.cli.importing.servers import convert, is_bridge
-from plugbridge.cli.importing.values import Unconvertible, Values, Variables, quoted
+from plugbridge.cli.import_.files import read_servers
+from plugbridge.cli.import_.servers import convert, is_bridge
+from plugbridge.cli.import_.values import Unconvertible, Values, Variables, quoted
 from plugbridge.config import ConfigError
 from plugbridge.config.adapters import McpPlugin
 from plugbridge.config.entry import Entry

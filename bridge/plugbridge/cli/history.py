@@ -10,7 +10,7 @@ from typing import Any
 import click
 import msgspec
 
-from plugbridge.cli.running import BadUsage, load, run
+from plugbridge.cli.lifecycle import BadUsage, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.history import HistoryConfig

@@ -16,7 +16,7 @@ from plugbridge import config
 from plugbridge.check import check
 from plugbridge.check.findings import Finding
 from plugbridge.check.samples import read_samples
-from plugbridge.cli.running import BadUsage, run
+from plugbridge.cli.lifecycle import BadUsage, run
 from plugbridge.config.access import TlsConfig
 from plugbridge.config.plugins import CommandPlugin, RemotePlugin, ScriptPlugin
 from plugbridge.telemetry import log

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from plugbridge.bridge import Bridge
 from plugbridge.catalog.breaking import breakages
 from plugbridge.catalog.changes import Change, count_kinds, counted, find_changes, label
-from plugbridge.cli.running import UNTIL_STARTED, BadUsage, run
+from plugbridge.cli.lifecycle import UNTIL_STARTED, BadUsage, run
 from plugbridge.config import Config, ConfigError, load
 from plugbridge.config.lock import Entries, lock_file, read_lock, write_lock
 from plugbridge.config.reviewable import reviewable

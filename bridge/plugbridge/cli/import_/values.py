@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Hashable
 from pathlib import Path
 
-from plugbridge.cli.importing.credentials import REFERENCE, find_credentials
+from plugbridge.cli.import_.credentials import REFERENCE, find_credentials
 
 _FROM_ENVIRONMENT = re.compile(r"env:([A-Za-z_][A-Za-z0-9_]*)")
 # Claude Code's form. In lower case it is far more often a template's placeholder.

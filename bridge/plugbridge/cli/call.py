@@ -11,8 +11,8 @@ import click
 
 from plugbridge.bridge import Bridge
 from plugbridge.catalog import owner_of
+from plugbridge.cli.lifecycle import UNTIL_STARTED, BadUsage, load_for_calls, run
 from plugbridge.cli.remote import Remote
-from plugbridge.cli.running import UNTIL_STARTED, BadUsage, load_for_calls, run
 from plugbridge.cli.terminal import CAPABILITIES, Terminal
 from plugbridge.config import Config, debugging
 from plugbridge.core import jsontext

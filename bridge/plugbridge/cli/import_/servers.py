@@ -8,8 +8,8 @@ from itertools import pairwise
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from plugbridge.cli.importing.files import HALF_CHARACTER, Server
-from plugbridge.cli.importing.values import Unconvertible, Values, literal, quoted
+from plugbridge.cli.import_.files import HALF_CHARACTER, Server
+from plugbridge.cli.import_.values import Unconvertible, Values, literal, quoted
 from plugbridge.config.server_folder import anchored_command, anchored_env
 
 _HTTP_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http")

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import click
 
-from plugbridge.cli.running import BadUsage, load, run
+from plugbridge.cli.lifecycle import BadUsage, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.spending import MICROS, BudgetConfig

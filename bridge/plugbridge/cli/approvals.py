@@ -12,8 +12,8 @@ import click
 from msgspec.structs import replace
 
 from plugbridge.bridge import Bridge
+from plugbridge.cli.lifecycle import load, run
 from plugbridge.cli.remote import Remote
-from plugbridge.cli.running import load, run
 from plugbridge.config import Config
 from plugbridge.core.errors import CallError
 from plugbridge_kit._common.logfmt import one_line
