@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from plugbridge.approvals import Approval, Approvals
 from plugbridge.config import Config
-from plugbridge.config.plugins import RemotePlugin
 from plugbridge.core import jsontext, pauses
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.concurrency import keep_running
@@ -258,7 +257,7 @@ class Bridge:
 
     def _tell_peers_of_manifest(self, plugin: Plugin) -> None:
         """Other bridges reach the same remote plugin, and need not wait for their next probe."""
-        if self.peers and isinstance(plugin.config, RemotePlugin) and plugin.settled.is_set():
+        if self.peers and plugin.config.addresses and plugin.settled.is_set():
             self.peers.tell(Described(plugin.id))
 
     def _receive(self, message: Message) -> None:

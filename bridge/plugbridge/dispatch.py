@@ -9,7 +9,6 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from plugbridge.config.adapters import McpPlugin
 from plugbridge.config.settings import CALL_TOOL
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Client, Request
@@ -191,7 +190,7 @@ class Dispatcher:
         try:
             with self.calls, plugin.calls:
                 outcome = await self._layers.wrap(call, plugin.invoke)(call)
-            if isinstance(plugin.config, McpPlugin):
+            if plugin.config.links_unlisted_resources:
                 self._lookup.links.remember(call.caller, plugin.id, outcome)
             return outcome
         finally:

@@ -2,7 +2,7 @@
 
 from plugbridge.catalog import Catalog, targets
 from plugbridge.config import Config, ToolConfig
-from plugbridge.config.plugins import CommandPlugin
+from plugbridge.config.kinds.command import CommandPlugin
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb
 

@@ -10,8 +10,8 @@ from plugbridge.catalog import Catalog
 from plugbridge.catalog.breaking import breakages
 from plugbridge.catalog.changes import MAX_LINES, Change
 from plugbridge.config import Config, ConfigError
+from plugbridge.config.kinds.command import CommandPlugin
 from plugbridge.config.lock import Key, LockedConfig, canonical, read_lock, write_lock
-from plugbridge.config.plugins import CommandPlugin
 from plugbridge.core.call import Caller
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb

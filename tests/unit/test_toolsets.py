@@ -7,7 +7,7 @@ import pytest
 from plugbridge.catalog import Catalog
 from plugbridge.catalog.toolsets import toolsets_in_force, unused_patterns
 from plugbridge.config import Config, ToolConfig
-from plugbridge.config.plugins import CommandPlugin
+from plugbridge.config.kinds.command import CommandPlugin
 from plugbridge.config.toolsets import ToolsetConfig
 from plugbridge.core.call import Caller
 from plugbridge.core.view import View

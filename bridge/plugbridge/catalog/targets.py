@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from plugbridge import schemas
 from plugbridge.config import Limits, PluginConfig, PromptConfig, ToolConfig
 from plugbridge.config.access import RateLimit
-from plugbridge.config.plugins import DEFAULT_BACKGROUND_TIMEOUT, DEFAULT_CALL_TIMEOUT, LaunchedPlugin
+from plugbridge.config.plugins import DEFAULT_BACKGROUND_TIMEOUT, DEFAULT_CALL_TIMEOUT
 from plugbridge.config.units import parse_rate
 from plugbridge.core import jsontext, presentation, uris
 from plugbridge.core.manifest import PromptManifest, ResourceManifest, ToolManifest
@@ -145,7 +145,7 @@ def tool_target(
 
 
 def _timeout(config: PluginConfig, settings: ToolConfig, tool: ToolManifest, background: bool) -> float:
-    if isinstance(config, LaunchedPlugin) and config.debug:
+    if config.debug:
         return config.call_timeout
     default = DEFAULT_BACKGROUND_TIMEOUT if background else DEFAULT_CALL_TIMEOUT
     return settings.timeout or tool.timeout or config.timeout or default

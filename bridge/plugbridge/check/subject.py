@@ -12,7 +12,7 @@ from plugbridge.check.answers import CAPABILITIES
 from plugbridge.check.findings import Verdict
 from plugbridge.check.samples import Sample
 from plugbridge.config import Config, Limits, PluginConfig
-from plugbridge.config.plugins import RemotePlugin
+from plugbridge.config.kinds.address import RemotePlugin
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.manifest import Manifest

@@ -18,7 +18,9 @@ from plugbridge.check.findings import Finding
 from plugbridge.check.samples import read_samples
 from plugbridge.cli.lifecycle import BadUsage, run
 from plugbridge.config.access import TlsConfig
-from plugbridge.config.plugins import CommandPlugin, RemotePlugin, ScriptPlugin
+from plugbridge.config.kinds.address import RemotePlugin
+from plugbridge.config.kinds.command import CommandPlugin
+from plugbridge.config.kinds.python import ScriptPlugin
 from plugbridge.telemetry import log
 from plugbridge_kit._common.logfmt import one_line
 

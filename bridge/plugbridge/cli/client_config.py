@@ -11,8 +11,6 @@ import click
 import tomli_w
 
 from plugbridge.cli.lifecycle import load
-from plugbridge.config.adapters import McpPlugin
-from plugbridge.config.plugins import CommandPlugin
 
 _FILES = {
     "claude": "claude_desktop_config.json (Claude Desktop) or a project's .mcp.json (Claude Code)",
@@ -30,7 +28,7 @@ def client_config(client: str, sources: Sequence[str]) -> None:
         "command": sys.executable,
         "args": ["-P", "-m", "plugbridge", "serve", *map(str, config.sources)],
     }
-    if any(isinstance(plugin, CommandPlugin | McpPlugin) for plugin in config.plugins.values()):
+    if any(plugin.searches_path for plugin in config.plugins.values()):
         # A command such as `node` is found on this shell's PATH, which the app does not have.
         entry["env"] = {"PATH": os.environ.get("PATH", os.defpath)}
     click.echo(f"Merge this into {_FILES[client]}.", err=True)

@@ -12,6 +12,10 @@ from typing import Annotated, Any, NamedTuple
 
 from .units import parse_duration, parse_size
 
+# With no underscore in an id, the first "__" always splits a published name.
+PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
+PLUGIN_ID_RULE = "lower-case letters and digits, with single hyphens between them"
+
 
 class Parse(NamedTuple):
     """Read the value with this function, in place of the rule for its type."""

@@ -6,17 +6,15 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from .adapters import McpPlugin
 from .entry import Entry
 from .errors import ConfigError
 from .fields import resolve_path
+from .kinds import PLUGIN_TYPES
 from .lock import LockedConfig, lock_file, read_lock
-from .plugin_types import PLUGIN_TYPES
-from .plugins import LaunchedPlugin, PluginConfig, own_keys
+from .plugins import PluginConfig, own_keys
 from .reader import read, read_table
 from .settings import Config
 from .sources import DEFAULT_SOURCE, read_source
-from .variables import read_env_file
 
 
 def load(sources: Sequence[str], *, with_lock: bool = True) -> Config:
@@ -82,20 +80,5 @@ def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
 
 
 def _completed(id: str, plugin: PluginConfig, entry: Entry, sources: Sequence[Path]) -> PluginConfig:
-    """Fills in the defaults that depend on files."""
-    if not isinstance(plugin, LaunchedPlugin):
-        return plugin
-    stated = entry.table
-    if "cwd" not in stated:
-        location = next(stated[key] for key in PLUGIN_TYPES if key in stated)
-        plugin = replace(plugin, cwd=location.file.parent)
-    if plugin.env_file is not None:
-        plugin = replace(plugin, env=read_env_file(plugin.env_file, stated["env_file"]) | plugin.env)
-    if isinstance(plugin, McpPlugin) and "cwd" not in stated:
-        try:
-            plugin = plugin.in_private_folder(id, sources)
-        except OSError as error:
-            raise entry.error(
-                f"has no private folder to work in: {error}; set XDG_STATE_HOME to a writable folder, or cwd"
-            ) from None
-    return plugin
+    location = next(entry.table[key] for key in PLUGIN_TYPES if key in entry.table)
+    return plugin.completed(id, entry, location.file.parent, sources)

@@ -1,19 +1,21 @@
 """`[plugins.<id>]`: where a plugin is, and the operator's settings for it."""
 
 import glob
-import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 from msgspec import Struct, field, json
+from msgspec.structs import replace
 
 from .access import RateLimit, Scope, TlsConfig
 from .address import check_address, is_local
+from .entry import Entry
 from .errors import KeyRuleError
 from .fields import (
+    PLUGIN_ID,
+    PLUGIN_ID_RULE,
     Check,
-    Command,
     Count,
     Duration,
     File,
@@ -26,6 +28,8 @@ from .fields import (
     resolve_path,
 )
 from .spending import LlmGrant, Money, Reserve
+from .units import MAX_DURATION
+from .variables import read_env_file
 
 # Room for a cold interpreter or JVM on a busy machine.
 DEFAULT_START_TIMEOUT = 30.0
@@ -42,10 +46,6 @@ MAX_REPLICAS = 64
 # More than bad luck, and a pause that a person waiting on a model can bear.
 DEFAULT_BREAKER_FAILURES = 5
 DEFAULT_BREAKER_COOLDOWN = 30.0
-
-# With no underscore in an id, the first "__" always splits a published name.
-PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
-PLUGIN_ID_RULE = "lower-case letters and digits, with single hyphens between them"
 
 PluginId = Annotated[str, matching(PLUGIN_ID, f'a plugin\'s id is {PLUGIN_ID_RULE}, such as "my-notes"')]
 Address = Annotated[str, Check(check_address)]
@@ -103,7 +103,18 @@ class BreakerConfig(Struct, frozen=True, kw_only=True):
 
 
 class PluginConfig(Struct, frozen=True, kw_only=True):
-    """`[plugins.<id>]`: the keys that every plugin has. Each way of reaching a plugin is a subclass."""
+    """`[plugins.<id>]`: the keys that every plugin has.
+
+    Each kind of plugin is a subclass in kinds/, which overrides what differs for it. So the rest of the
+    bridge never asks which kind it has.
+    """
+
+    protocol: ClassVar[str] = "grpc"
+    """Its row in the table of connections."""
+    searches_path: ClassVar[bool] = False
+    """Whether its program may have to be found on PATH."""
+    links_unlisted_resources: ClassVar[bool] = False
+    """Whether a link in a result may lead to a resource that its manifest does not list."""
 
     enabled: bool = True
     hidden: bool = False
@@ -126,6 +137,8 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     rate_limit: RateLimit | None = None
     tools: dict[str, ToolConfig] = field(default_factory=dict)
     prompts: dict[str, PromptConfig] = field(default_factory=dict)
+    debug: bool = False
+    """Not a key: `debugged` sets it."""
 
     @property
     def call_timeout(self) -> float:
@@ -141,9 +154,59 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
         keys = [*own_keys(type(self)), "max_concurrency", "probe_interval", "start_timeout", "previews"]
         return type(self) is type(other) and all(getattr(self, key) == getattr(other, key) for key in keys)
 
+    @property
+    def launch(self) -> "LaunchedPlugin | None":
+        """How its process is launched; None if the bridge launches none."""
+        return None
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """Where its replicas already run. Without any, the bridge keeps `replica_count` of its own."""
+        return ()
+
+    @property
+    def replica_count(self) -> int:
+        return 1
+
+    @property
+    def channel_tls(self) -> TlsConfig | None:
+        """How the bridge's own connection to its addresses is encrypted."""
+        return None
+
+    @property
+    def watch_patterns(self) -> tuple[str, ...]:
+        return ()
+
+    def files(self) -> list[Path]:
+        """Those whose change calls for a new version of the plugin, besides `watch_patterns`."""
+        return []
+
+    def settings_files(self) -> list[Path]:
+        """Those whose change calls for reading the configuration again."""
+        return []
+
+    def needs_watch_patterns(self) -> bool:
+        """Whether it has source files, and `files` finds none of them."""
+        return False
+
+    def start_hint(self, exit_code: int | None) -> str:
+        """What may have gone wrong, to follow the report of a failed start. None means that it still runs."""
+        return ""
+
+    def completed(self, id: str, entry: Entry, folder: Path, sources: Sequence[Path]) -> Self:
+        """Fills in the defaults that depend on files. `folder` holds the source that says where it is."""
+        return self
+
+    def debugged(self) -> Self:
+        """Gives the terminal to one copy of it, and lets that take any time."""
+        return self
+
 
 class LaunchedPlugin(PluginConfig, frozen=True, kw_only=True):
     """One whose process the bridge starts. After `load`, `env` includes the values of `env_file`."""
+
+    on_stdio: ClassVar[bool] = False
+    """Whether it is reached through its stdin and stdout, and not at a socket."""
 
     cwd: Folder = field(default_factory=Path.cwd)
     env: dict[VariableName, str] = field(default_factory=dict)
@@ -152,48 +215,43 @@ class LaunchedPlugin(PluginConfig, frozen=True, kw_only=True):
     replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
     transport: Literal["unix", "tcp"] = "unix"
     watch: tuple[Annotated[str, Check(_absolute_pattern)], ...] = ()
-    debug: bool = False
-    """Not a key: `debugging` sets it."""
+
+    @property
+    def launch(self) -> "LaunchedPlugin | None":
+        return self if self.launch_command else None
 
     @property
     def launch_command(self) -> tuple[str, ...]:
+        """Empty if this one needs no process after all."""
         raise NotImplementedError
 
     @property
     def launch_env(self) -> dict[str, str]:
         return self.env
 
-
-class ScriptPlugin(LaunchedPlugin, frozen=True, kw_only=True):
-    python: File
+    @property
+    def script(self) -> Path | None:
+        """The Python script that the command runs, whose declared dependencies are installed first."""
+        return None
 
     @property
-    def launch_command(self) -> tuple[str, ...]:
-        return sys.executable, str(self.python)
-
-
-class CommandPlugin(LaunchedPlugin, frozen=True, kw_only=True):
-    command: Command
+    def replica_count(self) -> int:
+        return self.replicas
 
     @property
-    def launch_command(self) -> tuple[str, ...]:
-        return self.command
+    def watch_patterns(self) -> tuple[str, ...]:
+        return self.watch
 
+    def settings_files(self) -> list[Path]:
+        return [self.env_file] if self.env_file else []
 
-class RemotePlugin(PluginConfig, frozen=True, kw_only=True):
-    """One that is already running."""
+    def completed(self, id: str, entry: Entry, folder: Path, sources: Sequence[Path]) -> Self:
+        from_file = read_env_file(self.env_file, entry.table["env_file"]) if self.env_file else {}
+        return replace(self, cwd=self.cwd if "cwd" in entry.table else folder, env=from_file | self.env)
 
-    address: Address | tuple[Address, ...]
-    tls: TlsConfig | None = None
-
-    def __post_init__(self) -> None:
-        if not self.addresses:
-            raise KeyRuleError("address", "the list is empty; give at least one address")
-        check_encrypted(self, self.tls, "address", self.addresses)
-
-    @property
-    def addresses(self) -> tuple[str, ...]:
-        return (self.address,) if isinstance(self.address, str) else self.address
+    def debugged(self) -> Self:
+        waits = dict.fromkeys(("timeout", "start_timeout", "probe_interval"), MAX_DURATION)
+        return replace(self, debug=True, replicas=1, **waits)
 
 
 def own_keys(kind: type[PluginConfig], base: type[PluginConfig] = PluginConfig) -> list[str]:
@@ -210,3 +268,9 @@ def check_encrypted(
             "is not on this machine, so calls would cross the network unencrypted; "
             "add a tls table, or set insecure = true if you trust the network",
         )
+
+
+def check_header_values(key: str, headers: dict[str, str]) -> None:
+    """Its error does not quote the value, which may hold a credential."""
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise KeyRuleError(key, "a value must be one line of ASCII")

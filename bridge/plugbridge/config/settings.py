@@ -19,11 +19,10 @@ from .fields import (
 )
 from .guardrails import GuardrailConfig
 from .history import HistoryConfig
-from .plugin_types import choose_type
-from .plugins import LaunchedPlugin, PluginConfig, PluginId, RemotePlugin
+from .kinds import choose_type
+from .plugins import PluginConfig, PluginId
 from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig
 from .toolsets import ToolsetConfig, ToolsetName
-from .units import MAX_DURATION
 
 # Room for a document or a few images in base64.
 DEFAULT_REQUEST_SIZE = 16 * 2**20
@@ -198,7 +197,7 @@ class Config(Struct, frozen=True, kw_only=True):
     def _check_grant(self, id: str, plugin: PluginConfig, grant: LlmGrant) -> None:
         if self.llm is None:
             raise ValueError(f"plugins.{id}.llm grants models, but there is no [llm]; add it, with base_url")
-        is_remote = isinstance(plugin, RemotePlugin) and not all(map(is_local, plugin.addresses))
+        is_remote = not all(map(is_local, plugin.addresses))
         if is_remote and not self.llm.listen:
             raise KeyRuleError(
                 "llm", f"plugin {id} is on another machine; add listen, so that it can connect"
@@ -246,7 +245,6 @@ def debugging(config: Config, plugin: str) -> Config:
     """
     plugins = dict(config.plugins)
     for id, each in plugins.items():
-        if isinstance(each, LaunchedPlugin) and (id == plugin or plugin not in plugins):
-            waits = dict.fromkeys(("timeout", "start_timeout", "probe_interval"), MAX_DURATION)
-            plugins[id] = replace(each, debug=True, replicas=1, **waits)
+        if id == plugin or plugin not in plugins:
+            plugins[id] = each.debugged()
     return replace(config, plugins=plugins)

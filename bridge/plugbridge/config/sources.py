@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .entry import Entry
 from .errors import ConfigError
-from .plugins import PLUGIN_ID, PLUGIN_ID_RULE
+from .fields import PLUGIN_ID, PLUGIN_ID_RULE
 
 DEFAULT_SOURCE = "plugbridge.toml"
 

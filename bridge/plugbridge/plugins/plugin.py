@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from plugbridge.config import Limits, PluginConfig
-from plugbridge.config.adapters import McpPlugin
-from plugbridge.config.plugins import LaunchedPlugin, RemotePlugin
+from plugbridge.config.kinds.address import RemotePlugin
+from plugbridge.config.kinds.mcp import McpPlugin
+from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.core import unread
 from plugbridge.core.call import Call
 from plugbridge.core.concurrency import InFlight, keep_running, spawn

@@ -14,13 +14,11 @@ from grpc import StatusCode
 from msgspec import structs
 
 from plugbridge.config import Limits, PluginConfig
-from plugbridge.config.adapters import McpPlugin
-from plugbridge.config.plugins import (
-    CommandPlugin,
-    LaunchedPlugin,
-    RemotePlugin,
-    ScriptPlugin,
-)
+from plugbridge.config.kinds.address import RemotePlugin
+from plugbridge.config.kinds.command import CommandPlugin
+from plugbridge.config.kinds.mcp import McpPlugin
+from plugbridge.config.kinds.python import ScriptPlugin
+from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.server_folder import is_private, make_private
 from plugbridge.core import pauses
 from plugbridge.core.call import Call
@@ -30,6 +28,7 @@ from plugbridge.core.manifest import Manifest
 from plugbridge.plugins.connections.grpc.cancellation import Cancelled
 from plugbridge.plugins.connections.grpc.channel import open_channel
 from plugbridge.plugins.connections.grpc.connection import Connection, DescribeFailed, Sign
+from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.dependencies import InstallFailed, interpreter_for
 from plugbridge.plugins.runners.environment import plugin_environment
 from plugbridge.plugins.runners.launch import PluginProcess
@@ -44,15 +43,6 @@ _HINTS = {
     ),
     StatusCode.UNAUTHENTICATED: "it wants a secret that the bridge does not have, or a token from [identity]",
 }
-
-
-class StartFailed(Exception):
-    """The reason, to follow the plugin's name in a sentence."""
-
-    def __init__(self, reason: str, quoted: str = "") -> None:
-        super().__init__(reason)
-        self.quoted = quoted
-        """The plugin's own words, to follow the reason. They are for the operator alone."""
 
 
 class Incident:
@@ -266,7 +256,7 @@ class Replica:
         Only a request on stdin could tell it from a broken plugin, and plugins are promised the null device.
         """
         if isinstance(self._config, McpPlugin):
-            return self._config.start_hint
+            return self._config.start_hint(None)
         if isinstance(self._config, CommandPlugin):
             return "; if it is an MCP server on stdio, write mcp = [...] in place of command"
         if isinstance(self._config, ScriptPlugin):

@@ -2,21 +2,12 @@
 
 import ast
 import glob
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from plugbridge.config import Config, PluginConfig
-from plugbridge.config.adapters import GrpcService
 from plugbridge.config.lock import lock_file
-from plugbridge.config.plugins import CommandPlugin, LaunchedPlugin, RemotePlugin, ScriptPlugin
-
-# The endings of a command's arguments that name code. Other files, such as a database, change as it runs.
-_CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".dll", ".rb", ".php", ".sh")
-
-# Programs that run a plugin's code, and are not that code.
-_INTERPRETER = re.compile(r"python[\d.]*|uv|node|npm|npx|deno|bun|java|ruby|php|dotnet|go|cargo|env")
 
 # For each file: when it was modified, its size and its inode; or None if it is missing.
 Stamps = dict[Path, tuple[int, int, int] | None]
@@ -32,8 +23,7 @@ def stamps_of(files: Iterable[Path]) -> Stamps:
 
 
 def settings_files(config: Config) -> list[Path]:
-    launched = [plugin for plugin in config.plugins.values() if isinstance(plugin, LaunchedPlugin)]
-    files = [*config.sources, *(plugin.env_file for plugin in launched if plugin.env_file)]
+    files = [*config.sources, *(file for each in config.plugins.values() for file in each.settings_files())]
     if config.locked:
         files.append(lock_file(config))
     return files
@@ -41,29 +31,14 @@ def settings_files(config: Config) -> list[Path]:
 
 def plugin_files(plugin: PluginConfig) -> set[Path]:
     """Those whose change calls for a new version of the plugin."""
-    files: set[Path] = set()
-    if isinstance(plugin, ScriptPlugin):
-        script = plugin.python
-        files.update((script, script.with_name(f"{script.name}.lock"), script.with_name("uv.toml")))
-    if isinstance(plugin, CommandPlugin):
-        program, *arguments = plugin.command
-        if "/" in program:
-            files.add(Path(program))
-        files.update(plugin.cwd / word for word in arguments if word.endswith(_CODE))
+    files = set(plugin.files())
     for script in [file for file in files if file.suffix == ".py"]:
         _add_imports(script, script.parent, files)
-    if isinstance(plugin, LaunchedPlugin):
-        files.update(matching(plugin.watch))
-    if isinstance(plugin, GrpcService | RemotePlugin) and plugin.tls:
-        files.update(file for file in plugin.tls.files if file)
-    if isinstance(plugin, GrpcService) and plugin.descriptor_set:
-        files.add(plugin.descriptor_set)
-    return files
+    return files | matching(plugin.watch_patterns)
 
 
 def watch_patterns(config: Config) -> list[str]:
-    launched = [plugin for plugin in config.plugins.values() if isinstance(plugin, LaunchedPlugin)]
-    return [pattern for plugin in launched for pattern in plugin.watch]
+    return [pattern for plugin in config.plugins.values() for pattern in plugin.watch_patterns]
 
 
 def matching(patterns: Iterable[str]) -> set[Path]:
@@ -74,24 +49,13 @@ def matching(patterns: Iterable[str]) -> set[Path]:
 
 def blind_spots(id: str, plugin: PluginConfig) -> list[str]:
     """Warnings of edits that watching would miss."""
-    if not isinstance(plugin, LaunchedPlugin):
-        return []
-    if plugin.watch:
-        empty = [pattern for pattern in plugin.watch if not matching([pattern])]
+    if plugin.watch_patterns:
+        empty = [pattern for pattern in plugin.watch_patterns if not matching([pattern])]
         return [f"plugin {id}: the `watch` pattern {pattern} matches no file" for pattern in empty]
-    if not isinstance(plugin, CommandPlugin):
-        return []
-    if not all(map(_only_launches, plugin_files(plugin))):
+    if not plugin.needs_watch_patterns():
         return []
     fix = f'add watch = ["src/**/*.py"], or the like, under [plugins.{id}]'
     return [f"plugin {id}: its command names none of its source files, so no edit reloads it; {fix}"]
-
-
-def _only_launches(file: Path) -> bool:
-    """Whether it is an interpreter, or the launcher that pip writes for a package's command."""
-    if _INTERPRETER.fullmatch(file.name):
-        return True
-    return not file.suffix and (file.parent.parent / "pyvenv.cfg").exists()
 
 
 def _add_imports(module: Path, root: Path, files: set[Path]) -> None:

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from uv import find_uv_bin
 
-from plugbridge.config.plugins import ScriptPlugin
+from plugbridge.config.kinds.python import ScriptPlugin
 from plugbridge.plugins.runners import dependencies
 from plugbridge.plugins.runners.dependencies import InstallFailed, interpreter_for
 from plugbridge.plugins.runners.script_metadata import with_their_requirements

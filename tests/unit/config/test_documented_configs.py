@@ -11,7 +11,7 @@ import trustme
 from harness import ROOT
 from harness.docs import sections
 from plugbridge.config import Config, load
-from plugbridge.config.plugin_types import PLUGIN_TYPES
+from plugbridge.config.kinds import PLUGIN_TYPES
 from plugbridge.config.plugins import PluginConfig
 
 FENCE = re.compile(r"^ *```toml\n(.*?)^ *```", re.MULTILINE | re.DOTALL)

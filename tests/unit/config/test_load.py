@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from plugbridge.config import ConfigError, Limits, is_loopback, load, parse_duration
-from plugbridge.config.plugins import CommandPlugin, RemotePlugin
+from plugbridge.config.kinds.address import RemotePlugin
+from plugbridge.config.kinds.command import CommandPlugin
 
 NOTES = '[plugins.notes]\npython = "notes.py"\n'
 REMOTE = "[plugins.notes]\naddress = "

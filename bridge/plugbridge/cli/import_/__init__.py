@@ -13,9 +13,9 @@ from plugbridge.cli.import_.files import read_servers
 from plugbridge.cli.import_.servers import convert, is_bridge
 from plugbridge.cli.import_.values import Unconvertible, Values, Variables, quoted
 from plugbridge.config import ConfigError
-from plugbridge.config.adapters import McpPlugin
 from plugbridge.config.entry import Entry
-from plugbridge.config.plugins import PLUGIN_ID
+from plugbridge.config.fields import PLUGIN_ID
+from plugbridge.config.kinds.mcp import McpPlugin
 from plugbridge.config.reader import read_table
 
 # An id begins the name of each of its tools, and a name has at most 64 characters.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import plugbridge_kit
 import plugbridge_proto
-from plugbridge.config.plugins import ScriptPlugin
+from plugbridge.config.kinds.python import ScriptPlugin
 from plugbridge.plugins.runners.environment import plugin_environment
 from plugbridge.plugins.runners.process import Process
 from plugbridge.plugins.runners.uv_settings import folder_settings, user_settings

@@ -6,7 +6,6 @@ from typing import Any
 import grpc
 
 from plugbridge.config import Config, PluginConfig
-from plugbridge.config.plugins import RemotePlugin
 from plugbridge.core import jsontext
 from plugbridge.core.chat import Chat, ChatDone, SendText, Turn, UnknownToken
 from plugbridge.core.errors import CallError
@@ -52,7 +51,7 @@ class LlmService:
         await self._server.stop(None)
 
     def locate(self, plugin: PluginConfig) -> tuple[str, bool] | None:
-        return self._remote if isinstance(plugin, RemotePlugin) else self._local
+        return self._remote if plugin.addresses else self._local
 
     async def Chat(self, request: llm_pb2.ChatRequest, context: grpc.aio.ServicerContext[Any, Any]) -> None:
         async def send(text: str) -> None:

@@ -1,10 +1,15 @@
-"""Which type of plugin a table describes."""
+"""The kinds of plugin. Each module holds one kind's keys, and says how it is launched and reached."""
 
 from collections.abc import Collection
 
-from .adapters import GrpcService, McpPlugin
-from .errors import KeyRuleError, unknown_key
-from .plugins import CommandPlugin, LaunchedPlugin, PluginConfig, RemotePlugin, ScriptPlugin
+from plugbridge.config.errors import KeyRuleError, unknown_key
+from plugbridge.config.plugins import LaunchedPlugin, PluginConfig
+
+from .address import RemotePlugin
+from .command import CommandPlugin
+from .grpc import GrpcService
+from .mcp import McpPlugin
+from .python import ScriptPlugin
 
 # By the key that says where the plugin is. A plugin has exactly one of them.
 PLUGIN_TYPES: dict[str, type[PluginConfig]] = {

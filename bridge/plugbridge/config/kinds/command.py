@@ -1,0 +1,49 @@
+"""`command = ["./plugin"]`: any program that serves the contract."""
+
+import re
+from pathlib import Path
+from typing import ClassVar
+
+from plugbridge.config.fields import Command
+from plugbridge.config.plugins import LaunchedPlugin
+
+# The endings of a command's arguments that name code. Other files, such as a database, change as it runs.
+_CODE = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".dll", ".rb", ".php", ".sh")
+
+# Programs that run a plugin's code, and are not that code.
+_INTERPRETER = re.compile(r"python[\d.]*|uv|node|npm|npx|deno|bun|java|ruby|php|dotnet|go|cargo|env")
+
+
+class CommandPlugin(LaunchedPlugin, frozen=True, kw_only=True):
+    searches_path: ClassVar[bool] = True
+
+    command: Command
+
+    @property
+    def launch_command(self) -> tuple[str, ...]:
+        return self.command
+
+    def files(self) -> list[Path]:
+        program, *arguments = self.command
+        code = [self.cwd / word for word in arguments if word.endswith(_CODE)]
+        return [Path(program), *code] if "/" in program else code
+
+    def needs_watch_patterns(self) -> bool:
+        return all(map(_only_launches, self.files()))
+
+    def start_hint(self, exit_code: int | None) -> str:
+        """An MCP server finds its stdin empty, so it idles or exits without a word.
+
+        Most SDKs then exit with code 0, but some count it as an error. Only a request on stdin could tell
+        it from a broken plugin, and plugins are promised the null device.
+        """
+        if exit_code and not any("mcp" in Path(word).name.lower() for word in self.command):
+            return ""
+        return "; if it is an MCP server on stdio, write mcp = [...] in place of command"
+
+
+def _only_launches(file: Path) -> bool:
+    """Whether it is an interpreter, or the launcher that pip writes for a package's command."""
+    if _INTERPRETER.fullmatch(file.name):
+        return True
+    return not file.suffix and (file.parent.parent / "pyvenv.cfg").exists()

@@ -1,0 +1,102 @@
+"""`mcp = ["command"]` or `mcp = "https://..."`: an existing MCP server."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+from urllib.parse import urlsplit
+
+from msgspec import field, json, structs
+
+from plugbridge.config.address import is_loopback
+from plugbridge.config.entry import Entry
+from plugbridge.config.errors import KeyRuleError
+from plugbridge.config.fields import Command, matching
+from plugbridge.config.plugins import LaunchedPlugin, check_header_values
+from plugbridge.config.server_folder import anchored_command, anchored_env, is_private, private_folder
+
+HeaderName = Annotated[
+    str,
+    matching(
+        r"(?i)(?!mcp-)[0-9a-z!#$%&'*+.^_`|~-]+",
+        "a header's name has no spaces or colons, and Mcp-* belongs to the protocol",
+    ),
+]
+
+
+class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
+    protocol: ClassVar[str] = "grpc"
+    on_stdio: ClassVar[bool] = False
+    searches_path: ClassVar[bool] = True
+    links_unlisted_resources: ClassVar[bool] = True
+
+    mcp: str | Command
+    headers: dict[HeaderName, str] = field(default_factory=dict)
+    questions: bool = False
+    absolute_uris: bool = True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.mcp, str):
+            _check_mcp_url(self.mcp, self.insecure)
+        elif self.headers:
+            raise KeyRuleError("headers", "applies only to a server with a URL; a launched one takes env")
+        check_header_values("headers", self.headers)
+
+    def completed(self, id: str, entry: Entry, folder: Path, sources: Sequence[Path]) -> Self:
+        """Unless `cwd` is stated, a launched server works in a private folder. It still finds its files."""
+        plugin = super().completed(id, entry, folder, sources)
+        if "cwd" in entry.table or isinstance(self.mcp, str):
+            return plugin
+        env = plugin.env
+        if "PYTHONPATH" in self.pass_env and "PYTHONPATH" in os.environ:
+            env = {"PYTHONPATH": os.environ["PYTHONPATH"]} | env
+        try:
+            return structs.replace(
+                plugin,
+                mcp=anchored_command(self.mcp, folder),
+                env=anchored_env(env, self.mcp, folder),
+                cwd=private_folder(id, sources),
+            )
+        except OSError as error:
+            raise entry.error(
+                f"has no private folder to work in: {error}; set XDG_STATE_HOME to a writable folder, or cwd"
+            ) from None
+
+    def start_hint(self, exit_code: int | None) -> str:
+        if not is_private(self.cwd):
+            return ""
+        return '; it works in a private folder, so if it must start in another, set cwd, such as cwd = "."'
+
+    @property
+    def launch_command(self) -> tuple[str, ...]:
+        return sys.executable, "-P", "-m", "plugbridge.adapters.mcp"
+
+    @property
+    def launch_env(self) -> dict[str, str]:
+        """A launched server's `env` is for it alone: its PYTHONPATH, say, could break the adapter."""
+        settings = {key: getattr(self, key) for key in ("mcp", "headers", "questions", "env")}
+        own = {"PLUGBRIDGE_ADAPTER": json.encode(settings).decode()}
+        if isinstance(self.mcp, str):
+            return self.env | own
+        return own
+
+
+def _check_mcp_url(url: str, insecure: bool) -> None:
+    """Its errors do not quote the URL, which may hold a credential."""
+    try:
+        parts = urlsplit(url)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_url = False
+    if not is_url or not url.isprintable() or " " in url:
+        raise KeyRuleError(
+            "mcp",
+            'is not a URL; write "https://host/mcp", or a command as a list: ["uvx", "mcp-server-git"]',
+        )
+    if parts.scheme == "http" and not (insecure or is_loopback(parts.hostname or "")):
+        raise KeyRuleError(
+            "mcp",
+            "is not on this machine, so calls would cross the network unencrypted; "
+            "use https, or set insecure = true if you trust the network",
+        )
