@@ -6,9 +6,12 @@ import subprocess
 from pathlib import Path
 
 from harness import ROOT, WAIT
+from harness.programs import missing
 
 # The latest release, and the first, which fixed the contract and the format of spending.
 LATEST, FIRST = "c040e97", "98e6633"
+# What the releases depend on and today's code does not. They import `limits` only for shared rate limits.
+DROPPED_PACKAGES = {"limits"}
 
 
 class NoHistory(Exception):
@@ -33,8 +36,24 @@ class Released:
                 f"git said: {archive.stderr.decode().strip()}"
             )
         subprocess.run(["tar", "-xf", "-"], cwd=folder, input=archive.stdout, check=True, timeout=WAIT)
+        # An older environment may still have these. Hiding them makes it behave like a new one.
+        for name in DROPPED_PACKAGES:
+            (self.root / f"bridge/{name}.py").write_text(f"raise ImportError('{name} is not installed')")
         self.kit_path = self._path("python_plugin_kit", "proto/python")
         self.bridge_env = {"PYTHONPATH": self._path("bridge", "python_plugin_kit", "proto/python")}
 
     def _path(self, *folders):
         return os.pathsep.join(str(self.root / folder) for folder in folders)
+
+
+_unpacked = {}
+
+
+def release(tmp_path_factory, commit=LATEST):
+    """Unpacks a release once for all tests, so that they share its bytecode."""
+    if commit not in _unpacked:
+        try:
+            _unpacked[commit] = Released(tmp_path_factory.mktemp(commit), commit)
+        except NoHistory as error:
+            missing(str(error))
+    return _unpacked[commit]

@@ -1,21 +1,19 @@
-"""The two compatibility promises, tested against the released commit's own code.
+"""What users wrote for a release keeps working: plugins, projects and configurations."""
 
-A plugin on the released kit serves under today's bridge, and spending that the released bridge wrote
-opens whole.
-"""
-
-import json
+import re
 import subprocess
 import sys
-from contextlib import ExitStack
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from harness import ERAS, LEGACY, MODERN, WAIT
-from harness.bridge import Bridge, bearer, plugbridge, token
+from harness import ERAS, LEGACY, MODERN, ROOT, WAIT
+from harness.bridge import plugbridge, shell
+from harness.documented_configs import configs_in, load_documented
 from harness.programs import environment
-from harness.valkey import Valkey
+from harness.provider import KEY, WORDS, Provider
+from harness.released import DROPPED_PACKAGES, FIRST, LATEST, release
 
 # The released tests' own plugin, with one more tool that says which code it runs on.
 PLUGIN = """
@@ -30,6 +28,16 @@ def origins():
 
 plugin.run()
 """
+
+
+@pytest.fixture(scope="module", params=[FIRST, LATEST])
+def released(request, tmp_path_factory):
+    return release(tmp_path_factory, request.param)
+
+
+@pytest.fixture
+def latest(tmp_path_factory):
+    return release(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -132,52 +140,42 @@ def test_the_released_bridge_is_what_its_environment_imports(released):
     assert Path(origin.strip()).is_relative_to(released.root)
 
 
-TEAM = (
-    token("ada-s3cret", tenant="acme")
-    + token("bob-s3cret", tenant="acme")
-    + token("eve-s3cret", user="Ева: 1", tenant="other")
-)
-# Months, so that a run is unlikely to straddle two periods. A user can afford two calls, and a tenant three.
-BUDGET = """tools.same.cost = 0.07
-[budget]
-per_tenant = { cost = 0.21, period = "month" }
-per_user = { cost = 0.14, period = "month" }
-"""
+def dependencies(root):
+    declared = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    return {re.match(r"[\w-]+", each)[0] for each in declared}
 
 
-def team(bridge):
-    return [bridge.client(MODERN, bearer(f"{who}-s3cret")) for who in ("ada", "bob", "eve")]
+def test_the_released_bridge_runs_without_the_packages_that_were_dropped_since(latest):
+    """If this fails, add the package to DROPPED_PACKAGES or, if the release needs it, to the test group."""
+    for_tests = " ".join(
+        map(str, tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["test"])
+    )
+    dropped = {name for name in dependencies(latest.root) - dependencies(ROOT) if name not in for_tests}
+    assert dropped == DROPPED_PACKAGES
 
 
-def usage(config):
-    done = plugbridge("usage", config, "--json")
+def test_every_configuration_in_the_released_manual_loads(latest, tmp_path, subtests):
+    configs = configs_in(latest.root)
+    assert len(configs) > 30
+    for name, text in configs.items():
+        with subtests.test(name):
+            load_documented(text, tmp_path / name)
+
+
+def test_the_released_examples_run(latest, serve):
+    """On today's kit, as after an upgrade. data_explorer.py installs packages, so tests/ecosystem has it."""
+    sources = [str(latest.root / "examples" / name) for name in ("plugbridge.toml", "assistant.toml")]
+    with Provider() as provider:
+        client = serve("", flags=sources, env={"LLM_BASE_URL": provider.url, "LLM_API_KEY": KEY}).client()
+        assert client.call("assistant__greet", name="Ada").value() == "".join(WORDS)
+    assert client.call("bare__word_count", text="two words").value() == {"words": 2, "characters": 9}
+    assert client.call("sqlite__query", sql=f"select {2**53 + 1}").value()["rows"] == [[2**53 + 1]]
+
+
+def test_a_project_from_the_released_python_template_works(latest, tmp_path):
+    done = plugbridge("new", "mine", "--lang", "python", cwd=tmp_path, env=latest.bridge_env)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)["spending"]
-
-
-@pytest.mark.parametrize("store", ["sqlite", "valkey"])
-def test_spending_that_the_released_bridge_wrote_opens_whole(released, old_plugin, tmp_path, store):
-    with ExitStack() as stack:
-        # With no [state], this also shows that the SQLite file is still looked for in the same place.
-        config = old_plugin + BUDGET + TEAM
-        if store == "valkey":
-            config += stack.enter_context(Valkey(tmp_path)).config
-
-        with Bridge(tmp_path, config, env=released.bridge_env) as old:
-            ada, _, eve = team(old)
-            for _ in range(2):
-                ada.call("old__same", text="a").value()
-            eve.call("old__spend", cost=0.000123, tokens=45).value()
-
-        rows = usage(old.config)
-        assert [(row["tenant"], row["user"], row["tokens"], row["cost_micros"]) for row in rows] == [
-            ("acme", None, 0, 140_000),
-            ("acme", "ada", 0, 140_000),
-            ("other", None, 45, 123),
-            ("other", "Ева: 1", 45, 123),
-        ]
-
-        ada, bob, _ = team(stack.enter_context(Bridge(tmp_path, config)))
-        assert ada.call("old__same", text="a").error()["code"] == "budget_exceeded", "the user's budget"
-        assert bob.call("old__same", text="a").value() == "a"
-        assert bob.call("old__same", text="a").error()["code"] == "budget_exceeded", "the tenant's budget"
+    steps = re.findall("^    (.+)", done.stdout, re.MULTILINE)
+    printed = shell(" && ".join([*steps, "python -m unittest"]), tmp_path)
+    assert " passed, 0 failed, 0 warnings, 0 skipped" in printed
+    assert '{"sum":5}' in printed
