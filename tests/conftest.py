@@ -43,6 +43,20 @@ serve_for_module = pytest.fixture(bridges, name="serve_for_module", scope="modul
 serve_for_session = pytest.fixture(bridges, name="serve_for_session", scope="session")
 
 
+def bridges_in_process(tmp_path_factory):
+    """As `serve`, for a test of policy: neither the bridge nor its Python plugins are child processes."""
+    from harness.in_process import InProcessBridge
+
+    with ExitStack() as stack:
+        yield lambda config, folder=None, **options: stack.enter_context(
+            InProcessBridge(folder or tmp_path_factory.mktemp("bridge"), config, **options)
+        )
+
+
+host = pytest.fixture(bridges_in_process, name="host")
+host_for_module = pytest.fixture(bridges_in_process, name="host_for_module", scope="module")
+
+
 @pytest.fixture
 def receiver():
     with receiving() as received:

@@ -1,4 +1,4 @@
-"""A real bridge process."""
+"""A real bridge process, and the pieces of its configuration."""
 
 import asyncio
 import functools
@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from harness import LEGACY, PLUGINS, WAIT
-from harness.programs import Program, environment
+from harness.programs import Logging, Program, environment
 from harness.rpc import HttpClient, StdioClient
 from plugbridge.config import load
 from plugbridge.quotas.budget import open_ledger
@@ -63,31 +63,26 @@ def shell(command, folder, timeout=2 * WAIT, env=None, python=sys.executable):
     return done.stdout
 
 
-class Bridge(Program):
-    def __init__(self, folder, config, transport="http", env=None, flags=()):
+class BridgeUnderTest(Logging):
+    """What a test does with a bridge, wherever that runs."""
+
+    transport = "http"
+
+    def __init__(self, folder, config):
         self.folder = folder
         self.config = folder / "plugbridge.toml"
         self.config.write_text(config)
         # Calls that a test leaves running must not hold up its end. A later source can override this.
         (folder / "defaults.toml").write_text('shutdown_grace = "100ms"')
-        self.transport = transport
+        self.sources = [str(folder / "defaults.toml"), str(self.config)]
         self._clients = []
-        command = [*COMMAND, "serve", str(folder / "defaults.toml"), str(self.config), *flags]
-        if transport == "stdio":
-            super().__init__(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        else:
-            super().__init__(command if "--http" in flags else [*command, "--http", "0"], env)
 
     @functools.cached_property
     def url(self):
         return re.search(r"http://\S+", self.line_with("listening on"))[0]
 
     def client(self, era=LEGACY, headers=None, capabilities=None):
-        """On stdio, only one."""
-        if self.transport == "stdio":
-            client = StdioClient(self.process, era, capabilities)
-        else:
-            client = HttpClient(self.url, era, capabilities, headers)
+        client = HttpClient(self.url, era, capabilities, headers)
         self._clients.append(client)
         return client.open()
 
@@ -125,15 +120,42 @@ class Bridge(Program):
             return line.endswith("INFO reloaded") or "ERROR not reloaded" in line
 
         count = len(self.log.matching(is_verdict))
-        self.process.send_signal(signal.SIGHUP)
+        self.request_reload()
         return self.log.wait(is_verdict, count + 1)
+
+    def close_clients(self):
+        for client in self._clients:
+            client.close()
+
+
+class Bridge(BridgeUnderTest, Program):
+    """`plugbridge serve`, as a child process."""
+
+    def __init__(self, folder, config, transport="http", env=None, flags=()):
+        super().__init__(folder, config)
+        self.transport = transport
+        command = [*COMMAND, "serve", *self.sources, *flags]
+        if transport == "stdio":
+            Program.__init__(self, command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        else:
+            Program.__init__(self, command if "--http" in flags else [*command, "--http", "0"], env)
+
+    def client(self, era=LEGACY, headers=None, capabilities=None):
+        """On stdio, only one."""
+        if self.transport == "http":
+            return super().client(era, headers, capabilities)
+        client = StdioClient(self.process, era, capabilities)
+        self._clients.append(client)
+        return client.open()
+
+    def request_reload(self):
+        self.process.send_signal(signal.SIGHUP)
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
     def stop(self):
-        for client in self._clients:
-            client.close()
+        self.close_clients()
         return super().stop()
 
 

@@ -39,7 +39,17 @@ class Feed:
         return found[0]
 
 
-class Program:
+class Logging:
+    """Something whose `log` is a Feed of lines."""
+
+    def line_with(self, *parts, count=1, within=WAIT):
+        return self.log.wait(lambda line: all(part in line for part in parts), count, within)
+
+    def lines_with(self, *parts):
+        return self.log.matching(lambda line: all(part in line for part in parts))
+
+
+class Program(Logging):
     """Its stderr is collected, and its stdout too unless the caller takes that."""
 
     def __init__(self, command, env=None, stdout=None, stdin=subprocess.DEVNULL, **options):
@@ -56,12 +66,6 @@ class Program:
         with os.fdopen(descriptor, errors="replace") as output:
             for line in output:
                 self.log.add(line.rstrip("\n"))
-
-    def line_with(self, *parts, count=1, within=WAIT):
-        return self.log.wait(lambda line: all(part in line for part in parts), count, within)
-
-    def lines_with(self, *parts):
-        return self.log.matching(lambda line: all(part in line for part in parts))
 
     def wait(self):
         status = self.process.wait(WAIT)

@@ -45,4 +45,5 @@ def media():
     return [Link("notes/1", name="First note"), Audio(b"RIFF")]
 
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()

@@ -49,4 +49,5 @@ async def note(name: str) -> str:
     return "a note"
 
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()

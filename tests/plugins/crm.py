@@ -81,4 +81,5 @@ def fire(name: str) -> str:
     return name
 
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()

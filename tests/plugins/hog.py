@@ -42,4 +42,5 @@ async def flood(megabytes: int):
         yield {"text": "x" * 100_000}
 
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()

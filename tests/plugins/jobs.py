@@ -88,4 +88,5 @@ async def stream(piece: str, times: int):
         yield piece
 
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()

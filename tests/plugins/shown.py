@@ -32,4 +32,5 @@ def page(number: int, tag: tuple[int, ...] = ()):
     return {"number": number, "tag": tag}
 
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()

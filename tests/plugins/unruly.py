@@ -184,4 +184,5 @@ if MODE == "never-listen":
     time.sleep(300)
 if MODE == "ignore-term":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-asyncio.run(main())
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from harness import MODERN
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness.bridge import bearer, plugin, token
+from harness.in_process import command
 from harness.issuer import Issuer
 from plugbridge.config import ConfigError, load
 
@@ -14,7 +15,7 @@ TEAM = token("ada") + token("root", scopes=["mcp", "admin"])
 
 def listed(tmp_path, config):
     (tmp_path / "plugbridge.toml").write_text(config)
-    done = plugbridge("list", "--json", cwd=tmp_path)
+    done = command("list", "--json", cwd=tmp_path)
     return done.returncode, json.loads(done.stdout)
 
 
@@ -25,9 +26,9 @@ def listed(tmp_path, config):
         ('tools.delete.scopes = ["admin"]\nenv.DELETE_AS = "delete_account"', "delete_account"),
     ],
 )
-def test_scopes_that_match_no_tool_cover_the_whole_plugin(serve, tmp_path, settings, nearest):
+def test_scopes_that_match_no_tool_cover_the_whole_plugin(host, tmp_path, settings, nearest):
     config = plugin("ledger", settings=settings) + TEAM
-    bridge = serve(config)
+    bridge = host(config)
     ada, root = (bridge.client(headers=bearer(name)) for name in ("ada", "root"))
     assert ada.tools() == {}
     assert "instructions" not in ada.hello
@@ -47,8 +48,8 @@ def test_scopes_that_match_no_tool_cover_the_whole_plugin(serve, tmp_path, setti
     ]
 
 
-def test_a_tool_that_is_renamed_while_the_bridge_runs_keeps_its_scopes(serve):
-    bridge = serve(plugin("ledger", settings='tools.delete.scopes = ["admin"]') + TEAM)
+def test_a_tool_that_is_renamed_while_the_bridge_runs_keeps_its_scopes(host):
+    bridge = host(plugin("ledger", settings='tools.delete.scopes = ["admin"]') + TEAM)
     ada, root = (bridge.client(MODERN, bearer(name)) for name in ("ada", "root"))
     ada.call("ledger__rename", old="delete", new="purge").value()
     assert ada.call("ledger__purge").error()["code"] == "permission_denied"
@@ -65,9 +66,9 @@ def test_an_unmatched_switch_withholds_every_tool_without_an_entry(tmp_path, res
     assert (len(report["prompts"]), len(report["resources"])) == (0, 1)
 
 
-def test_an_unmatched_limit_or_price_applies_to_every_tool_without_an_entry(serve):
+def test_an_unmatched_limit_or_price_applies_to_every_tool_without_an_entry(host):
     settings = 'tools.delet = { rate_limit.per_user = "1/hour", cost = 2 }\ntools.lookup.enabled = true\n'
-    bridge = serve(plugin("ledger", settings=settings) + "[budget]")
+    bridge = host(plugin("ledger", settings=settings) + "[budget]")
     client = bridge.client()
     assert client.call("ledger__delete").value() == "deleted"
     assert client.call("ledger__delete").error()["code"] == "rate_limited"
@@ -97,10 +98,10 @@ def test_list_fails_for_a_judge_that_does_not_exist(tmp_path):
 
 
 @pytest.mark.parametrize("where", ["", "tools.judge."])
-def test_a_hidden_judge_guards_calls_and_is_neither_listed_nor_callable_nor_advertised(serve, where):
+def test_a_hidden_judge_guards_calls_and_is_neither_listed_nor_callable_nor_advertised(host, where):
     judge = plugin("judge", "good", f'{where}hidden = true\n{where}scopes = ["nobody"]')
     with Issuer() as issuer:
-        bridge = serve(
+        bridge = host(
             plugin("good")
             + judge
             + '[[guardrails]]\nkind = "plugin"\ntool = "judge__judge"\n'
@@ -117,8 +118,8 @@ def test_a_hidden_judge_guards_calls_and_is_neither_listed_nor_callable_nor_adve
         ]
 
 
-def test_an_old_version_keeps_the_restrictions_that_a_reload_removes_until_it_is_replaced(serve):
-    bridge = serve(plugin("ledger", settings='tools.delete.scopes = ["admin"]') + TEAM)
+def test_an_old_version_keeps_the_restrictions_that_a_reload_removes_until_it_is_replaced(host):
+    bridge = host(plugin("ledger", settings='tools.delete.scopes = ["admin"]') + TEAM)
     ada = bridge.client(MODERN, bearer("ada"))
     assert ada.call("ledger__lookup").value() == "found"
     bridge.reload(plugin("ledger", "unruly", 'env.MODE = "exit"') + TEAM)

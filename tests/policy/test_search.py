@@ -31,8 +31,8 @@ include = ["good__echo"]
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
-    return serve_for_module(CONFIG)
+def bridge(host_for_module):
+    return host_for_module(CONFIG)
 
 
 def found(client, query, **more):
