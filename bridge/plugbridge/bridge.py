@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from plugbridge.approvals import Approval, Approvals
 from plugbridge.config import Config
-from plugbridge.core import jsontext, pauses
+from plugbridge.core import pauses
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.concurrency import keep_running
+from plugbridge.core.jsontext import Json
 from plugbridge.core.notices import ResourceUpdated
 from plugbridge.core.task_state import Origin
 from plugbridge.core.view import View
@@ -37,7 +38,6 @@ from plugbridge.tasks.tasks import Tasks
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import Recorder
 from plugbridge.workers.checks import Checker
-from plugbridge.workers.pool import Workers
 
 if TYPE_CHECKING:
     from plugbridge.access.signing import Signer
@@ -69,7 +69,7 @@ class Bridge:
         self.peers: Peers | None = None
         self._llm: tuple[Gateway, LlmService] | None = None
         self.budget = Budget(self.store)
-        self._workers = Workers()
+        self._checker = Checker(config.limits)
         self._records: Records = RedisRecords(self.store) if self.store else SqliteRecords(config.state_dir)
         self._task_store = TaskStore(self._records, config, self._has_right)
         self.tasks, results = Tasks(self._task_store), Results(self._task_store)
@@ -78,7 +78,7 @@ class Bridge:
         self._layers = Layers(
             open_windows(self.store),
             self.budget,
-            Checker(self._workers),
+            self._checker,
             results,
             self.approvals,
             self._ask_judge,
@@ -116,7 +116,7 @@ class Bridge:
         self._closing.push_async_callback(self.history.close)
         self._closing.push_async_callback(self._records.close)
         self._closing.push_async_callback(self.budget.close)
-        self._closing.push_async_callback(self._workers.close)
+        self._closing.push_async_callback(self._checker.aclose)
         await self._configure(self.config)
         await self.registry.start(self._only)
         return self
@@ -201,7 +201,6 @@ class Bridge:
         self.config = self._task_store.config = self.approvals.config = config
         self.budget.configure(config)
         self.history.configure(config.history)
-        self._workers.limits = config.limits
         if self._llm:
             self._llm[0].configure(config, self._llm[1].locate)
         self._layers.configure(config, self._llm[0] if self._llm else None)
@@ -233,9 +232,9 @@ class Bridge:
     async def _ask_judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
         """The operator chose the judge, so the caller needs no scope for it."""
         caller = replace(judged.caller, unrestricted=True, view=None, capabilities={})
-        request = Request("tool", tool, arguments, caller, judged.trace, judging=True)
+        request = Request("tool", tool, Json(arguments), caller, judged.trace, judging=True)
         _, outcome = await self.dispatcher.dispatch(request, Client())
-        return jsontext.parsed(outcome.value)
+        return outcome.value and outcome.value.rounded
 
     def _record_denial(self, approval: Approval) -> None:
         """A grant shows in the record of the call that spends it. A denied call may never be made again."""

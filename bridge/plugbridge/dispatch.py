@@ -15,6 +15,7 @@ from plugbridge.core.call import Call, Client, Request
 from plugbridge.core.capabilities import check_can_answer, lacks_tasks
 from plugbridge.core.concurrency import InFlight
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome, Questions
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Task
@@ -181,7 +182,7 @@ class Dispatcher:
         """Nothing is awaited since the target was found, so this is the version that offered it."""
         target = call.target
         if target.kind == "completion" and not target.completes and call.caller.has(target.scopes):
-            return Outcome(value=[])
+            return Outcome(Json([]))
         if target.plugin == BRIDGE:
             return await self._layers.wrap_own(self._own_tools.handler(target))(call)
         if self.draining and not call.judging:

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from plugbridge.catalog.links import Links
 from plugbridge.core import jsontext, uris
-from plugbridge.core.call import Arguments, Caller, Request
+from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError, UnknownName
+from plugbridge.core.jsontext import Json
 from plugbridge.core.target import Target
 from plugbridge.own_tools import OwnTools, search
 from plugbridge.plugins.registry import Registry
@@ -21,7 +22,7 @@ class Lookup:
         self._catalog = registry.catalog
         self._own_tools = own_tools
 
-    async def find(self, request: Request, deadline: float) -> tuple[Target, Arguments]:
+    async def find(self, request: Request, deadline: float) -> tuple[Target, Json]:
         """The target, and the arguments for it. Raises CallError."""
         if request.kind == "resource" and len(request.name) > uris.MAX_LENGTH:
             raise CallError("too_large", f"The URI is longer than {uris.MAX_LENGTH:,} characters.")
@@ -44,7 +45,7 @@ class Lookup:
         target, variables = found
         if variables:
             _check_variables(target, variables, request.caller)
-        return target, request.arguments or variables
+        return target, Json(variables) if variables else request.arguments
 
     def _look_up(self, request: Request) -> tuple[Target, dict[str, str]] | None:
         """What lies outside the caller's toolsets does not exist."""
@@ -54,7 +55,7 @@ class Lookup:
             return self._catalog.find_link(self.links.plugin_of(request.caller, request.name), request.name)
         return found if found and request.caller.sees(found[0].name, *spellings) else None
 
-    async def _find_completion(self, request: Request) -> tuple[Target, Arguments]:
+    async def _find_completion(self, request: Request) -> tuple[Target, Json]:
         await self._registry.started(request.name)
         if request.kind == "prompt":
             field, owner = "prompt_name", self._catalog.prompts.get(request.name)
@@ -67,12 +68,12 @@ class Lookup:
         if owner is None or not request.caller.sees(owner.name):
             raise UnknownName(request.kind, request.name)
         target = replace(owner, kind="completion", input_validator=None, repeatable=True)
-        query = jsontext.parsed(request.arguments)
+        query = request.arguments.value
         if target.completes:
             # A completer may list a folder, by what was typed or by a variable that is already chosen.
             _check_variables(target, query["other_arguments"], request.caller)
             _check_variables(target, {query["argument"]: query["value"]}, request.caller)
-        return target, {field: owner.own_name, **query}
+        return target, Json({field: owner.own_name, **query})
 
 
 def _check_variables(target: Target, values: Mapping[str, str], caller: Caller) -> None:

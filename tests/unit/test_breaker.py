@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from plugbridge.config import BreakerConfig
 from plugbridge.core.call import Call, Caller, CallState
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Target
 from plugbridge.layers.breaker import Breakers
@@ -33,7 +34,7 @@ class Rig:
 
         try:
             caller = Caller(correlation_id="c", tenant=tenant, user=user)
-            call = Call(self.target, arguments or {}, caller, state=CallState(sent, queued), **fields)
+            call = Call(self.target, Json(arguments or {}), caller, state=CallState(sent, queued), **fields)
             await self.breakers.guard(call, deliver)
         except (CallError, TimeoutError) as error:
             return getattr(error, "code", "timeout")

@@ -4,13 +4,14 @@ import pytest
 
 from plugbridge.config import Limits
 from plugbridge.core.call import Call, Caller
+from plugbridge.core.jsontext import Json
 from plugbridge.core.target import Target
 from plugbridge.plugins.queue import FairQueue
 
 
 def call_of(tenant, user="user"):
     target = Target(kind="tool", plugin="p", name="t", own_name="t", timeout=1)
-    return Call(target, {}, Caller(correlation_id="c", tenant=tenant, user=user))
+    return Call(target, Json({}), Caller(correlation_id="c", tenant=tenant, user=user))
 
 
 @pytest.mark.anyio

@@ -1,5 +1,6 @@
 """The cases about what sample calls return. Each sample runs once."""
 
+from contextlib import aclosing
 from functools import partial
 
 import msgspec
@@ -13,10 +14,10 @@ from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
 from plugbridge.core import jsontext
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
-from plugbridge.core.outcome import ABSENT, Outcome
-from plugbridge.layers.arguments import validate_arguments
+from plugbridge.core.jsontext import Json
+from plugbridge.core.outcome import Outcome
 from plugbridge.layers.chunks import join_chunks
-from plugbridge.layers.results import check_bulky_answers, validate_result
+from plugbridge.layers.validation import validate_arguments, validate_result, verify_answers
 from plugbridge.plugins.connections.grpc import codec
 from plugbridge.plugins.connections.grpc.codec import Reader
 from plugbridge.schemas import Validator
@@ -91,7 +92,9 @@ async def _problem(subject: Subject, position: int, sample: Sample) -> str:
     shown = _shown(outcome)[:MAX_QUOTED]
     if sample.error:
         return f"expected the error {sample.error}, but got the result {shown}"
-    value = outcome.value["result"] if subject.call_for(sample).target.wraps_result else outcome.value
+    value = outcome.value
+    if value and subject.call_for(sample).target.wraps_result:
+        value = value.members()["result"]
     if sample.result is not msgspec.UNSET and not (
         sample.result == _text(outcome) or _same(sample.result, value)
     ):
@@ -134,18 +137,16 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
         raise CallError("no outcome", f"the RPC ended with {status_of(exchange.failure)}")
 
     call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
-    checker = Checker(None)
-    handler = partial(check_bulky_answers, LIMITS, checker, inner=converse)
-    handler = partial(join_chunks, LIMITS, inner=handler)
-    handler = partial(validate_result, LIMITS, checker, inner=handler)
-    outcome = await validate_arguments(LIMITS, checker, call, handler)
-    outcome.value = jsontext.parsed(outcome.value)
-    return outcome
+    async with aclosing(Checker(LIMITS)) as checker:
+        handler = partial(verify_answers, checker, inner=converse)
+        handler = partial(join_chunks, LIMITS, inner=handler)
+        handler = partial(validate_result, checker, inner=handler)
+        return await validate_arguments(checker, call, handler)
 
 
-def _same(expected: object, value: object) -> bool:
+def _same(expected: object, value: Json | None) -> bool:
     """By JSON's equality, in which true is not 1."""
-    return value is not ABSENT and not Validator({"const": expected}).problems(value)
+    return value is not None and not Validator({"const": expected}).problems(value.rounded)
 
 
 def _text(outcome: Outcome) -> str:
@@ -154,7 +155,7 @@ def _text(outcome: Outcome) -> str:
 
 
 def _shown(outcome: Outcome) -> str:
-    return _text(outcome) if outcome.value is ABSENT else jsontext.dumps(outcome.value)
+    return outcome.value.text if outcome.value else _text(outcome)
 
 
 def _ending(exchange: Exchange) -> str:

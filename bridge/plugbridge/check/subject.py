@@ -15,6 +15,7 @@ from plugbridge.config import Config, Limits, PluginConfig
 from plugbridge.config.kinds.address import RemotePlugin
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Caller
+from plugbridge.core.jsontext import Json
 from plugbridge.core.manifest import Manifest
 from plugbridge.plugins.connections.grpc.channel import open_channel
 from plugbridge.plugins.replica import Replica, StartFailed
@@ -132,9 +133,9 @@ class Subject:
         if sample.resource:
             uri = uris.publish(ID, sample.resource)
             if found := self._catalog.find("resource", uri):
-                return Call(*found, CALLER, uri=uri)
+                return Call(found[0], Json(found[1]), CALLER, uri=uri)
         elif found := self._catalog.find("tool" if sample.tool else "prompt", sample.name):
-            return Call(found[0], sample.arguments | changes, CALLER)
+            return Call(found[0], Json(sample.arguments | changes), CALLER)
         raise Verdict(
             "fail",
             f"A sample names {sample.name!r}, which the bridge would not publish",

@@ -67,7 +67,7 @@ async def _converse(
 ) -> tuple[Target, Outcome]:
     client = _TerminalClient()
     try:
-        return await bridge.dispatcher.dispatch(Request(kind, name, arguments, caller), client)
+        return await bridge.dispatcher.dispatch(Request(kind, name, jsontext.Json(arguments), caller), client)
     except UnknownName:
         catalog = bridge.catalog
         known = catalog.tools if kind == "tool" else catalog.resources | catalog.templates

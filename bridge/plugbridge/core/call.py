@@ -5,20 +5,18 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from msgspec import Raw, Struct, field
+from msgspec import Struct, field
 from opentelemetry.context import Context
 
 from plugbridge.config import Limits
 from plugbridge.config.plugins import DEFAULT_CALL_TIMEOUT
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Event, Outcome, Questions, Resume
 from plugbridge.core.target import NOTHING, Amount, Kind, Target
 from plugbridge.core.view import View
 
 # Timers, ours and gRPC's, round to the millisecond and may fire this much before their time.
 CLOCK_SLACK = 0.005
-
-# Bulky arguments are Raw: see jsontext.py.
-Arguments = dict[str, Any] | Raw
 
 
 class Caller(Struct, frozen=True, kw_only=True):
@@ -55,7 +53,7 @@ class Request(Struct, frozen=True):
 
     kind: Kind
     name: str
-    arguments: Arguments
+    arguments: Json
     caller: Caller
     trace: Context = field(default_factory=Context)
     timeout: float = math.inf
@@ -118,7 +116,7 @@ class Call(Struct, frozen=True, eq=False):
     """One round of a request, with its target found. A layer that changes something passes on a copy."""
 
     target: Target
-    arguments: Arguments
+    arguments: Json
     """A tool's or a prompt's arguments, a template's variables, or the fields of a CompletionQuery."""
     caller: Caller
     trace: Context = field(default_factory=Context)

@@ -1,16 +1,15 @@
 """What comes back from a plugin: events while a call runs, and then a result or questions."""
 
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 
+from plugbridge.core.jsontext import Json
 from plugbridge.core.presentation import Presentation
 
 if TYPE_CHECKING:
     from plugbridge.core.task_state import Task
 
-# A result with no JSON value, which differs from one whose value is null.
-ABSENT: Final[Any] = object()
 # In `_meta`, it marks a handle, and holds the id of its task.
 TASK_KEY = "plugbridge/task"
 # In `_meta`, it marks the preview of a stored result.
@@ -28,8 +27,11 @@ class TextChunk(Struct, frozen=True):
 
 
 class JsonChunk(Struct, frozen=True):
-    value: Any
-    text: str
+    value: Json
+
+    @property
+    def text(self) -> str:
+        return self.value.text
 
 
 class Log(Struct, frozen=True):
@@ -79,8 +81,8 @@ class Content(Struct, frozen=True):
 class Outcome(Struct):
     """What a successful call produced. A failed call raises CallError instead."""
 
-    value: Any = ABSENT
-    """Any JSON value. A bulky one is Raw: see jsontext.py."""
+    value: Json | None = None
+    """None for a result with no value, which differs from one whose value is null."""
     content: list[Content] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
     """For a prompt, who says each block of the content."""

@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from plugbridge.config.guardrails import GuardrailConfig, Side
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.guardrails import scans
 from plugbridge.guardrails.texts import is_small
 from plugbridge.telemetry.log import log
@@ -24,8 +25,6 @@ INLINE_TIME = 0.02
 # A match that is still growing is held up to this length, which is several private keys.
 MAX_MATCH = 64 * 1024
 
-T = TypeVar("T")
-
 
 class Inspector:
     def __init__(self, rule: GuardrailConfig, side: Side, call: Call, judge: Judge, checker: Checker) -> None:
@@ -39,17 +38,18 @@ class Inspector:
         self._unscanned = 0
         self._reported = False
 
-    async def value(self, value: Any) -> Any:
+    async def value(self, value: Json) -> Json:
         """The value that may pass: the very same one, unless something was redacted."""
         found: list[str] = []
-        redacted = None
+        redacted = Json(None)
         with self._failing_closed():
             search, flagged = await self._search(value)
             if search["kind"] != "plugin" or search["patterns"]:
-                found, redacted = await self._run(scans.scan_value, search, value)
+                kinds, redacted = (await self._run(scans.scan_value, value, search)).items()
+                found = kinds.value
             found = flagged or found
         self._act(found)
-        return value if redacted is None else redacted
+        return redacted if found and self._rule.action == "redact" else value
 
     async def feed(self, text: str, *, last: bool = False) -> str:
         """The part of a stream that may pass now. The rest could be the start of a match."""
@@ -69,8 +69,9 @@ class Inspector:
             cut = len(self._held) if last else max(len(self._held) - hold, 0)
             found: list[str] = []
             with self._failing_closed():
-                search, flagged = await self._search(self._held)
-                found, cut, passed = await self._run(scans.scan_held, search, self._before, self._held, cut)
+                held = Json(self._held)
+                search, flagged = await self._search(held)
+                found, cut, passed = (await self._run(scans.scan_held, held, search, self._before, cut)).value
                 found = flagged or found
             self._act(found)
             if len(self._held) - cut > MAX_MATCH:
@@ -90,11 +91,11 @@ class Inspector:
             may_have_run=self._side == "results",
         )
 
-    async def _run(self, scan: Callable[..., T], *arguments: Any) -> T:
-        if is_small(list(arguments), INLINE_VALUES, INLINE_CHARACTERS):
+    async def _run(self, scan: Callable[..., Any], value: Json, *others: Any) -> Json:
+        if not value.is_bulky and is_small([value.value, *others], INLINE_VALUES, INLINE_CHARACTERS):
             with contextlib.suppress(TimeoutError):
-                return scan(*arguments, INLINE_TIME)
-        return await self._checker.run(self._call, scan, *arguments, None)
+                return Json(scan(value.value, *others, INLINE_TIME))
+        return await self._checker.in_worker(self._call, scan, value, *others, None)
 
     @contextlib.contextmanager
     def _failing_closed(self) -> Iterator[None]:
@@ -121,13 +122,13 @@ class Inspector:
             if self._rule.action == "block":
                 raise self.refusal(what)
 
-    async def _search(self, value: Any) -> tuple[scans.Search, list[str]]:
+    async def _search(self, value: Json) -> tuple[scans.Search, list[str]]:
         """What to look for in `value`. A judge says what, and its verdict is a finding in itself."""
         rule = self._rule
         search = scans.Search(kind=rule.kind, patterns=list(rule.patterns), redacts=rule.action == "redact")
         if rule.kind != "plugin":
             return search, []
-        text = await self._run(scans.as_lines, value)
+        text = (await self._run(scans.as_lines, value)).value
         if not text:
             return search, []
         case = {"text": text, "side": self._side, "target": self._call.target.name}

@@ -26,7 +26,7 @@ def as_lines(value: Any, seconds: float | None) -> str:
     return "\n".join(texts_of(value))
 
 
-def scan_value(search: Search, value: Any, seconds: float | None) -> tuple[list[str], Any]:
+def scan_value(value: Any, search: Search, seconds: float | None) -> tuple[list[str], Any]:
     """The kinds of thing that were found, and the redacted value if any of them is to be redacted."""
     texts = texts_of(value)
     found = _find(search, texts, seconds)
@@ -38,7 +38,7 @@ def scan_value(search: Search, value: Any, seconds: float | None) -> tuple[list[
 
 
 def scan_held(
-    search: Search, before: str, held: str, cut: int, seconds: float | None
+    held: str, search: Search, before: str, cut: int, seconds: float | None
 ) -> tuple[list[str], int, str]:
     """The kinds of thing found in a stream, how much of it may pass (up to `cut`), and that part redacted.
 

@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import Raw
-
 from plugbridge.core.secrets import REDACTED
 
 
@@ -66,8 +64,6 @@ def is_small(value: Any, max_values: int, max_characters: int) -> bool:
             pending += item
             if isinstance(item, dict):
                 pending += item.values()
-        elif isinstance(item, Raw):
-            return False
         elif isinstance(item, str):
             max_characters -= len(item)
         elif isinstance(item, int):

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from plugbridge.core import jsontext, secrets
-from plugbridge.core.call import Arguments
+from plugbridge.core import secrets
+from plugbridge.core.jsontext import Json
 from plugbridge.telemetry.records import CallRecord
 
 # Enough to see what was asked and why it failed, and little enough that a million records fit on a disk.
@@ -89,11 +89,11 @@ def entry_of(record: CallRecord, *, with_arguments: bool) -> Entry:
     )
 
 
-def _start_of(arguments: Arguments) -> str:
+def _start_of(arguments: Json) -> str:
     try:
-        data = jsontext.encode(arguments)
+        data = arguments.data
     except UnicodeEncodeError:  # A command line can hold a lone surrogate, which this encoder escapes.
-        data = json.dumps(arguments).encode()
+        data = json.dumps(arguments.value).encode()
     most = MAX_ARGUMENT_CHARACTERS + secrets.MARGIN
     # A character takes up to four bytes, and the cut may split one.
     return data[: 4 * most].decode(errors="ignore")[:most]

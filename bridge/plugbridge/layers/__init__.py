@@ -7,18 +7,23 @@ from typing import TYPE_CHECKING, NamedTuple
 from plugbridge.approvals import Approvals
 from plugbridge.config import Config
 from plugbridge.config.guardrails import Side
-from plugbridge.core.call import Arguments, Call, Handler, Layer
+from plugbridge.core.call import Call, Handler, Layer
+from plugbridge.core.jsontext import Json
 from plugbridge.core.secrets import hiding
 from plugbridge.layers.admission import authorise, limit_rate
 from plugbridge.layers.approval import has_ticket, require_approval
-from plugbridge.layers.arguments import checked_arguments, validate_arguments
 from plugbridge.layers.breaker import Breakers
 from plugbridge.layers.chunks import join_chunks, keep_partial
 from plugbridge.layers.deadline import Deadlines
 from plugbridge.layers.preview import preview_result
-from plugbridge.layers.results import check_bulky_answers, validate_result
 from plugbridge.layers.secrets import hide_secrets
 from plugbridge.layers.spending import Spending
+from plugbridge.layers.validation import (
+    checked_arguments,
+    validate_arguments,
+    validate_result,
+    verify_answers,
+)
 from plugbridge.quotas.budget import Budget
 from plugbridge.quotas.rates import Windows
 from plugbridge.tasks.results import Results
@@ -67,6 +72,7 @@ class Layers:
 
     def configure(self, config: Config, gateway: "Gateway | None") -> None:
         self._config = config
+        self._checker.limits = config.limits
         self._gateway = gateway
         # A plugin's secrets are hidden for as long as its process runs. These are the bridge's own.
         self._own_secrets.close()
@@ -98,14 +104,14 @@ class Layers:
 
     def wrap_own(self, run: Handler) -> Handler:
         """The way of a call to one of the bridge's own tools, which has no plugin to guard or to pay."""
-        limits, checker = self._config.limits, self._checker
-        handler = partial(validate_result, limits, checker, inner=run)
-        handler = partial(validate_arguments, limits, checker, inner=handler)
+        checker = self._checker
+        handler = partial(validate_result, checker, inner=run)
+        handler = partial(validate_arguments, checker, inner=handler)
         return partial(hide_secrets, inner=partial(self.deadlines.enforce, inner=handler))
 
-    async def checked_arguments(self, call: Call) -> Arguments:
+    async def checked_arguments(self, call: Call) -> Json:
         """The call's arguments as its tool would get them. Raises CallError."""
-        return await checked_arguments(self._config.limits, self._checker, call)
+        return await checked_arguments(self._checker, call)
 
     def _build(self, target: "_Needs", send: Handler) -> Handler:
         limits, checker = self._config.limits, self._checker
@@ -120,7 +126,7 @@ class Layers:
             self.deadlines.enforce,
             # Before validation, which is work that a flood should not get.
             partial(limit_rate, self._windows) if target.quotas else None,
-            partial(validate_arguments, limits, checker),
+            partial(validate_arguments, checker),
             # After validation, which may parse a string into the value that the plugin will see.
             *self._guardrails("arguments"),
             # After all that may change the arguments, so that the approver sees what the plugin will get.
@@ -131,14 +137,14 @@ class Layers:
             # Inside every refusal, so that those cost nothing.
             self._spending.charge if self._config.budget else None,
             # Outside the checks of a result, so that only what has passed them is stored.
-            partial(preview_result, limits, checker, self._results) if target.preview else None,
-            partial(validate_result, limits, checker),
+            partial(preview_result, checker, self._results) if target.preview else None,
+            partial(validate_result, checker),
             # They see a result before it becomes text. Inside spending, which waives a blocked call's price.
             *reversed(self._guardrails("results")),
             # Joined chunks are a result like any other, so the layers above check them.
             partial(join_chunks, limits) if target.streaming else None,
             # Before any other layer reads what the plugin sent.
-            partial(check_bulky_answers, limits, checker),
+            partial(verify_answers, checker),
             # Last, so that a plugin's token for the gateway dies the moment that it has answered.
             self._gateway.grant if self._gateway else None,
         ]

@@ -4,7 +4,6 @@ import hashlib
 import time
 
 import msgspec
-from msgspec import Raw
 from msgspec.structs import replace
 
 from plugbridge.approvals import Approvals, Ticket
@@ -128,10 +127,9 @@ async def _with_ticket(approvals: Approvals, call: Call, digest: str, questions:
 
 async def _describe(checker: Checker, call: Call) -> tuple[str, str]:
     """The arguments as the approver sees them, and a digest of all that the approval is bound to."""
-    size = len(jsontext.encode(call.arguments))
+    size = len(call.arguments.data)
     if size <= MAX_SHOWN_BYTES:
-        is_bulky = isinstance(call.arguments, Raw)
-        shown = await checker.run(call, lay_out, call.arguments) if is_bulky else lay_out(call.arguments)
+        shown = (await checker.apply(call, lay_out, call.arguments)).value
         size = len(shown.encode())
     if size > MAX_SHOWN_BYTES:
         raise too_large("The text of the arguments", size, MAX_SHOWN_BYTES, "what an approver is shown")

@@ -10,9 +10,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
-from plugbridge.core import pauses
+from plugbridge.core import jsontext, pauses
 from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError
 from plugbridge.core.fair_table import FairTable
@@ -167,7 +165,7 @@ def _place(call: Call) -> tuple[tuple[str, str], tuple[str, str]]:
 def _digest(call: Call) -> bytes:
     """Answers to questions count as arguments, and the order of keys does not."""
     sent = [call.arguments, call.resume and call.resume.responses]
-    return hashlib.sha256(msgspec.json.encode(sent, order="sorted")).digest()
+    return hashlib.sha256(jsontext.encode_sorted(sent)).digest()
 
 
 def _is_deliberate(error: BaseException) -> bool:

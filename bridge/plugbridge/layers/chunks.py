@@ -8,10 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from plugbridge.config import Limits
-from plugbridge.core import jsontext, secrets
+from plugbridge.core import secrets
 from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError, result_too_large
-from plugbridge.core.outcome import ABSENT, Chunk, Content, Event, JsonChunk, Outcome, TextChunk
+from plugbridge.core.jsontext import Json
+from plugbridge.core.outcome import Chunk, Content, Event, JsonChunk, Outcome, TextChunk
 
 # Enough to show where a stream broke off, and little enough to leave the model's context alone.
 PARTIAL_CHARACTERS = 4096
@@ -22,7 +23,7 @@ _KEPT_CHARACTERS = 3 * PARTIAL_CHARACTERS
 async def join_chunks(limits: Limits, call: Call, inner: Handler) -> Outcome:
     joined = _Joined(call.result_limit(limits))
     outcome = await inner(_collecting(call, joined.add))
-    if outcome.value is ABSENT and not outcome.content and not outcome.questions:
+    if outcome.value is None and not outcome.content and not outcome.questions:
         if joined.size > call.result_limit(limits):
             raise result_too_large("The streamed result", joined.size, limits, call)
         joined.fill(outcome)
@@ -62,20 +63,21 @@ class _Joined:
         self._values = io.StringIO()
 
     def add(self, chunk: Chunk) -> None:
-        self.size += len(chunk.text)
+        text = chunk.text
+        self.size += len(text)
         if self.size > self._limit:
             return
         if isinstance(chunk, TextChunk):
-            self._text.write(chunk.text)
+            self._text.write(text)
         else:
-            self._values.write(f",{jsontext.dumps(chunk.value)}")
+            self._values.write(f",{text}")
 
     def fill(self, outcome: Outcome) -> None:
         if text := self._text.getvalue():
             outcome.content.append(Content(text))
         if values := self._values.getvalue():
-            outcome.value = jsontext.unless_bulky(f'{{"chunks":[{values[1:]}]}}'.encode())
-            outcome.content.append(Content(jsontext.dumps(outcome.value)))
+            outcome.value = Json.read(f'{{"chunks":[{values[1:]}]}}')
+            outcome.content.append(Content(outcome.value.text))
 
 
 class _Tail:
@@ -105,7 +107,7 @@ class _Tail:
             start, end = end, end + len(chunk.text)
             if isinstance(chunk, JsonChunk):
                 if start >= first:
-                    shown.append(chunk.value)
+                    shown.append(chunk.value.value)
                     has_json = True
                 elif end > first:
                     first = end  # Part of a value is of no use.

@@ -1,14 +1,12 @@
 """Shows a guardrail all that passes, in each direction. It is imported only if one is configured."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
 from plugbridge.config.guardrails import GuardrailConfig
-from plugbridge.core import jsontext
 from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError
-from plugbridge.core.outcome import ABSENT, Content, Event, JsonChunk, Outcome, Question, Resume, TextChunk
+from plugbridge.core.jsontext import Json
+from plugbridge.core.outcome import Content, Event, JsonChunk, Outcome, Question, Resume, TextChunk
 from plugbridge.guardrails.inspector import Inspector, Judge
 from plugbridge.schemas import Validator
 from plugbridge.workers.checks import Checker
@@ -20,11 +18,11 @@ async def guard_arguments(
     if call.judging:
         return await inner(call)
     inspector = Inspector(rule, "arguments", call, judge, checker)
-    sent = [call.arguments, call.resume and call.resume.responses]
+    sent = Json.of_items([call.arguments, Json(call.resume and call.resume.responses)])
     passed = await inspector.value(sent)
     if passed is not sent:
-        arguments, responses = jsontext.items(passed)
-        resume = call.resume and Resume(jsontext.parsed(responses), call.resume.state)
+        arguments, responses = passed.items()
+        resume = call.resume and Resume(responses.rounded, call.resume.state)
         # A resource's URI would still hold what was redacted from its variables.
         call = replace(call, arguments=arguments, resume=resume, uri="")
         await _validate_again(call, call.target.input_validator, arguments, inspector, checker)
@@ -43,19 +41,18 @@ async def guard_results(
             if text := await inspector.feed(event.text):
                 await emit(TextChunk(text))
         elif isinstance(event, JsonChunk):
-            value = await inspector.value(event.value)
-            await emit(event if value is event.value else JsonChunk(value, jsontext.dumps(value)))
+            await emit(JsonChunk(await inspector.value(event.value)))
         else:
-            await emit(replace(event, message=await inspector.value(event.message)))
+            await emit(replace(event, message=(await inspector.value(Json(event.message))).value))
 
     try:
         outcome = await inner(replace(call, emit=inspect))
     except CallError as error:
         # What was held back goes no further: it may be the first half of a match.
         if error.code != "blocked" or error.source == "plugin":
-            parts = [error.code, error.message, error.suggestion, error.details]
-            passed = jsontext.parsed(await inspector.value(parts))
-            error.code, error.message, error.suggestion, error.details = passed
+            parts = Json([error.code, error.message, error.suggestion, error.details])
+            passed = await inspector.value(parts)
+            error.code, error.message, error.suggestion, error.details = passed.rounded
         raise
     if rest := await inspector.feed("", last=True):
         await emit(TextChunk(rest))
@@ -64,27 +61,22 @@ async def guard_results(
 
 async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker: Checker) -> Outcome:
     questions = outcome.questions.by_key if outcome.questions else {}
-    has_value = outcome.value is not ABSENT
     blocks = [[_text(block), block.uri, block.name, block.presentation] for block in outcome.content]
-    parts = [
-        outcome.value if has_value else None,
-        blocks,
-        [each.params for each in questions.values()],
-        outcome.meta,
-    ]
+    others = Json([blocks, [each.params for each in questions.values()], outcome.meta])
+    parts = Json.of_items([outcome.value or Json(None), others])
     if (passed := await inspector.value(parts)) is parts:
         return outcome
-    value, *others = jsontext.items(passed)
-    new_blocks, params, outcome.meta = map(jsontext.parsed, others)
-    as_text = jsontext.dumps(parts[0])
-    if has_value:
+    value, others = passed.items()
+    new_blocks, params, outcome.meta = others.rounded
+    as_text = outcome.value and outcome.value.text
+    if outcome.value:
         outcome.value = value
         await _validate_again(call, call.target.output_validator, value, inspector, checker)
     for position, (block, old, (text, uri, name, presentation)) in enumerate(
         zip(outcome.content, blocks, new_blocks, strict=True)
     ):
-        if has_value and old[0] == as_text:  # Escaping can hide from a pattern what it found in the value.
-            text = jsontext.dumps(value)
+        if as_text and old[0] == as_text:  # Escaping can hide from a pattern what it found in the value.
+            text = value.text
         body = block.body
         if text != old[0]:
             body = text.encode() if isinstance(block.body, bytes) else text
@@ -95,7 +87,7 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker
 
 
 async def _validate_again(
-    call: Call, validator: Validator | None, value: Any, inspector: Inspector, checker: Checker
+    call: Call, validator: Validator | None, value: Json, inspector: Inspector, checker: Checker
 ) -> None:
     if validator:
         problems, _ = await checker.validate(call, validator, value)

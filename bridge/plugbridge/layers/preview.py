@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from plugbridge.config import Limits
 from plugbridge.config.settings import READ_RESULT
 from plugbridge.core import jsontext
 from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError, result_too_large
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import PREVIEW_KEY, Content, Outcome
-from plugbridge.layers.results import check_size
+from plugbridge.layers.validation import check_size
 from plugbridge.tasks.json_preview import outline
 from plugbridge.tasks.results import Results, start_of_character
 from plugbridge.tasks.store import origin_of
@@ -20,17 +20,15 @@ PIECES_IN_A_RESULT = 16
 BACKGROUND_PATIENCE = 30.0
 
 
-async def preview_result(
-    limits: Limits, checker: Checker, results: Results, call: Call, inner: Handler
-) -> Outcome:
+async def preview_result(checker: Checker, results: Results, call: Call, inner: Handler) -> Outcome:
     outcome = await inner(call)
     if outcome.questions or not call.previews:
         return outcome
-    most = call.target.preview
+    most, limits = call.target.preview, checker.limits
     piece = min(most, limits.result_size // PIECES_IN_A_RESULT)
     texts = [block for block in outcome.content if isinstance(block.body, str)]
     text = "\n".join(str(block.body) for block in texts).encode()
-    structured = jsontext.encode(outcome.value) if jsontext.is_object(outcome.value) else b""
+    structured = outcome.value.data if outcome.value and outcome.value.is_object else b""
     structured_size = len(structured)
     if structured == text:
         structured = b""
@@ -63,14 +61,14 @@ async def preview_result(
     if len(ids) > 1:
         handle["message"] += f" Its structured form is the result {ids[1]}."
     meta = {**(outcome.meta or {}), PREVIEW_KEY: True}
-    return Outcome(handle, [Content(jsontext.dumps(handle)), *rest], meta=meta)
+    return Outcome(Json(handle), [Content(jsontext.dumps(handle)), *rest], meta=meta)
 
 
 async def _describe(checker: Checker, call: Call, text: bytes, size: int, id: str) -> dict[str, Any]:
     """An outline of JSON, or else the first lines, in at most `size` bytes."""
     preview, next_offset, shows = "", 0, "its shape, its counts and its first items"
     if text[:size].lstrip().startswith((b"{", b"[")):
-        preview = await checker.run(call, outline, text.decode(), size)
+        preview = (await checker.in_worker(call, outline, text.decode(), size)).value
     if not preview:
         next_offset = text.rfind(b"\n", size // 2, size) + 1 or start_of_character(text, size)
         preview, shows = text[:next_offset].decode(), "its beginning"

@@ -105,7 +105,7 @@ class RemoteBridge:
 
     async def _call(self, name: str, arguments: Json, meta: Json | None = None) -> Json:
         all_meta: Any = {"progress_token": 1, **(meta or {})}
-        packed = {key: bulk.pack_value(value) for key, value in arguments.items()}
+        packed = {key: bulk.pack_value(jsontext.Json(value)) for key, value in arguments.items()}
         return _json(await self._sdk.call_tool(name, packed, meta=all_meta))
 
     async def read_resource(self, uri: str) -> Json:
@@ -194,7 +194,7 @@ def _structured(answer: Json) -> Any:
     for block in answer["content"]:
         with suppress(ValueError, RecursionError):
             exact = jsontext.decode(block.get("text", ""))
-            if jsontext.parsed(exact) == answer["structuredContent"]:
+            if jsontext.Json(exact).rounded == answer["structuredContent"]:
                 return exact
     return answer["structuredContent"]
 
@@ -237,7 +237,7 @@ class _Listener:
         text, meta = fields.get("message") or "", fields.get("_meta") or {}
         if CHUNK_KEY in meta:
             chunk = meta[CHUNK_KEY]
-            await self._client.emit(TextChunk(text) if chunk == text else JsonChunk(chunk, text))
+            await self._client.emit(TextChunk(text) if chunk == text else JsonChunk(jsontext.Json.read(text)))
             return
         total = fields.get("total")
         if total == fields["progress"]:

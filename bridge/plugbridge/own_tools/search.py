@@ -4,14 +4,13 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from plugbridge.catalog import Catalog
 from plugbridge.config.settings import CALL_TOOL, FIND_TOOLS
-from plugbridge.core import jsontext
-from plugbridge.core.call import Arguments, Call, Caller, Request
+from plugbridge.core.call import Call, Caller, Request
 from plugbridge.core.errors import CallError, UnknownName
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Target
 from plugbridge.own_tools.definition import BRIDGE, define
@@ -82,12 +81,12 @@ class Search:
         return listed | offered | {CALL_TOOL: replace(call, listing=call.listing | {"annotations": hints})}
 
     async def _find(self, call: Call) -> Outcome:
-        arguments = jsontext.parsed(call.arguments)
+        arguments = call.arguments.rounded
         query, limit = arguments["query"], int(arguments.get("limit", DEFAULT_FOUND))
         found = await asyncio.get_running_loop().run_in_executor(
             self._thread, self._best, self._catalog.tools, call.caller, query, limit
         )
-        return Outcome(value={"tools": [tool.listing for tool in found]})
+        return Outcome(Json({"tools": [tool.listing for tool in found]}))
 
     def _best(self, tools: dict[str, Target], caller: Caller, query: str, limit: int) -> list[Target]:
         if self._index is None or self._index[0] is not tools:
@@ -107,13 +106,11 @@ async def _never_run(call: Call) -> Outcome:
     raise AssertionError("the dispatcher makes the call that `inner_request` gives")
 
 
-def inner_request(request: Request, checked: Arguments) -> Request:
+def inner_request(request: Request, checked: Json) -> Request:
     """The request that a call of CALL_TOOL stands for."""
-    members = jsontext.members(checked)
-    arguments = members.get("arguments", {})
-    if isinstance(arguments, Raw):
-        arguments = jsontext.unless_bulky(arguments)
-    return replace(request, name=jsontext.parsed(members["name"]), arguments=arguments, indirect=True)
+    members = checked.members()
+    arguments = members.get("arguments") or Json({})
+    return replace(request, name=members["name"].value, arguments=arguments, indirect=True)
 
 
 def check_reachable(target: Target) -> None:

@@ -13,6 +13,7 @@ from plugbridge.config.settings import CANCEL_TASK, GET_TASK, READ_RESULT
 from plugbridge.core import jsontext
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import TASK_KEY, Content, Outcome, Questions
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Task
@@ -79,7 +80,7 @@ class TaskTools:
         return not task.ending or task.origin.tool not in self._catalog.tools
 
     async def _get(self, call: Call) -> Outcome:
-        arguments = jsontext.parsed(call.arguments)
+        arguments = call.arguments.rounded
         wait = min(arguments.get("wait_seconds", DEFAULT_WAIT), MAX_WAIT, call.time_remaining * 0.9)
         until = time.monotonic() + wait
         task = await self._tasks.get(arguments["task_id"], call.caller)
@@ -100,17 +101,17 @@ class TaskTools:
         return replace(outcome, plugin=task.origin.plugin)
 
     async def _cancel(self, call: Call) -> Outcome:
-        task = await self._tasks.cancel_own(jsontext.parsed(call.arguments)["task_id"], call.caller)
+        task = await self._tasks.cancel_own(call.arguments.rounded["task_id"], call.caller)
         message = "The task is cancelled. What it had already done is not undone."
         if task.status != "cancelled":
             message = f"The task had already ended. {GET_TASK} gives its result."
-        return Outcome({"task_id": task.id, "status": task.status, "message": message})
+        return Outcome(Json({"task_id": task.id, "status": task.status, "message": message}))
 
     async def _read(self, call: Call) -> Outcome:
-        arguments = jsontext.parsed(call.arguments)
+        arguments = call.arguments.rounded
         offset = int(arguments.get("offset", 0))
         text, next_offset = await self._results.read(arguments["result_id"], call.caller, offset)
-        return Outcome({"text": text, "next_offset": next_offset})
+        return Outcome(Json({"text": text, "next_offset": next_offset}))
 
 
 def handle(task: Task) -> Outcome:
@@ -124,4 +125,4 @@ def handle(task: Task) -> Outcome:
     }
     if task.progress:
         value["progress"] = msgspec.to_builtins(task.progress)
-    return Outcome(value, [Content(jsontext.dumps(value))], meta={TASK_KEY: task.id})
+    return Outcome(Json(value), [Content(jsontext.dumps(value))], meta={TASK_KEY: task.id})

@@ -7,7 +7,8 @@ from msgspec import Raw, Struct, field
 
 from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError
-from plugbridge.core.outcome import ABSENT, Content, Outcome
+from plugbridge.core.jsontext import Json
+from plugbridge.core.outcome import Content, Outcome
 from plugbridge.core.presentation import Presentation
 
 
@@ -54,7 +55,7 @@ def status_of(ending: Outcome | CallError) -> Literal["completed", "failed", "ca
 def encode(ending: Outcome | CallError) -> bytes:
     if isinstance(ending, CallError):
         return jsontext.encode(_Error(*(getattr(ending, name) for name in _Error.__struct_fields__)))
-    structured = Raw(jsontext.encode(ending.value) if jsontext.is_object(ending.value) else b"null")
+    structured = Raw(ending.value.data if ending.value and ending.value.is_object else b"null")
     return jsontext.encode(_Result(list(map(_stored, ending.content)), structured, ending.meta))
 
 
@@ -72,8 +73,8 @@ def decode(stored: bytes | Raw) -> Outcome | CallError:
         )
         for each in ending.content
     ]
-    value = jsontext.unless_bulky(ending.structured)
-    return Outcome(ABSENT if value is None else value, content, meta=ending.meta)
+    value = Json.read(ending.structured)
+    return Outcome(value if value.is_object else None, content, meta=ending.meta)
 
 
 def _stored(block: Content) -> _Block:

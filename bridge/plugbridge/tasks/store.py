@@ -142,7 +142,7 @@ def owner_of(origin: Origin) -> str:
 
 
 def decode(value: bytes, kind: type[T]) -> T:
-    found = jsontext.decode(jsontext.members(msgspec.Raw(value))["format"])
+    found = jsontext.Json.read(value).members()["format"].value
     if found != FORMAT:
         raise CallError("unavailable", f"A newer bridge stored this, in format {found}.", retryable=True)
     return msgspec.json.decode(value, type=kind)

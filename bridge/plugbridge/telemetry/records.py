@@ -9,8 +9,9 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 from opentelemetry import metrics, trace
 
-from plugbridge.core.call import Arguments, Call, Caller, Request
+from plugbridge.core.call import Call, Caller, Request
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Kind, Target
 from plugbridge.telemetry import tracing
@@ -58,7 +59,7 @@ class CallRecord(Struct, frozen=True, kw_only=True):
     decided_by: str
     # The rest may quote what the caller sent, so it is for admins: no log, span or metric has it.
     error: str
-    arguments: Arguments
+    arguments: Json
     result: Outcome | None
 
 
@@ -102,7 +103,7 @@ class Recording:
         """Set once it enters the layers."""
         self._arguments = request.arguments
         if request.kind == "resource" and not request.completing:
-            self._arguments = {"uri": request.name}
+            self._arguments = Json({"uri": request.name})
         self._recorder = recorder
         self.caller = request.caller
         self._kind: Kind = "completion" if request.completing else request.kind

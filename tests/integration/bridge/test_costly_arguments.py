@@ -8,7 +8,8 @@ import pytest
 from harness import LEGACY, MODERN
 from harness.bridge import bearer, is_gone, plugin, token
 from harness.programs import eventually
-from plugbridge.workers.pool import MAX_WORKERS, WORKERS_PER_USER
+from plugbridge.workers.checks import WORKERS_PER_USER
+from plugbridge.workers.pool import MAX_WORKERS
 
 # The schema of `choices` compares each of these with 100 integers, exactly, which takes minutes in all.
 ENDLESS = [1e-300] * 50_000

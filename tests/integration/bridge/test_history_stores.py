@@ -17,6 +17,7 @@ from plugbridge.config import ConfigError
 from plugbridge.config.history import HistoryConfig
 from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.history import backlog, writer
 from plugbridge.history.entries import Entry, Query
@@ -204,7 +205,7 @@ def start_call(history):
     recorder = Recorder()
     recorder.readers.append(history.record)
     recorder.start_readers.append(history.record_start)
-    return recorder.start(Request("tool", "db__drop", {}, Caller(correlation_id="c")), None)
+    return recorder.start(Request("tool", "db__drop", Json({}), Caller(correlation_id="c")), None)
 
 
 @pytest.mark.parametrize("others", [0, 1000])

@@ -15,6 +15,7 @@ from plugbridge.bridge import Bridge
 from plugbridge.config import load
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 
 TASKS = '[tasks]\nwait = "50ms"\n'
 USERS = token("ada") + token("bob")
@@ -131,7 +132,9 @@ def test_the_only_user_may_take_every_place(serve, tmp_path, transport, auth):
 async def test_the_registry_counts_a_users_cancelled_background_calls(tmp_path):
     (tmp_path / "plugbridge.toml").write_text(plugin("hog"))
     gate = tmp_path / "gate"
-    request = Request("tool", "hog__hold_task", {"gate": str(gate)}, Caller(correlation_id="c", user="ada"))
+    request = Request(
+        "tool", "hog__hold_task", Json({"gate": str(gate)}), Caller(correlation_id="c", user="ada")
+    )
     async with Bridge(load([str(tmp_path / "plugbridge.toml")]), startup_wait=WAIT) as bridge:
         count = bridge.registry.cancelled_background_calls
         call = asyncio.create_task(bridge.dispatcher.dispatch(request, Client()))
@@ -158,8 +161,8 @@ async def test_the_bridges_own_trouble_is_not_taken_for_a_lost_replica(tmp_path)
         hog, tools = bridge.registry.plugins["hog"], bridge.catalog.tools
         common = {"caller": caller, "own_deadline": time.monotonic() + WAIT}
         for call in (
-            Call(tools["hog__pid"], {}, confirm=fail, **common),
-            Call(tools["hog__flood"], {"megabytes": 1}, emit=fail, **common),
+            Call(tools["hog__pid"], Json({}), confirm=fail, **common),
+            Call(tools["hog__flood"], Json({"megabytes": 1}), emit=fail, **common),
         ):
             failures.clear()
             with pytest.raises(CallError, match="store is down") as raised:
@@ -176,7 +179,7 @@ async def test_a_flood_pushes_only_its_own_users_calls_out_of_the_console(tmp_pa
         bridge.recorder.readers.append(recent.record)
         for number, user in enumerate(["bob", "ada", "ada", "ada", "bob", "ada", "ada"]):
             caller = Caller(correlation_id=f"{user}{number}", user=user)
-            await bridge.dispatcher.dispatch(Request("tool", "hog__pid", {}, caller), Client())
+            await bridge.dispatcher.dispatch(Request("tool", "hog__pid", Json({}), caller), Client())
     assert [each.entry.correlation_id for each in recent.newest_first()] == ["ada6", "ada5", "bob4", "bob0"]
 
 

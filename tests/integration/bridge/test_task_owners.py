@@ -9,6 +9,7 @@ from plugbridge.bridge import Bridge
 from plugbridge.config import load
 from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.target import Target
 
 GET, CANCEL, READ = "plugbridge__get_task", "plugbridge__cancel_task", "plugbridge__read_result"
@@ -70,7 +71,7 @@ def test_an_owner_cancels_and_reads_when_the_tool_is_no_longer_offered(serve, ch
 @pytest.mark.anyio
 async def test_cancelled_calls_that_still_run_count_toward_a_users_limit(tmp_path):
     (tmp_path / "plugbridge.toml").write_text("[tasks]\nrunning_per_user = 3\n")
-    request = Request("tool", "jobs__build", {}, Caller(correlation_id="c"))
+    request = Request("tool", "jobs__build", Json({}), Caller(correlation_id="c"))
     target = Target(kind="tool", plugin="jobs", name="jobs__build", own_name="build", timeout=WAIT)
     async with Bridge(load([str(tmp_path / "plugbridge.toml")])) as bridge:
         await bridge._runner.admit(request, target, lingering=2)

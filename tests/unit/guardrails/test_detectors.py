@@ -9,16 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from false_alarms import measure
-from plugbridge.config import ConfigError, load
+from plugbridge.config import ConfigError, Limits, load
 from plugbridge.config.guardrails import GuardrailConfig
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.target import Target
 from plugbridge.guardrails.detectors import detector
 from plugbridge.guardrails.inspector import Inspector
 from plugbridge.guardrails.texts import redact
 from plugbridge.workers.checks import Checker
-from plugbridge.workers.pool import Workers
 
 SECRETS = GuardrailConfig(kind="secrets", action="redact")
 # Put together here, so that no scanner takes this file for a leak.
@@ -113,14 +113,14 @@ def test_false_alarms_are_rare():
 def stream(rule, chunks):
     async def run():
         target = Target(kind="tool", plugin="p", name="t", own_name="t", timeout=1)
-        workers = Workers()
+        checker = Checker(Limits())
         inspector = Inspector(
-            rule, "results", Call(target, {}, Caller(correlation_id="c")), None, Checker(workers)
+            rule, "results", Call(target, Json({}), Caller(correlation_id="c")), None, checker
         )
         try:
             return [*[await inspector.feed(chunk) for chunk in chunks], await inspector.feed("", last=True)]
         finally:
-            await workers.close()
+            await checker.aclose()
 
     return asyncio.run(run())
 

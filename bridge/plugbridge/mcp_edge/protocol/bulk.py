@@ -11,14 +11,14 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import pydantic_core
 from msgspec import Raw
 
 from plugbridge.core import jsontext
-from plugbridge.core.call import Arguments
+from plugbridge.core.jsontext import Json
 from plugbridge.schemas import mentions_headers
 
 # Marks what this process has packed. Nobody else knows it, so neither a client nor a plugin can forge that.
@@ -112,7 +112,7 @@ def _packed(message: bytes, input_schema: InputSchema) -> bytes:
     members = _decode_members(msgspec.json.decode(message, type=Raw))
     params = _decode_members(members["params"])
     arguments, name = params["arguments"], msgspec.json.decode(params["name"], type=str)
-    if jsontext.decode(members["method"]) != "tools/call" or not jsontext.is_object(arguments):
+    if jsontext.decode(members["method"]) != "tools/call" or memoryview(arguments)[0] != ord("{"):
         raise ValueError("not a call")
     # The SDK compares these arguments with the request's headers, so it must still see them.
     properties = (input_schema(name) or {}).get("properties", {})
@@ -139,22 +139,19 @@ def _count_values(text: bytes) -> None:
         raise TooManyValues
 
 
-def unpack_arguments(params: Mapping[str, Any]) -> Arguments:
+def unpack_arguments(params: Mapping[str, Any]) -> Json:
     """From the params of a call, as the SDK has parsed them."""
     arguments: dict[str, Any] = params.get("arguments") or {}
-    if _SECRET not in params:
-        return arguments
-    text = Raw(arguments[_ARGUMENTS].encode())
-    if len(text) <= jsontext.BULKY_BYTES:
-        with suppress(ValueError, RecursionError):  # A layer refuses these arguments, and says why.
-            return cast(Arguments, jsontext.decode(text))
-    return text
+    return Json.read(arguments[_ARGUMENTS]) if _SECRET in params else Json(arguments)
 
 
 def pack_value(value: Any) -> Any:
-    if isinstance(value, Raw):
-        return {_SECRET: base64.b64encode(value).decode()}
-    return pack_value(Raw(jsontext.encode(value))) if jsontext.holds(value, Decimal) else value
+    """Turns a Json into what the SDK may see of it. Anything else is returned as it is."""
+    if not isinstance(value, Json):
+        return value
+    if value.is_bulky or jsontext.holds(value.value, Decimal):
+        return {_SECRET: base64.b64encode(value.data).decode()}
+    return value.value
 
 
 def encode(message: Any, before: bytes = b"", after: bytes = b"") -> bytearray:

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from plugbridge.bridge import Bridge
 from plugbridge.config.settings import CANCEL_TASK
-from plugbridge.core.call import Arguments, Caller, Client, Request
+from plugbridge.core import jsontext
+from plugbridge.core.call import Caller, Client, Request
 from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.outcome import Event, Log, Outcome, Questions, Resume
 from plugbridge.core.shares import Hold
@@ -61,7 +62,7 @@ class CallHandlers:
         return {key: bulk.pack_value(value) for key, value in result.items()}
 
     async def get_prompt(self, mcp: McpRequest, params: types.GetPromptRequestParams) -> Json:
-        request = _read(mcp, "prompt", params.name, params.arguments or {})
+        request = _read(mcp, "prompt", params.name, jsontext.Json(params.arguments or {}))
         try:
             target, outcome = await self._dispatch(mcp, request)
         except CallError as error:
@@ -71,7 +72,7 @@ class CallHandlers:
         return results.prompt_result(target, outcome, mcp.protocol_version) | _COMPLETE
 
     async def read_resource(self, mcp: McpRequest, params: types.ReadResourceRequestParams) -> Json:
-        request = _read(mcp, "resource", params.uri, {})
+        request = _read(mcp, "resource", params.uri, jsontext.Json({}))
         try:
             target, outcome = await self._dispatch(mcp, request)
         except CallError as error:
@@ -89,14 +90,16 @@ class CallHandlers:
         }
         caller, trace = read_caller(mcp), read_trace(mcp)
         if isinstance(params.ref, types.PromptReference):
-            request = Request("prompt", params.ref.name, query, caller, trace, completing=True)
+            request = Request("prompt", params.ref.name, jsontext.Json(query), caller, trace, completing=True)
         else:
-            request = Request("resource", params.ref.uri, query, caller, trace, completing=True)
+            request = Request(
+                "resource", params.ref.uri, jsontext.Json(query), caller, trace, completing=True
+            )
         try:
             _, outcome = await self._dispatch(mcp, request)
         except CallError as error:
             raise _rpc_error(mcp, caller, error) from None
-        return results.completion_result(outcome.value) | _COMPLETE
+        return results.completion_result(outcome) | _COMPLETE
 
     async def _dispatch(self, mcp: McpRequest, request: Request) -> tuple[Target, Outcome]:
         dispatcher = self._bridge.dispatcher
@@ -167,7 +170,7 @@ class _McpClient(Client):
         await self._mcp.session.send_notification(notification, self._mcp.request_id)
 
 
-def _read(mcp: McpRequest, kind: Kind, name: str, arguments: Arguments) -> Request:
+def _read(mcp: McpRequest, kind: Kind, name: str, arguments: jsontext.Json) -> Request:
     resume, earlier_rounds = read_resume(mcp) if is_stateless(mcp) else (None, 0)
     caller, trace = read_caller(mcp), read_trace(mcp)
     takes: Literal["tasks", "handles"] = "tasks" if tasks.is_declared(mcp, caller) else "handles"

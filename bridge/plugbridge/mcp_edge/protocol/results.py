@@ -7,7 +7,7 @@ from typing import Any
 
 from plugbridge.core import jsontext, uris
 from plugbridge.core.errors import MAX_ERROR_PART, CallError
-from plugbridge.core.outcome import ABSENT, Content, Outcome
+from plugbridge.core.outcome import Content, Outcome
 from plugbridge.core.target import Target
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ _BINARY = "application/octet-stream"
 def tool_result(plugin: str, outcome: Outcome, version: str = LINKS_SINCE) -> Json:
     content = [content_block(outcome.plugin or plugin, block, version) for block in outcome.content]
     result: Json = {"content": content, "isError": False}
-    if jsontext.is_object(outcome.value):
+    if outcome.value and outcome.value.is_object:
         result["structuredContent"] = outcome.value
     return _with_meta(result, outcome)
 
@@ -58,7 +58,7 @@ def error_object(error: CallError, correlation_id: str) -> Json:
 
 
 def resource_result(target: Target, uri: str, outcome: Outcome) -> Json:
-    is_json = outcome.value is not ABSENT and not isinstance(outcome.value, str)
+    is_json = outcome.value and not outcome.value.is_string
     mime_type = target.listing.get("mimeType", "application/json" if is_json else "")
     blocks = outcome.content or [Content("")]
     return _with_meta({"contents": [_contents(block, uri, mime_type) for block in blocks]}, outcome)
@@ -90,7 +90,8 @@ def notification(method: str, params: Mapping[str, Any] | None) -> Json:
     return message
 
 
-def completion_result(values: list[str]) -> Json:
+def completion_result(outcome: Outcome) -> Json:
+    values = outcome.value.value if outcome.value else []
     shown = values[:MAX_COMPLETIONS]
     return {"completion": {"values": shown, "total": len(values), "hasMore": len(values) > len(shown)}}
 

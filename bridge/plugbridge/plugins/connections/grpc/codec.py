@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from grpc import StatusCode
 from grpc.aio import AioRpcError
-from msgspec import Raw
 
 from plugbridge.config import Limits
 from plugbridge.core import jsontext, presentation, uris
@@ -19,6 +18,7 @@ from plugbridge.core.errors import (
     invalid_response,
     result_too_large,
 )
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import (
     Content,
     Event,
@@ -62,7 +62,7 @@ def _request_parts(call: Call, call_id: str) -> list[bytes]:
     parts = [_without_tool(call, call_id).SerializeToString()]
     if call.target.kind == "tool":
         name = _as_field(pb.ToolCall.NAME_FIELD_NUMBER, [call.target.own_name.encode()])
-        arguments = _as_field(pb.ToolCall.ARGUMENTS_JSON_FIELD_NUMBER, [jsontext.encode(call.arguments)])
+        arguments = _as_field(pb.ToolCall.ARGUMENTS_JSON_FIELD_NUMBER, [call.arguments.data])
         parts += _as_field(pb.InvokeRequest.TOOL_FIELD_NUMBER, name + arguments)
     return parts
 
@@ -88,14 +88,14 @@ def _without_tool(call: Call, call_id: str) -> pb.InvokeRequest:
         request.resource.CopyFrom(
             pb.ResourceRead(
                 uri=target.own_name,
-                variables=jsontext.parsed(call.arguments),
+                variables=call.arguments.value,
                 requested_uri=uris.own(target.plugin, call.uri),
             )
         )
     elif target.kind == "prompt":
-        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=jsontext.parsed(call.arguments)))
+        request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=call.arguments.value))
     elif target.kind == "completion":
-        request.completion.CopyFrom(pb.CompletionQuery(**jsontext.parsed(call.arguments)))
+        request.completion.CopyFrom(pb.CompletionQuery(**call.arguments.value))
     if resume := call.resume:
         responses = {key: jsontext.dumps(response) for key, response in resume.responses.items()}
         request.resume.CopyFrom(pb.Resume(responses_json=responses, state=resume.state))
@@ -149,7 +149,7 @@ class Reader:
             case "chunk" if message.chunk.HasField("value_json"):
                 text = message.chunk.value_json
                 self._check_size(len(text), "A chunk")
-                return JsonChunk(self._value(text, "a chunk"), text)
+                return JsonChunk(Json.read(text))
             case "log":
                 level = message.log.level if message.log.level in LOG_LEVELS else "info"
                 return Log(self._plugin, level, message.log.message[:MAX_LOG_CHARACTERS])
@@ -176,7 +176,7 @@ class Reader:
         if text := result.value_json:
             if len(text) > call.result_limit(self._limits):
                 raise result_too_large("The result", len(text), self._limits, call)
-            outcome.value = self._value(text, "a result")
+            outcome.value = Json.read(text)
         if result.meta_json:
             outcome.meta = self._meta(result.meta_json)
         return outcome
@@ -227,17 +227,10 @@ class Reader:
         except CallError:
             return text
 
-    def _value(self, text: str, what: str) -> Any:
-        """A bulky one stays text, which a layer has a worker check."""
-        return Raw(text.encode()) if jsontext.is_bulky(text) else self._parse(text, what, exact=True)
-
     def _json(self, text: str, what: str) -> Any:
         self._check_size(len(text), "The result")
-        return self._parse(text, what)
-
-    def _parse(self, text: str, what: str, *, exact: bool = False) -> Any:
         try:
-            return jsontext.loads(text, self._limits.json_depth, exact=exact)
+            return jsontext.loads(text, self._limits.json_depth)
         except ValueError as error:
             raise bad_json(self._plugin, what, error) from None
 

@@ -1,0 +1,166 @@
+"""Holds a call's arguments, and what its plugin sends back, to the limits, the schemas and the contract."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from plugbridge.config import Limits
+from plugbridge.core import jsontext
+from plugbridge.core.call import Call, Handler
+from plugbridge.core.errors import CallError, bad_json, invalid_response, too_large
+from plugbridge.core.jsontext import Json
+from plugbridge.core.outcome import Content, Event, JsonChunk, Outcome
+from plugbridge.core.target import Target
+from plugbridge.workers.checks import Checker
+
+# The most that the keys and punctuation around one block of content take in an MCP result.
+BLOCK_OVERHEAD = 80
+LONGEST_ESCAPE = len("\\u0000")
+
+
+async def validate_arguments(checker: Checker, call: Call, inner: Handler) -> Outcome:
+    arguments = await checked_arguments(checker, call)
+    return await inner(call if arguments is call.arguments else replace(call, arguments=arguments))
+
+
+async def checked_arguments(checker: Checker, call: Call) -> Json:
+    """The arguments as the plugin will get them. Raises CallError."""
+    # Refused now, and not when its result would find no room to wait for a worker.
+    checker.admit(call)
+    target = call.target
+    arguments = await _within_limits(checker, call, call.arguments)
+    if target.renamed:
+        arguments = _with_own_names(arguments, target.renamed)
+    if target.input_validator:
+        problems, repaired = await checker.validate(call, target.input_validator, arguments, target.repairs)
+        if problems:
+            raise CallError(
+                "invalid_argument",
+                f"Invalid arguments for {target.name}: {'; '.join(problems)}",
+                suggestion="Correct these arguments and call again.",
+            )
+        if repaired:
+            arguments = await _within_limits(checker, call, repaired)
+    if call.resume:
+        await _within_limits(checker, call, Json(call.resume.responses))
+    return arguments
+
+
+def _with_own_names(arguments: Json, renamed: Mapping[str, str]) -> Json:
+    """Gives arguments that were published under other names the plugin's own, which work too."""
+    members = arguments.members()
+    own_names = {new: own for new, own in renamed.items() if own not in members}
+    return Json.of_members({own_names.get(name, name): value for name, value in members.items()})
+
+
+async def _within_limits(checker: Checker, call: Call, arguments: Json) -> Json:
+    limits = checker.limits
+    try:
+        size = len(arguments.data)
+        if size > limits.request_size:
+            raise too_large("The request", size, limits.request_size, "limits.request_size")
+        return await checker.verify(call, arguments)
+    except (jsontext.TooDeep, RecursionError):
+        raise CallError("too_large", f"The arguments are {jsontext.TooDeep(limits.json_depth)}.") from None
+    except ValueError as error:
+        raise CallError("invalid_argument", f"Invalid arguments: {error}.") from None
+
+
+async def verify_answers(checker: Checker, call: Call, inner: Handler) -> Outcome:
+    """A connection passes on JSON as the plugin wrote it. This refuses any that is not valid."""
+    outcome = await inner(_verifying_chunks(checker, call) if call.target.streaming else call)
+    if outcome.value:
+        outcome.value = await _verified(checker, call, outcome.value, "a result")
+    return outcome
+
+
+def _verifying_chunks(checker: Checker, call: Call) -> Call:
+    async def emit(event: Event) -> None:
+        if isinstance(event, JsonChunk):
+            event = JsonChunk(await _verified(checker, call, event.value, "a chunk"))
+        await call.emit(event)
+
+    return replace(call, emit=emit)
+
+
+async def _verified(checker: Checker, call: Call, json: Json, what: str) -> Json:
+    try:
+        return await checker.verify(call, json)
+    except ValueError as error:
+        raise bad_json(call.target.plugin, what, error) from None
+
+
+async def validate_result(checker: Checker, call: Call, inner: Handler) -> Outcome:
+    target = call.target
+    outcome = await inner(call)
+    if outcome.questions and target.kind != "completion":
+        return outcome
+    _check_shape(target, outcome)
+    if target.output_validator:
+        if outcome.value is None:
+            problem = f"returned no value, but {target.name} has an output schema."
+            raise invalid_response(target.plugin, problem)
+        problems, _ = await checker.validate(call, target.output_validator, outcome.value)
+        if problems:
+            problem = f"broke the output schema of {target.name}: {'; '.join(problems)}"
+            raise invalid_response(target.plugin, problem)
+    structured_size = _present(target, outcome)
+    if not call.previews:  # That layer checks what is left once the text has been stored.
+        check_size(checker.limits, call, outcome, structured_size)
+    return outcome
+
+
+def check_size(limits: Limits, call: Call, outcome: Outcome, structured_size: int) -> None:
+    """Raises CallError unless it fits in one MCP result."""
+    size = structured_size + _content_size(outcome, limits.result_size - structured_size)
+    if size > limits.result_size:
+        raise too_large("The result", size, limits.result_size, "limits.result_size", result_of=call)
+
+
+def _check_shape(target: Target, outcome: Outcome) -> None:
+    if target.kind == "resource" and any(block.body is None for block in outcome.content):
+        raise invalid_response(target.plugin, f"answered {target.name} with a link; a resource needs a body.")
+    if target.kind == "prompt" and not outcome.roles:
+        raise invalid_response(target.plugin, f"answered the prompt {target.name} with no messages.")
+    if target.kind == "completion":
+        if outcome.value is None and not outcome.questions:
+            outcome.value = Json([])
+        values = outcome.value and outcome.value.value
+        if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
+            raise invalid_response(target.plugin, "answered a completion with no array of strings.")
+
+
+def _present(target: Target, outcome: Outcome) -> int:
+    """Gives the outcome the shape that the catalog promised, and content that a model can read.
+
+    Returns the size of its structured content, so that the value is encoded only once.
+    """
+    if outcome.value is None:
+        return 0
+    if target.wraps_result:
+        outcome.value = Json.of_members({"result": outcome.value})
+    if target.kind == "tool" and outcome.value.is_object:
+        encoded = outcome.value.data
+        outcome.content = outcome.content or [Content(encoded.decode())]
+        return len(encoded)
+    if not outcome.content:
+        outcome.content = [Content(outcome.value.value if outcome.value.is_string else outcome.value.text)]
+    return 0
+
+
+def _content_size(outcome: Outcome, limit: int) -> int:
+    """Exact if it is over the limit. Text that would fit however it is escaped is not encoded to find out."""
+    size, texts = 0, []
+    if outcome.meta:
+        size += len(jsontext.encode(outcome.meta))
+    for block in outcome.content:
+        size += len(block.mime_type) + len(block.uri) + len(block.name) + BLOCK_OVERHEAD
+        if block.presentation:
+            size += len(jsontext.encode(block.presentation))
+        if isinstance(block.body, bytes):
+            size += len(block.body) * 4 // 3
+        elif block.body:
+            texts.append(block.body)
+    if size + sum(map(len, texts)) * LONGEST_ESCAPE <= limit:
+        return size
+    return size + sum(len(jsontext.encode(text)) for text in texts)
