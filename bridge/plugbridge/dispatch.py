@@ -20,6 +20,7 @@ from plugbridge.core.outcome import Outcome, Questions
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Task
 from plugbridge.layers import Layers
+from plugbridge.layers.secrets import hide_secrets
 from plugbridge.lookup import Lookup
 from plugbridge.own_tools import OwnTools, search
 from plugbridge.own_tools.definition import BRIDGE
@@ -116,11 +117,16 @@ class Dispatcher:
             uri=request.name if target.kind == "resource" else "",
         )
         try:
-            outcome = await self._run_under_current_rules(request, call, recording)
+            while (outcome := await self._run(request, call, recording)) is None:
+                request = await _reauthenticated(request)
+                target, arguments = await self._lookup.find(request, call.deadline)
+                call = replace(call, target=target, arguments=arguments, caller=request.caller)
             if outcome.questions:
                 _check_questions(outcome.questions, request, self._registry.config.limits.input_rounds)
                 client.check(target.plugin, outcome.questions)
         except BaseException as error:
+            if isinstance(error, CallError):
+                hide_secrets(error)
             recording.finish(error)
             if isinstance(error, CallError) or not isinstance(error, Exception):
                 raise
@@ -143,22 +149,36 @@ class Dispatcher:
         answer = await self._background.run(task, request, target, client, self.dispatch)
         return replace(handle(answer), task=answer) if isinstance(answer, Task) else answer
 
-    async def _run_under_current_rules(self, request: Request, call: Call, recording: Recording) -> Outcome:
-        """A call may wait long before it is sent. If its rules change meanwhile, it starts over."""
-        while True:
-            if request.indirect:
-                search.check_reachable(call.target)
-            guardrails, published = self._registry.config.guardrails, self._catalog.published
-            confirm = partial(self._confirm, request, call, recording, guardrails, published)
-            try:
-                return await self._run(replace(call, confirm=None if call.judging else confirm))
-            except _RulesChanged:
-                if call.state.sent:
-                    message = "The plugin was lost during the call, and its rules have changed since."
-                    raise CallError("unavailable", message, retryable=True, may_have_run=True) from None
-            request = await _reauthenticated(request)
-            target, arguments = await self._lookup.find(request, call.deadline)
-            call = replace(call, target=target, arguments=arguments, caller=request.caller)
+    async def _run(self, request: Request, call: Call, recording: Recording) -> Outcome | None:
+        """None if the call's rules changed while it waited to be sent, so that it must start over."""
+        target = call.target
+        if request.indirect:
+            search.check_reachable(target)
+        if target.kind == "completion" and not target.completes and call.caller.has(target.scopes):
+            return Outcome(Json([]))
+        if target.plugin == BRIDGE:
+            return await self._layers.wrap_own(self._own_tools.handler(target))(call)
+        if self.draining and not call.judging:
+            return await self._layers.wrap(call, _refuse)(call)
+        if not call.judging:
+            in_force = self._registry.config.guardrails, self._catalog.published
+            call = replace(call, confirm=partial(self._confirm, request, call, recording, *in_force))
+        # Nothing is awaited since the target was found, so this is the version that offered it.
+        plugin = self._registry.plugins[target.plugin]
+        try:
+            with self.calls, plugin.calls:
+                outcome = await self._layers.wrap(call, plugin.invoke)(call)
+        except _RulesChanged:
+            if call.state.sent:
+                message = "The plugin was lost during the call, and its rules have changed since."
+                raise CallError("unavailable", message, retryable=True, may_have_run=True) from None
+            return None
+        finally:
+            if call.state.updated_uris:
+                self._announce_updates(call)
+        if plugin.config.links_unlisted_resources:
+            self._lookup.links.remember(call.caller, plugin.id, outcome)
+        return outcome
 
     async def _confirm(
         self, request: Request, call: Call, recording: Recording, guardrails: object, published: list[Target]
@@ -178,27 +198,13 @@ class Dispatcher:
         if before != (now.caller.scopes, _rules_of(current), self._registry.config.guardrails):
             raise _RulesChanged
 
-    async def _run(self, call: Call) -> Outcome:
-        """Nothing is awaited since the target was found, so this is the version that offered it."""
-        target = call.target
-        if target.kind == "completion" and not target.completes and call.caller.has(target.scopes):
-            return Outcome(Json([]))
-        if target.plugin == BRIDGE:
-            return await self._layers.wrap_own(self._own_tools.handler(target))(call)
-        if self.draining and not call.judging:
-            return await self._layers.wrap(call, _refuse)(call)
-        plugin = self._registry.plugins[target.plugin]
-        try:
-            with self.calls, plugin.calls:
-                outcome = await self._layers.wrap(call, plugin.invoke)(call)
-            if plugin.config.links_unlisted_resources:
-                self._lookup.links.remember(call.caller, plugin.id, outcome)
-            return outcome
-        finally:
-            for uri in {uris.publish(plugin.id, own) for own in call.state.updated_uris}:
-                found = self._catalog.find("resource", uri)
-                if found and found[0].plugin == plugin.id:
-                    self._on_updated(uri, call.caller.tenant)
+    def _announce_updates(self, call: Call) -> None:
+        """A plugin may report a change only to its own resources."""
+        plugin = call.target.plugin
+        for uri in {uris.publish(plugin, own) for own in call.state.updated_uris}:
+            found = self._catalog.find("resource", uri)
+            if found and found[0].plugin == plugin:
+                self._on_updated(uri, call.caller.tenant)
 
 
 async def _reauthenticated(request: Request) -> Request:

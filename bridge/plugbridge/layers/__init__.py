@@ -1,8 +1,8 @@
-"""What happens to a call between the dispatcher and its plugin. `Layers._build` holds the one list."""
+"""What happens to a call between the dispatcher and its plugin. `Layers.wrap` holds the one list."""
 
 from contextlib import ExitStack
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING
 
 from plugbridge.approvals import Approvals
 from plugbridge.config import Config
@@ -16,7 +16,7 @@ from plugbridge.layers.breaker import Breakers
 from plugbridge.layers.chunks import join_chunks, keep_partial
 from plugbridge.layers.deadline import Deadlines
 from plugbridge.layers.preview import preview_result
-from plugbridge.layers.secrets import hide_secrets
+from plugbridge.layers.secrets import hide_secrets_in_events
 from plugbridge.layers.spending import Spending
 from plugbridge.layers.validation import (
     checked_arguments,
@@ -32,20 +32,6 @@ from plugbridge.workers.checks import Checker
 if TYPE_CHECKING:
     from plugbridge.guardrails.inspector import Judge
     from plugbridge.llm.gateway import Gateway
-
-
-# A plugin needs a few. Past this, the least used is built again when it is next needed.
-KEPT_STACKS = 1024
-
-
-class _Needs(NamedTuple):
-    """What decides which layers a target gets."""
-
-    scopes: bool
-    quotas: bool
-    streaming: bool
-    preview: bool
-    approval: bool
 
 
 class Layers:
@@ -80,44 +66,32 @@ class Layers:
         if config.llm:
             own |= {"api_key": config.llm.api_key, "base_url": config.llm.base_url}
         self._own_secrets.enter_context(hiding(own.items()))
-        self._stack = lru_cache(KEPT_STACKS)(self._build)
+        self._argument_guards = self._guardrails("arguments")
+        self._result_guards = self._guardrails("results")[::-1]
 
     def forget(self, plugin: str) -> None:
         """For a plugin that was replaced or removed."""
         self.breakers.forget(plugin)
-        self._stack.cache_clear()
-
-    def wrap(self, call: Call, send: Handler) -> Handler:
-        """The whole way of a call: the layers that apply to it, outermost first, then `send`."""
-        target = call.target
-        return self._stack(
-            _Needs(
-                bool(target.scopes),
-                bool(target.quotas),
-                target.streaming,
-                bool(target.preview),
-                # A no still counts if a reload has lifted `approve` since the question.
-                bool(target.approve) or has_ticket(call),
-            ),
-            send,
-        )
 
     def wrap_own(self, run: Handler) -> Handler:
         """The way of a call to one of the bridge's own tools, which has no plugin to guard or to pay."""
         checker = self._checker
         handler = partial(validate_result, checker, inner=run)
         handler = partial(validate_arguments, checker, inner=handler)
-        return partial(hide_secrets, inner=partial(self.deadlines.enforce, inner=handler))
+        return partial(self.deadlines.enforce, inner=handler)
 
     async def checked_arguments(self, call: Call) -> Json:
         """The call's arguments as its tool would get them. Raises CallError."""
         return await checked_arguments(self._checker, call)
 
-    def _build(self, target: "_Needs", send: Handler) -> Handler:
-        limits, checker = self._config.limits, self._checker
+    def wrap(self, call: Call, send: Handler) -> Handler:
+        """The whole way of a call: the layers that apply to it, outermost first, then `send`."""
+        target, checker = call.target, self._checker
+        # A no still counts if a reload has lifted `approve` since the question.
+        needs_approval = target.approve or (call.resume and has_ticket(call.resume))
         layers: list[Layer | None] = [
             # Outermost, so that no error leaves without passing it.
-            hide_secrets,
+            hide_secrets_in_events if target.streaming else None,
             # Before the rest, so that a caller who may not use the target uses up nothing and learns nothing.
             authorise if target.scopes else None,
             # Outside the next, so that a stream that it cuts short keeps its last chunks too.
@@ -128,9 +102,9 @@ class Layers:
             partial(limit_rate, self._windows) if target.quotas else None,
             partial(validate_arguments, checker),
             # After validation, which may parse a string into the value that the plugin will see.
-            *self._guardrails("arguments"),
+            *self._argument_guards,
             # After all that may change the arguments, so that the approver sees what the plugin will get.
-            partial(require_approval, self._approvals, checker) if target.approval else None,
+            partial(require_approval, self._approvals, checker) if needs_approval else None,
             # Inside the checks of arguments, which the caller got wrong, and outside those of results,
             # which the plugin got wrong.
             self.breakers.guard,
@@ -140,9 +114,9 @@ class Layers:
             partial(preview_result, checker, self._results) if target.preview else None,
             partial(validate_result, checker),
             # They see a result before it becomes text. Inside spending, which waives a blocked call's price.
-            *reversed(self._guardrails("results")),
+            *self._result_guards,
             # Joined chunks are a result like any other, so the layers above check them.
-            partial(join_chunks, limits) if target.streaming else None,
+            partial(join_chunks, checker.limits) if target.streaming else None,
             # Before any other layer reads what the plugin sent.
             partial(verify_answers, checker),
             # Last, so that a plugin's token for the gateway dies the moment that it has answered.

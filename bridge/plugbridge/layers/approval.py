@@ -58,9 +58,9 @@ async def require_approval(approvals: Approvals, checker: Checker, call: Call, i
             await approvals.give_back(approval)
 
 
-def has_ticket(call: Call) -> bool:
+def has_ticket(resume: Resume) -> bool:
     """Whether this is a later round of a call that needed approval when it began."""
-    return call.resume is not None and call.resume.state.startswith(_PREFIX)
+    return resume.state.startswith(_PREFIX)
 
 
 async def _ask_caller(approvals: Approvals, call: Call, shown: str, digest: str) -> Outcome:
@@ -77,7 +77,7 @@ async def _ask_caller(approvals: Approvals, call: Call, shown: str, digest: str)
 
 async def _go_on(approvals: Approvals, call: Call, resume: Resume, digest: str, inner: Handler) -> Outcome:
     """A later round: the caller's own answer, or answers to the questions of an approved call."""
-    if not has_ticket(call):
+    if not has_ticket(resume):
         raise _start_again(f"{call.target.name} began to need approval during this call.")
     id, _, plugins_state = resume.state.removeprefix(_PREFIX).partition(":")
     ticket = await approvals.take(id, digest)

@@ -16,24 +16,21 @@ MAX_EVENT_CHARACTERS = 32 * 1024 - MARGIN
 _NOTE_CHARACTERS = 100
 
 
-async def hide_secrets(call: Call, inner: Handler) -> Outcome:
-    try:
-        return await inner(_with_filtered_events(call) if call.target.streaming else call)
-    except CallError as error:
-        error.code = _filtered(error.code)
-        error.message = _filtered(error.message)
-        error.suggestion = _filtered(error.suggestion)
-        error.details = _filtered_details(error.details)
-        raise
+def hide_secrets(error: CallError) -> None:
+    """The dispatcher passes every error through this, before it is recorded."""
+    error.code = _filtered(error.code)
+    error.message = _filtered(error.message)
+    error.suggestion = _filtered(error.suggestion)
+    error.details = _filtered_details(error.details)
 
 
-def _with_filtered_events(call: Call) -> Call:
+async def hide_secrets_in_events(call: Call, inner: Handler) -> Outcome:
     async def emit(event: Event) -> None:
         if isinstance(event, Log | Progress):
             event = replace(event, message=redact(event.message, MAX_EVENT_CHARACTERS))
         await call.emit(event)
 
-    return replace(call, emit=emit)
+    return await inner(replace(call, emit=emit))
 
 
 def _filtered(text: str) -> str:

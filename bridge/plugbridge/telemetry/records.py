@@ -1,6 +1,5 @@
 """One record for every call, with its span. The log line and the metrics only read the record."""
 
-import itertools
 import secrets
 import time
 from collections import defaultdict
@@ -70,8 +69,6 @@ class Recorder:
         """They are given the records of `Recording.record_start`."""
         self.running: dict[str, Recording] = {}
         """By id, the oldest first."""
-        # A count after a random start is unique among bridges, and cheaper than a random id for each call.
-        self._numbers = itertools.count(secrets.randbits(63))
         self._duration = metrics.get_meter("plugbridge").create_histogram(
             "plugbridge.call.duration",
             "s",
@@ -81,7 +78,7 @@ class Recorder:
         self._codes = defaultdict[str, Outcomes](Outcomes)
 
     def start(self, request: Request, target: Target | None) -> "Recording":
-        id = f"{next(self._numbers):016x}"
+        id = secrets.token_hex(8)
         recording = self.running[id] = Recording(self, id, request, target)
         return recording
 
