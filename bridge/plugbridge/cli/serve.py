@@ -11,8 +11,8 @@ from plugbridge.bridge import Bridge
 from plugbridge.cli.lifecycle import BadUsage, check_toolset, load_for_calls, run
 from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
+from plugbridge.core.pipes import claim_stdio
 from plugbridge.core.tuning import schedule_in_batches, settle_heap
-from plugbridge.mcp_edge.transports.pipes import claim_stdio
 from plugbridge.reload.reloader import Reloader
 from plugbridge.state.sqlite import can_write_in
 from plugbridge.telemetry.log import log

@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from plugbridge.core import jsontext
+from plugbridge.core import jsontext, pipes
 from plugbridge.core.outcome import Questions, Resume
-from plugbridge.mcp_edge.transports import pipes
 from plugbridge_kit._common.logfmt import one_line
 
 CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}}

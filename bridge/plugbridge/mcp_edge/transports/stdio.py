@@ -14,7 +14,7 @@ from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
-from plugbridge.core import jsontext
+from plugbridge.core import jsontext, pipes
 from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import too_large
 from plugbridge.core.shares import Hold
@@ -24,7 +24,6 @@ from plugbridge.mcp_edge.protocol.results import Json, error_answer, notificatio
 from plugbridge.mcp_edge.protocol.server import LAST_OUTPUT_WAIT, McpServer, message_limit
 from plugbridge.mcp_edge.protocol.session import Session
 from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
-from plugbridge.mcp_edge.transports import pipes
 from plugbridge.mcp_edge.transports.exchange import (
     DUPLICATE_ID,
     Exchange,

@@ -1,4 +1,4 @@
-"""The process's stdin and stdout as lines on the event loop, out of reach of stray prints."""
+"""Pipes as lines on the event loop: the bridge's own stdin and stdout, and those of an MCP server."""
 
 import asyncio
 import os
@@ -105,6 +105,10 @@ class LineWriter:
         """`line` has its line break, and belongs to the writer from now on."""
         while self.is_full:
             await self._drained.wait()
+        self.put(line)
+
+    def put(self, line: bytearray) -> None:
+        """As `write`, however much is waiting."""
         if self._unwritten:
             self._unwritten += line
         else:
@@ -117,12 +121,18 @@ class LineWriter:
     async def drain(self) -> None:
         await self._drained.wait()
 
+    def discard(self) -> None:
+        """Drops what is unwritten, so that the descriptor can be closed."""
+        self._unwritten.clear()
+        self._loop.remove_writer(self._descriptor)
+
     def _write(self) -> None:
         try:
-            del self._unwritten[: os.write(self._descriptor, self._unwritten)]
+            if self._unwritten:
+                del self._unwritten[: os.write(self._descriptor, self._unwritten)]
         except BlockingIOError:
             pass
-        except OSError:  # The client has gone, which the end of stdin will say too.
+        except OSError:  # The reader has gone, which the end of its own output will say too.
             self._unwritten.clear()
         if self._unwritten:
             self._loop.add_writer(self._descriptor, self._write_more)
