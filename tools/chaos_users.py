@@ -21,7 +21,7 @@ from harness.clock import Clock
 from harness.driver import HttpDriver
 from harness.rpc import ERROR, HttpClient
 from harness.valkey import Valkey
-from plugbridge.state.connection import TIMEOUT as STORE_TIMEOUT
+from plugbridge.state.valkey.server import TIMEOUT as STORE_TIMEOUT
 
 PRICED_TOOLS = ("quick", "pay", "job")
 PRICE_MICROS = 1000

@@ -13,16 +13,16 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from plugbridge.config import Config
 from plugbridge.core import jsontext
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
-from plugbridge.state.records import Key, Records, Room
-from plugbridge.tasks.store import FORMAT, decode, owner_of
+from plugbridge.state.history import Entry
+from plugbridge.state.records import Records, Room
+from plugbridge.state.table import FORMAT, Found, Table
+from plugbridge.tasks.storage import owner_of
 from plugbridge.telemetry.log import log
 
-REQUESTS, TICKETS = "approval", "ticket"
 # A request takes its arguments' bytes and this much more, so one user can have about 60 small ones waiting.
 REQUEST_BYTES = 16 * 1024
 BYTES_PER_USER = 2**20
@@ -83,14 +83,16 @@ class Ticket(Struct, frozen=True, kw_only=True):
 class Approvals:
     """Every method raises CallError if the store cannot be used."""
 
-    def __init__(self, records: Records, config: Config, on_denied: Callable[[Approval], None]) -> None:
-        self.config = config
-        self._records = records
-        self._on_denied = on_denied
+    def __init__(self, records: Records, timeout: float, add_to_history: Callable[[Entry], None]) -> None:
+        self.timeout = timeout
+        self._requests = Table(records, "approval", Approval)
+        self._tickets = Table(records, "ticket", Ticket)
+        self._generation = records.generation
+        self._add_to_history = add_to_history
 
     async def waiting(self) -> list[Approval]:
         """The oldest first."""
-        stored = (decode(value, Approval) for value in await self._records.values(REQUESTS))
+        stored = await self._requests.all()
         return sorted((each for each in stored if each.state == "waiting"), key=lambda each: each.created)
 
     async def find(self, id: str, sees: Callable[[str], bool]) -> Approval:
@@ -101,20 +103,20 @@ class Approvals:
         raise _not_waiting()
 
     async def decide(self, approval: Approval, granted: bool, by: str) -> Approval:
-        seconds = self.config.approval_timeout
+        seconds = self.timeout
         if not granted:
             seconds = min(seconds, DENIAL_SECONDS)
         state: Literal["granted", "denied"] = "granted" if granted else "denied"
-        generation = await self._records.generation()
+        generation = await self._generation()
         decided = replace(
             approval, state=state, decided_by=by, expires=time.time() + seconds, generation=generation
         )
-        value, found = await self._read(approval.digest)
-        if found != approval or not await self._swap(value, decided):
+        found = await self._requests.get(approval.digest)
+        if found is None or found.record != approval or not await self._swap(found, decided):
             raise _not_waiting()
         log.info("approval %s of %s is %s by %s", approval.id, approval.origin.tool, state, by)
         if not granted:
-            self._on_denied(decided)
+            self._add_to_history(_denial(decided))
         return decided
 
     async def spend_or_request(self, origin: Origin, digest: str, arguments: str) -> Approval:
@@ -126,46 +128,47 @@ class Approvals:
             digest=digest,
             arguments=arguments,
             created=now,
-            expires=now + self.config.approval_timeout,
+            expires=now + self.timeout,
         )
         while True:
-            value, found = await self._read(digest)
-            if found is None and time.time() >= new.expires:
-                return new  # No read would ever find it.
+            found = await self._requests.get(digest)
             if found is None:
+                if time.time() >= new.expires:
+                    return new  # No read would ever find it.
                 await self._add(new)
-            elif found.state == "spent":
-                await self._swap(value, new)
-            elif found.state != "granted":
-                if found.id == new.id:
+                continue
+            old = found.record
+            if old.state == "spent":
+                await self._swap(found, new)
+            elif old.state != "granted":
+                if old.id == new.id:
                     log.info("approval %s of %s waits, for user %s", new.id, origin.tool, origin.user)
-                return found
-            elif await self._swap(value, replace(found, state="spent", expires=time.time() + SPENT_SECONDS)):
-                if await self._still_holds(found):
-                    return found
-                log.warning("approval %s of %s is void, since the store has restarted", found.id, origin.tool)
+                return old
+            elif await self._swap(found, replace(old, state="spent", expires=time.time() + SPENT_SECONDS)):
+                if await self._still_holds(old):
+                    return old
+                log.warning("approval %s of %s is void, since the store has restarted", old.id, origin.tool)
 
     async def give_back(self, approval: Approval) -> None:
         """For a call that was never sent. If that cannot be done, the caller must ask again."""
         with suppress(CallError):
-            value, found = await self._read(approval.digest)
+            found = await self._requests.get(approval.digest)
             if found is None:
                 await self._add(approval)
-            elif found.state == "spent" and found.id == approval.id:
-                await self._swap(value, approval)
+            elif found.record.state == "spent" and found.record.id == approval.id:
+                await self._swap(found, approval)
 
     async def issue(self, ticket: Ticket) -> str:
         id = secrets.token_hex(16)
-        await self._add_ticket(id, replace(ticket, generation=await self._records.generation()))
+        await self._add_ticket(id, replace(ticket, generation=await self._generation()))
         return id
 
     async def take(self, id: str, digest: str) -> Ticket | None:
         """None unless it is for this very call, and nobody has taken it before."""
-        value = await self._records.get(Key(TICKETS, id))
-        ticket = None if value is None else decode(value, Ticket)
-        if ticket is None or ticket.digest != digest or not await self._records.remove(Key(TICKETS, id)):
+        found = await self._tickets.get(id)
+        if found is None or found.record.digest != digest or not await self._tickets.remove(id):
             return None
-        return ticket if await self._still_holds(ticket) else None
+        return found.record if await self._still_holds(found.record) else None
 
     async def give_back_ticket(self, id: str, ticket: Ticket) -> None:
         """For a round that was never sent. If that cannot be done, the caller must start again."""
@@ -174,33 +177,39 @@ class Approvals:
 
     async def _still_holds(self, spent: Approval | Ticket) -> bool:
         """Ask after spending it, or the store could restart between the question and the spending."""
-        return not spent.generation or spent.generation == await self._records.generation()
+        return not spent.generation or spent.generation == await self._generation()
 
     async def _add_ticket(self, id: str, ticket: Ticket) -> None:
         room = Room(1, owner_of(ticket.origin), TICKETS_PER_USER, TICKETS_IN_ALL)
-        if await self._records.add(
-            Key(TICKETS, id), jsontext.encode(ticket), ticket.expires - time.time(), room
-        ):
+        if await self._tickets.add(id, ticket, ticket.expires - time.time(), room):
             raise _too_many()
-
-    async def _read(self, digest: str) -> tuple[bytes, Approval | None]:
-        """A swap needs the stored bytes, since another release may write the same format differently."""
-        value = await self._records.get(Key(REQUESTS, digest))
-        if value is None:
-            return b"", None
-        return value, decode(value, Approval)
 
     async def _add(self, approval: Approval) -> None:
-        value = jsontext.encode(approval)
-        room = Room(REQUEST_BYTES + len(value), owner_of(approval.origin), BYTES_PER_USER, BYTES_IN_ALL)
-        if await self._records.add(
-            Key(REQUESTS, approval.digest), value, approval.expires - time.time(), room
-        ):
+        size = REQUEST_BYTES + len(jsontext.encode(approval))
+        room = Room(size, owner_of(approval.origin), BYTES_PER_USER, BYTES_IN_ALL)
+        if await self._requests.add(approval.digest, approval, approval.expires - time.time(), room):
             raise _too_many()
 
-    async def _swap(self, old: bytes, new: Approval) -> bool:
-        key = Key(REQUESTS, new.digest)
-        return await self._records.swap(key, old, jsontext.encode(new), new.expires - time.time())
+    async def _swap(self, old: Found[Approval], new: Approval) -> bool:
+        return await self._requests.swap(old, new, new.expires - time.time())
+
+
+def _denial(approval: Approval) -> Entry:
+    """A grant shows in the record of the call that spends it. A denied call may never be made again."""
+    origin = approval.origin
+    return Entry(
+        id=approval.id,
+        time=time.time(),
+        tenant=origin.tenant,
+        user=origin.user,
+        plugin=origin.plugin,
+        kind="approval",
+        name=origin.tool,
+        outcome="approval_denied",
+        correlation_id=origin.correlation_id,
+        decided_by=approval.decided_by,
+        failed=True,
+    )
 
 
 def _not_waiting() -> CallError:

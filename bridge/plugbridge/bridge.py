@@ -1,39 +1,33 @@
 """Puts the parts together: the plugins, the layers, the dispatcher, and the services that they share."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from plugbridge.approvals import Approval, Approvals
+from plugbridge.access.rights import Rights
+from plugbridge.approvals import Approvals
 from plugbridge.config import Config
 from plugbridge.core import pauses
 from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.jsontext import Json
 from plugbridge.core.notices import ResourceUpdated
-from plugbridge.core.task_state import Origin
 from plugbridge.core.view import View
 from plugbridge.dispatch import Dispatcher
-from plugbridge.history.entries import Entry
-from plugbridge.history.writer import History, open_storage
+from plugbridge.history.writer import History
 from plugbridge.layers import Layers
 from plugbridge.own_tools import OwnTools
 from plugbridge.plugins.plugin import Plugin
 from plugbridge.plugins.registry import Registry
 from plugbridge.quotas.budget import Budget
-from plugbridge.quotas.rates import open_windows
-from plugbridge.state import open_store
-from plugbridge.state.eviction import eviction_problem
-from plugbridge.state.peers import Cancel, Described, Message, Peers, SessionEvent, Updated
-from plugbridge.state.records import Records
-from plugbridge.state.redis_records import RedisRecords
-from plugbridge.state.sqlite_records import SqliteRecords
+from plugbridge.state import open_state
+from plugbridge.state.peers import Cancel, Described, Updated
 from plugbridge.tasks.background import BackgroundCalls
 from plugbridge.tasks.results import Results
-from plugbridge.tasks.store import TaskStore
+from plugbridge.tasks.storage import Storage
 from plugbridge.tasks.tasks import Tasks
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import Recorder
@@ -62,40 +56,41 @@ class Bridge:
         self.reload_error = ""
         """Why the last reload failed; empty if it did not."""
         self.signer: Signer | None = None
-        self.on_session_event: Callable[[SessionEvent], None] | None = None
         self._only = only
         self._closing = AsyncExitStack()
-        self.store = open_store(config.state.url)
-        self.peers: Peers | None = None
+        self.state = open_state(config)
+        self.peers = self.state.peers
         self._llm: tuple[Gateway, LlmService] | None = None
-        self.budget = Budget(self.store)
+        self.budget = Budget(self.state.ledger, config.budget)
         self._checker = Checker(config.limits)
-        self._records: Records = RedisRecords(self.store) if self.store else SqliteRecords(config.state_dir)
-        self._task_store = TaskStore(self._records, config, self._has_right)
-        self.tasks, results = Tasks(self._task_store), Results(self._task_store)
+        self.registry = Registry(
+            config,
+            startup_wait,
+            self._sign,
+            on_replaced=lambda plugin: self._layers.forget(plugin),
+            on_described=self._tell_peers_of_manifest,
+        )
+        self.catalog = self.registry.catalog
+        self.notices = self.registry.notices
+        self.recorder = Recorder()
+        self.history = History(self.state.history)
+        self.recorder.readers.append(self.history.record)
+        self.recorder.start_readers.append(self.history.record_start)
+        self._rights = Rights(
+            self.catalog, lambda tool: self.registry.wait_for_owner(tool, time.monotonic() + STARTUP_WAIT)
+        )
+        storage = Storage(self.state.records, config.tasks, self._rights.has_right)
+        self.tasks, results = Tasks(storage, self.state.epochs), Results(storage)
         self._background = BackgroundCalls(self.tasks)
-        self.approvals = Approvals(self._records, config, self._record_denial)
-        self._layers = Layers(
-            open_windows(self.store),
+        self.approvals = Approvals(self.state.records, config.approval_timeout, self.history.add)
+        self._layers: Layers = Layers(
+            self.state.windows,
             self.budget,
             self._checker,
             results,
             self.approvals,
             self._ask_judge,
         )
-        self.registry = Registry(
-            config,
-            startup_wait,
-            self._sign,
-            on_replaced=self._layers.forget,
-            on_described=self._tell_peers_of_manifest,
-        )
-        self.catalog = self.registry.catalog
-        self.notices = self.registry.notices
-        self.recorder = Recorder()
-        self.history = History(open_storage(config, self.store))
-        self.recorder.readers.append(self.history.record)
-        self.recorder.start_readers.append(self.history.record_start)
         self.own_tools = OwnTools(self.catalog, self.tasks, results)
         self.dispatcher = Dispatcher(
             self.registry,
@@ -103,18 +98,17 @@ class Bridge:
             self.own_tools,
             self._background,
             self.recorder,
-            lambda uri, tenant: self.tell_all(Updated(uri, tenant)),
+            lambda uri, tenant: self.peers.tell_all(Updated(uri, tenant)),
         )
+        self.peers.on(Cancel, self._on_cancel)
+        self.peers.on(Updated, self._on_updated)
+        self.peers.on(Described, self._on_described)
 
     async def __aenter__(self) -> Self:
         self._closing.callback(keep_running(pauses.watch, "watching for pauses").cancel)
-        if self.store:
-            self.store.on_connected.append(self._check_store)
-            self.peers = Peers(self.store, self._receive)
-            self._closing.push_async_callback(self.store.close)
-            self._closing.push_async_callback(self.peers.close)
+        self.state.start()
+        self._closing.push_async_callback(self.state.aclose)
         self._closing.push_async_callback(self.history.close)
-        self._closing.push_async_callback(self._records.close)
         self._closing.push_async_callback(self.budget.close)
         self._closing.push_async_callback(self._checker.aclose)
         await self._configure(self.config)
@@ -138,15 +132,8 @@ class Bridge:
 
     async def cancel_everywhere(self, cancel: Cancel) -> None:
         """Raises CallError if the other bridges cannot be told. This one has acted on it by then."""
-        self._receive(cancel)
-        if self.peers:
-            await self.peers.send(cancel)
-
-    def tell_all(self, message: Message) -> None:
-        """Acts on it here, and has every bridge that shares the store do the same."""
-        self._receive(message)
-        if self.peers:
-            self.peers.tell(message)
+        self.peers.handle(cancel)
+        await self.peers.send(cancel)
 
     def status(self) -> list[dict[str, Any]]:
         withheld: dict[str, list[dict[str, str]]] = {}
@@ -198,36 +185,16 @@ class Bridge:
             self.signer = Signer(config.identity)
         else:
             self.signer = None
-        self.config = self._task_store.config = self.approvals.config = config
-        self.budget.configure(config)
+        self.config = config
+        self.state.settings = config.state
+        self.tasks.storage.settings = config.tasks
+        self.approvals.timeout = config.approval_timeout
+        self.budget.settings = config.budget
+        self._rights.plugins = config.plugins
         self.history.configure(config.history)
         if self._llm:
             self._llm[0].configure(config, self._llm[1].locate)
         self._layers.configure(config, self._llm[0] if self._llm else None)
-
-    async def _check_store(self) -> None:
-        """It may have been down at the start, or have come back with other settings."""
-        if problem := await eviction_problem(self.config.state):
-            log.error("%s", problem)
-
-    async def _has_right(self, caller: Caller, origin: Origin) -> bool:
-        """Whether the caller has the toolset and the scopes for a tool, which need not be offered now."""
-        if not caller.sees(origin.tool):
-            return False
-        if origin.scopes is None and origin.tool not in self.catalog.tools:
-            # Only the tool can say what it needs, and its plugin may still be starting.
-            await self.registry.wait_for_owner(origin.tool, time.monotonic() + STARTUP_WAIT)
-        tool = self.catalog.tools.get(origin.tool)
-        if tool and tool.plugin == origin.plugin:
-            return caller.has(tool.scopes)
-        if origin.scopes is None:
-            return False
-        scopes = set(origin.scopes)
-        if plugin := self.config.plugins.get(origin.plugin):
-            scopes.update(plugin.scopes)
-            if origin.own_name in plugin.tools:
-                scopes.update(plugin.tools[origin.own_name].scopes)
-        return caller.has(scopes)
 
     async def _ask_judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
         """The operator chose the judge, so the caller needs no scope for it."""
@@ -236,40 +203,21 @@ class Bridge:
         _, outcome = await self.dispatcher.dispatch(request, Client())
         return outcome.value and outcome.value.rounded
 
-    def _record_denial(self, approval: Approval) -> None:
-        """A grant shows in the record of the call that spends it. A denied call may never be made again."""
-        origin = approval.origin
-        entry = Entry(
-            id=approval.id,
-            time=time.time(),
-            tenant=origin.tenant,
-            user=origin.user,
-            plugin=origin.plugin,
-            kind="approval",
-            name=origin.tool,
-            outcome="approval_denied",
-            correlation_id=origin.correlation_id,
-            decided_by=approval.decided_by,
-            failed=True,
-        )
-        self.history.add(entry)
-
     def _tell_peers_of_manifest(self, plugin: Plugin) -> None:
         """Other bridges reach the same remote plugin, and need not wait for their next probe."""
-        if self.peers and plugin.config.addresses and plugin.settled.is_set():
+        if plugin.config.addresses and plugin.settled.is_set():
             self.peers.tell(Described(plugin.id))
 
-    def _receive(self, message: Message) -> None:
-        match message:
-            case Cancel(tenant, user, correlation_id):
-                self._layers.deadlines.cancel(tenant, user, correlation_id)
-            case Updated(uri, tenant):
-                if found := self.catalog.find("resource", uri):
-                    self.notices.publish(ResourceUpdated(uri, tenant, found[0]))
-            case SessionEvent() if self.on_session_event:
-                self.on_session_event(message)
-            case Described(id) if id in self.registry.plugins:
-                self.registry.plugins[id].probe()
+    def _on_cancel(self, cancel: Cancel) -> None:
+        self._layers.deadlines.cancel(cancel.tenant, cancel.user, cancel.correlation_id)
+
+    def _on_updated(self, updated: Updated) -> None:
+        if found := self.catalog.find("resource", updated.uri):
+            self.notices.publish(ResourceUpdated(updated.uri, updated.tenant, found[0]))
+
+    def _on_described(self, described: Described) -> None:
+        if plugin := self.registry.plugins.get(described.plugin):
+            plugin.probe()
 
     def _sign(self, plugin: str, caller: Caller | None) -> str:
         return self.signer.token(plugin, caller) if self.signer else ""

@@ -5,14 +5,15 @@ from contextlib import asynccontextmanager
 
 from harness import WAIT
 from harness.bridge import plugin
-from plugbridge.config import load
+from plugbridge.config import Config, load
+from plugbridge.config.settings import StateConfig
+from plugbridge.config.spending import BudgetConfig
 from plugbridge.config.units import Rate
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Amount
-from plugbridge.quotas.budget import Budget, open_ledger
-from plugbridge.quotas.rates import open_windows
-from plugbridge.state.connection import Store
+from plugbridge.quotas.budget import Budget
+from plugbridge.state import open_state
 
 CALLER = Caller(correlation_id="c")
 PRICE = Amount(0, 7)
@@ -23,16 +24,21 @@ def configuration(folder, text=""):
     return load([str(folder / "plugbridge.toml")])
 
 
+def state_at(url=None, folder=None):
+    """A bridge's state, in that store or else in that folder. The caller closes it."""
+    file = folder and folder / "plugbridge-spending.sqlite"
+    return open_state(Config(state=StateConfig(url=url, dir=folder, file=file)))
+
+
 class Books:
     """A budget and rate windows, as a bridge holds them."""
 
     def __init__(self, folder, url):
-        config = configuration(folder)
-        self.store = url and Store(url)
-        self.budget = Budget(self.store)
-        self.budget.configure(config)
-        self.ledger = open_ledger(config, self.store)
-        self.windows = open_windows(self.store)
+        configuration(folder)  # For the commands that a test runs beside it.
+        self.state = state_at(url, folder)
+        self.ledger = self.state.ledger
+        self.windows = self.state.windows
+        self.budget = Budget(self.ledger, BudgetConfig())
 
     async def priced(self):
         async with self.budget.spend(CALLER, PRICE) as tab:
@@ -59,7 +65,7 @@ async def open_books(folder, url=None):
         yield books
     finally:
         await books.budget.close()
-        await (books.store or books.ledger).close()
+        await books.state.aclose()
 
 
 async def code_of(work):

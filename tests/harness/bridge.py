@@ -9,6 +9,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import aclosing
 from pathlib import Path
 
 import psutil
@@ -17,8 +18,7 @@ from harness import LEGACY, PLUGINS, WAIT
 from harness.programs import Logging, Program, environment
 from harness.rpc import HttpClient, StdioClient
 from plugbridge.config import load
-from plugbridge.quotas.budget import open_ledger
-from plugbridge.state import open_store
+from plugbridge.state import open_state
 
 COMMAND = [sys.executable, "-m", "plugbridge"]
 
@@ -101,12 +101,8 @@ class BridgeUnderTest(Logging):
         """Tokens and micros, from the store itself."""
 
         async def read():
-            config = load([str(self.config)])
-            store = open_store(config.state.url)
-            ledger = open_ledger(config, store)
-            spending = await ledger.spending(None)
-            await (store or ledger).close()
-            return spending
+            async with aclosing(open_state(load([str(self.config)]))) as state:
+                return await state.ledger.spending(None)
 
         amounts = [amount for account, amount in asyncio.run(read()).items() if account[1:] == (tenant, user)]
         return sum(each.tokens for each in amounts), sum(each.micros for each in amounts)

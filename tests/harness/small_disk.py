@@ -14,7 +14,7 @@ from pathlib import Path
 
 from plugbridge.core.errors import CallError
 from plugbridge.state.records import Key, Room
-from plugbridge.state.sqlite_records import SqliteRecords
+from plugbridge.state.sqlite.records import SqliteRecords
 
 MB = 10**6
 HOUR = 3600
@@ -29,6 +29,7 @@ async def store(records, id, size, seconds):
 
 async def main(folder, situation):
     records, report = SqliteRecords(folder), {}
+    records.start()
     for number in range(3):
         await store(records, f"old {number}", 12 * MB, HOUR)
     # This one is at the file's end, so it must move as the file shrinks.

@@ -74,7 +74,7 @@ async def test_cancelled_calls_that_still_run_count_toward_a_users_limit(tmp_pat
     request = Request("tool", "jobs__build", Json({}), Caller(correlation_id="c"))
     target = Target(kind="tool", plugin="jobs", name="jobs__build", own_name="build", timeout=WAIT)
     async with Bridge(load([str(tmp_path / "plugbridge.toml")])) as bridge:
-        await bridge._runner.admit(request, target, lingering=2)
+        await bridge._background.admit(request, target, lingering=2)
         with pytest.raises(CallError, match="counts 2 that were cancelled"):
-            await bridge._runner.admit(request, target, lingering=2)
-        await bridge._runner.admit(request, target, lingering=1)
+            await bridge._background.admit(request, target, lingering=2)
+        await bridge._background.admit(request, target, lingering=1)

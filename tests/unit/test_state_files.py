@@ -12,7 +12,7 @@ import pytest
 
 from harness import WAIT
 from harness.books import open_books
-from plugbridge.state.sqlite import Database
+from plugbridge.state.sqlite.database import Database
 
 pytestmark = pytest.mark.anyio
 
@@ -20,7 +20,7 @@ SCHEMA = "CREATE TABLE IF NOT EXISTS notes (text)"
 # Stands for a second bridge. For each line it adds a note, and prints all that it sees.
 OTHER = f"""
 import asyncio, pathlib, sys
-from plugbridge.state.sqlite import Database
+from plugbridge.state.sqlite.database import Database
 database = Database(pathlib.Path(sys.argv[1]), {SCHEMA!r}, 1, "notes")
 for line in sys.stdin:
     asyncio.run(database.write(lambda c: c.execute("INSERT INTO notes VALUES (?)", line.split()).close()))

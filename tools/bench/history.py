@@ -15,12 +15,12 @@ from bench.load import prose, race
 from harness import MODERN
 from harness.programs import Program, free_port, needs
 from plugbridge.config.history import DEFAULT_KEEP, DEFAULT_SIZE, HistoryConfig
-from plugbridge.history.entries import Entry, Query
-from plugbridge.history.redis_storage import RedisStorage
-from plugbridge.history.sqlite_storage import SqliteStorage
-from plugbridge.history.storage import encode
+from plugbridge.history.entries import encode
 from plugbridge.history.writer import History
-from plugbridge.state import open_store
+from plugbridge.state.history import Entry, Query
+from plugbridge.state.sqlite.history import SqliteHistory
+from plugbridge.state.valkey.history import ValkeyHistory
+from plugbridge.state.valkey.server import Server
 
 RECORDS = 1_000_000
 BATCH = 300
@@ -46,17 +46,17 @@ async def history(report, options):
         command = [needs("valkey-server"), "--bind", "127.0.0.1", "--port", str(port), "--dir", folder]
         with Program([*command, "--save", ""]) as valkey:
             valkey.line_with("Ready to accept connections")
-            await _storing(report, Path(folder) / "queued", open_store(url))
+            await _storing(report, Path(folder) / "queued", Server(url))
             await _writing(report, options, f'[state]\nurl = "{url}/1"\n')
-            await _querying(report, Path(folder), open_store(url))
+            await _querying(report, Path(folder), Server(url))
 
 
 async def _storing(report, folder, store):
     """CPU time alone, which other work on the machine disturbs much less than a rate."""
     report.table("CPU µs to queue, redact and store a record", "", "plain", "with 100 B of arguments")
     for name, open_storage in (
-        ("SQLite", lambda: SqliteStorage(folder)),
-        ("Valkey", lambda: RedisStorage(store)),
+        ("SQLite", lambda: SqliteHistory(folder)),
+        ("Valkey", lambda: ValkeyHistory(store)),
     ):
         costs = []
         for arguments in (None, json.dumps({"text": prose(100)})):
@@ -102,7 +102,7 @@ async def _writing(report, options, shared):
 
 
 async def _querying(report, folder, store):
-    storages = {"SQLite": SqliteStorage(folder), "Valkey": RedisStorage(store)}
+    storages = {"SQLite": SqliteHistory(folder), "Valkey": ValkeyHistory(store)}
     now = time.time()
     entries = _entries(now)
     while batch := encode(list(itertools.islice(entries, BATCH))):

@@ -4,7 +4,7 @@ import json
 import re
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import click
@@ -17,9 +17,9 @@ from plugbridge.config.history import HistoryConfig
 from plugbridge.config.units import parse_duration
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
-from plugbridge.history.entries import Entry, Query
-from plugbridge.history.writer import open_storage, search
-from plugbridge.state import open_store
+from plugbridge.history.writer import search
+from plugbridge.state import open_state
+from plugbridge.state.history import Entry, Query
 
 # The table is for finding a call. --json has the whole message.
 MAX_SHOWN_ERROR = 200
@@ -45,16 +45,11 @@ def _start_of(since: str | None) -> float:
 
 
 async def _show(config: Config, settings: HistoryConfig, query: Query, as_json: bool) -> int:
-    store = open_store(config.state.url)
-    storage = open_storage(config, store)
     try:
-        entries = await search(storage, settings, query)
+        async with aclosing(open_state(config)) as state:
+            entries = await search(state.history, settings, query)
     except CallError as error:
         raise click.ClickException(error.message) from None
-    finally:
-        await storage.close()
-        if store:
-            await store.close()
 
     if as_json:
         # With one call on each line, and in ASCII, so that no caller's text can steer a terminal.

@@ -9,9 +9,7 @@ import click
 import uvloop
 
 from plugbridge import config
-from plugbridge.history.writer import check_history
-from plugbridge.quotas.budget import check_ledger
-from plugbridge.state.eviction import eviction_problem
+from plugbridge.state import check_state
 from plugbridge_kit._common import otlp
 
 # In effect no limit: a command that a person runs waits until each plugin's own start_timeout.
@@ -36,16 +34,13 @@ def load(sources: Sequence[str]) -> config.Config:
     return loaded
 
 
-def load_for_calls(sources: Sequence[str]) -> config.Config:
+def load_for_calls(sources: Sequence[str], *, serving: bool = False) -> config.Config:
     """Also checks that spending and the history can be recorded, and that the store does not evict."""
     loaded = load(sources)
     try:
-        check_ledger(loaded)
-        check_history(loaded)
+        asyncio.run(check_state(loaded, serving=serving))
     except config.ConfigError as error:
         raise BadUsage(str(error)) from None
-    if problem := asyncio.run(eviction_problem(loaded.state)):
-        raise BadUsage(problem)
     return loaded
 
 

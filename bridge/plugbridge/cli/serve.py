@@ -14,8 +14,6 @@ from plugbridge.config import load as load_config
 from plugbridge.core.pipes import claim_stdio
 from plugbridge.core.tuning import schedule_in_batches, settle_heap
 from plugbridge.reload.reloader import Reloader
-from plugbridge.state.sqlite import can_write_in
-from plugbridge.telemetry.log import log
 
 if TYPE_CHECKING:
     from plugbridge.mcp_edge.transports.http.server import Console
@@ -41,30 +39,13 @@ Transport = _Http | _Stdio
 def serve(
     sources: Sequence[str], http: str | None, watch: bool, toolset: str | None, console: "Console"
 ) -> None:
-    config = load_for_calls(sources)
+    config = load_for_calls(sources, serving=True)
     check_toolset(config, toolset)
-    _warn_of_unwritable_state(config)
     if http is not None:
         schedule_in_batches()
         run(_serve(config, _Http(_listen(http, config), console), watch))
     with claim_stdio() as (stdin, stdout):
         run(_serve(config, _Stdio(stdin, stdout, toolset), watch))
-
-
-def _warn_of_unwritable_state(config: Config) -> None:
-    """No reason not to start, since the other tools work."""
-    needs_state = any(
-        plugin.previews
-        or plugin.approve
-        or any(tool.background or tool.approve for tool in plugin.tools.values())
-        for plugin in config.plugins.values()
-    )
-    if needs_state and config.state.url is None and not can_write_in(config.state_dir):
-        log.warning(
-            "cannot write in %s, which tools with background, preview or approve need; "
-            "mend that, or set [state] dir",
-            config.state_dir,
-        )
 
 
 async def _serve(config: Config, transport: Transport, watch: bool) -> int:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import aclosing
 from decimal import Decimal
 
 import click
@@ -11,9 +12,8 @@ from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.spending import MICROS, BudgetConfig
 from plugbridge.core.errors import CallError
-from plugbridge.quotas.budget import open_ledger
 from plugbridge.quotas.report import Spent, spending_report
-from plugbridge.state import open_store
+from plugbridge.state import open_state
 
 _JSON_KEYS = ("period", "tenant", "user", "tokens", "cost_micros")
 
@@ -26,16 +26,12 @@ def show(sources: Sequence[str], everything: bool, as_json: bool) -> None:
 
 
 async def _show(config: Config, everything: bool, as_json: bool) -> int:
-    store = open_store(config.state.url)
-    ledger = open_ledger(config, store)
+    settings = config.budget or BudgetConfig()
     try:
-        spending = await spending_report(ledger, config.budget or BudgetConfig(), everything=everything)
+        async with aclosing(open_state(config)) as state:
+            spending = await spending_report(state.ledger, settings, everything=everything)
     except CallError as error:
         raise click.ClickException(error.message) from None
-    finally:
-        await ledger.close()
-        if store:
-            await store.close()
 
     rows = [{key: getattr(each, key) for key in _JSON_KEYS} for each in spending]
     table = list(map(_row, spending))

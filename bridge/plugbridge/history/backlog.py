@@ -3,8 +3,7 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
-from plugbridge.history.entries import Entry
-from plugbridge.history.shares import TRIM_TO, choose, excess_of
+from plugbridge.state.history import TRIM_TO, Entry, choose, excess_of
 
 # What may wait while the store is slow or down: about 40,000 plain records.
 MAX_QUEUED_BYTES = 32 * 2**20

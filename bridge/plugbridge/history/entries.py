@@ -1,69 +1,22 @@
-"""A call's record as the history keeps it, and as the console shows it."""
+"""A call's record as an entry of the history: cut to size, and with no secrets."""
 
-import fnmatch
-import glob
 import json
-import math
 from collections.abc import Sequence
+from typing import TypeVar
 
-from msgspec import Struct
+import msgspec
 from msgspec.structs import replace
 
 from plugbridge.core import secrets
 from plugbridge.core.jsontext import Json
+from plugbridge.state.history import Encoded, Entry, Query
 from plugbridge.telemetry.records import CallRecord
 
 # Enough to see what was asked and why it failed, and little enough that a million records fit on a disk.
 MAX_ERROR_CHARACTERS = 2000
 MAX_ARGUMENT_CHARACTERS = 4000
 
-
-class Entry(Struct, frozen=True, kw_only=True):
-    id: str
-    time: float
-    """When the call ended, in seconds since 1970."""
-    tenant: str
-    user: str
-    plugin: str
-    kind: str
-    name: str
-    """The published name; for a call of an unknown one, the name that was asked for."""
-    outcome: str
-    error: str | None = None
-    duration_ms: float = 0
-    correlation_id: str
-    session_id: str | None = None
-    trace_id: str | None = None
-    decided_by: str | None = None
-    """Who granted or denied its approval."""
-    arguments: str | None = None
-    """JSON text, unless it was cut."""
-    failed: bool
-
-
-class Query(Struct, frozen=True, kw_only=True):
-    """Entries that have all of these, newest first."""
-
-    id: str | None = None
-    user: str | None = None
-    tenant: str | None = None
-    tool: str | None = None
-    """A pattern over names, in which only "*" is special."""
-    since: float = 0
-    before: float = math.inf
-    failed: bool = False
-    limit: int = 100
-
-    def matches(self, entry: Entry) -> bool:
-        pattern = "*".join(map(glob.escape, (self.tool or "*").split("*")))
-        return (
-            self.id in (None, entry.id)
-            and self.user in (None, entry.user)
-            and self.tenant in (None, entry.tenant)
-            and self.since <= entry.time < self.before
-            and (entry.failed or not self.failed)
-            and fnmatch.fnmatchcase(entry.name, pattern)
-        )
+S = TypeVar("S", Entry, Query)
 
 
 def entry_of(record: CallRecord, *, with_arguments: bool) -> Entry:
@@ -128,3 +81,20 @@ def all_redacted(entries: Sequence[Entry]) -> list[Entry]:
         )
         for entry in entries
     ]
+
+
+def encode(entries: Sequence[Entry]) -> list[Encoded]:
+    try:
+        return [Encoded(entry, msgspec.json.encode(entry)) for entry in all_redacted(entries)]
+    except UnicodeEncodeError:
+        return encode(list(map(well_formed, entries)))
+
+
+def well_formed(value: S) -> S:
+    """Escapes lone surrogates, which a JSON string or a command line can hold and UTF-8 cannot."""
+    texts = {
+        name: text.encode(errors="backslashreplace").decode()
+        for name, text in msgspec.structs.asdict(value).items()
+        if isinstance(text, str)
+    }
+    return msgspec.structs.replace(value, **texts)

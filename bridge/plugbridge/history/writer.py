@@ -5,24 +5,17 @@ import math
 import time
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from plugbridge.config import Config
 from plugbridge.config.history import HistoryConfig
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError
 from plugbridge.history.backlog import Backlog, Queued
-from plugbridge.history.entries import Entry, Query, entry_of
-from plugbridge.history.redis_storage import RedisStorage
-from plugbridge.history.sqlite_storage import SqliteStorage, check_file
-from plugbridge.history.storage import Encoded, Storage, encode, well_formed
+from plugbridge.history.entries import encode, entry_of, well_formed
+from plugbridge.state.history import Encoded, Entry, HistoryStore, Query
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import CallRecord
-
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
 
 # One write, which is then at most some hundreds of entries and takes milliseconds.
 MAX_BATCH_BYTES = 256 * 1024
@@ -40,27 +33,17 @@ FLUSH_SECONDS = 5.0
 START_SECONDS = 5.0
 
 
-def check_history(config: Config) -> None:
-    """Raises ConfigError if there is a `[history]`, and its SQLite file cannot be written."""
-    if config.history is not None and config.state.url is None:
-        check_file(config.state_dir)
-
-
-def open_storage(config: Config, store: "Store | None") -> Storage:
-    return RedisStorage(store) if store else SqliteStorage(config.state_dir)
-
-
-async def search(storage: Storage, settings: HistoryConfig, query: Query) -> list[Entry]:
+async def search(store: HistoryStore, settings: HistoryConfig, query: Query) -> list[Entry]:
     """Leaves out what is older than `keep`, even if no bridge has pruned it yet."""
     since = max(query.since, time.time() - settings.keep)
-    return await storage.query(replace(well_formed(query), since=since))
+    return await store.query(replace(well_formed(query), since=since))
 
 
 class History:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, store: HistoryStore) -> None:
         self.lost = 0
         """Records that were never stored."""
-        self._storage = storage
+        self._store = store
         self._on = False
         self._pruning = False
         # Once it is turned off, the last settings serve for what is still queued.
@@ -118,7 +101,7 @@ class History:
         """Newest first. Raises CallError if the store cannot be read."""
         if not self._on:
             return []
-        return await search(self._storage, self._settings, query)
+        return await search(self._store, self._settings, query)
 
     async def close(self) -> None:
         """Writes what is queued."""
@@ -130,7 +113,6 @@ class History:
             self._writing.cancel()
         self.lost += len(self._batch) + len(self._queue)
         self._report_losses()
-        await self._storage.close()
 
     def _enqueue(self, entry: Entry, replaces: float | None) -> None:
         self.lost += self._queue.add(entry, replaces)
@@ -181,7 +163,7 @@ class History:
     async def _prune(self) -> bool:
         # What has begun is finished even if the history is turned off, since other bridges wait for it.
         if self._on or self._pruning:
-            self._pruning = await self._storage.prune(self._settings.keep, self._settings.size)
+            self._pruning = await self._store.prune(self._settings.keep, self._settings.size)
         return self._pruning
 
     async def _write_batch(self) -> None:
@@ -189,7 +171,7 @@ class History:
             return
         try:
             encoded = await asyncio.to_thread(_encode, self._batch)
-            await self._storage.write(encoded, self._settings.keep, self._settings.size)
+            await self._store.write(encoded, self._settings.keep, self._settings.size)
         except CallError:
             raise
         except Exception:

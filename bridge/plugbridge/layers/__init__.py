@@ -25,7 +25,7 @@ from plugbridge.layers.validation import (
     verify_answers,
 )
 from plugbridge.quotas.budget import Budget
-from plugbridge.quotas.rates import Windows
+from plugbridge.state.windows import Windows
 from plugbridge.tasks.results import Results
 from plugbridge.workers.checks import Checker
 

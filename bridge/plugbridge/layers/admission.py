@@ -5,7 +5,7 @@ from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Quota
-from plugbridge.quotas.rates import Windows
+from plugbridge.state.windows import Windows
 
 
 async def authorise(call: Call, inner: Handler) -> Outcome:

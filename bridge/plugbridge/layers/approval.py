@@ -13,7 +13,7 @@ from plugbridge.core.call import Call, Handler
 from plugbridge.core.capabilities import check_can_answer
 from plugbridge.core.errors import CallError, too_large
 from plugbridge.core.outcome import Outcome, Question, Questions, Resume
-from plugbridge.tasks.store import origin_of
+from plugbridge.tasks.storage import origin_of
 from plugbridge.workers.checks import Checker
 
 # The approver sees the arguments whole, laid out and with escapes, and nobody reads more than this.
@@ -118,7 +118,7 @@ async def _with_ticket(approvals: Approvals, call: Call, digest: str, questions:
     ticket = Ticket(
         origin=origin_of(call.caller, call.target),
         digest=digest,
-        expires=time.time() + approvals.config.approval_timeout,
+        expires=time.time() + approvals.timeout,
         decided_by=call.state.decided_by,
     )
     id = await approvals.issue(ticket)

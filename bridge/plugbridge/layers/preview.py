@@ -11,7 +11,7 @@ from plugbridge.core.outcome import PREVIEW_KEY, Content, Outcome
 from plugbridge.layers.validation import check_size
 from plugbridge.tasks.json_preview import outline
 from plugbridge.tasks.results import Results, start_of_character
-from plugbridge.tasks.store import origin_of
+from plugbridge.tasks.storage import origin_of
 from plugbridge.workers.checks import Checker
 
 # A piece is sent twice, once escaped twice. At this share of `result_size`, any text still fits.
@@ -56,7 +56,7 @@ async def preview_result(checker: Checker, results: Results, call: Call, inner: 
     origin = origin_of(call.caller, call.target)
     patience = BACKGROUND_PATIENCE if call.target.background else 0
     large = [each for each in (text, structured) if len(each) > most]
-    ids = [await results.store(origin, each, piece, patience) for each in large]
+    ids = [await results.add(origin, each, piece, patience) for each in large]
     handle = await _describe(checker, call, large[0], piece // 2, ids[0])
     if len(ids) > 1:
         handle["message"] += f" Its structured form is the result {ids[1]}."

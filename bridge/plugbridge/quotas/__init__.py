@@ -1,1 +1,1 @@
-"""What callers may use up: rate limits and budgets."""
+"""Budgets: what callers may spend, and what they have spent."""

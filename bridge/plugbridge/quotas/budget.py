@@ -6,21 +6,16 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from plugbridge.config import Config
 from plugbridge.config.spending import BudgetConfig
 from plugbridge.core.call import Caller
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError, budget_exceeded
 from plugbridge.core.target import NOTHING, Amount
-from plugbridge.quotas.ledger import Account, Hold, Ledger, Limit
 from plugbridge.quotas.periods import allowances, period_at
 from plugbridge.quotas.report import Spent, spending_report
+from plugbridge.state.ledger import Account, Hold, Ledger, Limit
 from plugbridge.telemetry.log import log
-
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
 
 # The pause after a waiting settlement fails. Only one is tried at a time, so an outage costs next to nothing.
 RETRY_INTERVAL = 1.0
@@ -39,51 +34,24 @@ class Charge:
     spent: Amount = NOTHING
 
 
-def open_ledger(config: Config, store: "Store | None") -> Ledger:
-    if store:
-        from plugbridge.quotas.redis_ledger import RedisLedger
-
-        return RedisLedger(store)
-    from plugbridge.quotas.sqlite_ledger import SqliteLedger
-
-    return SqliteLedger(config.spending_file)
-
-
-def check_ledger(config: Config) -> None:
-    """Raises ConfigError if there is a budget, and its SQLite file cannot be written.
-
-    A locked file passes, and a shared store is not tried: those faults end by themselves.
-    """
-    if config.budget is not None and config.state.url is None:
-        from plugbridge.quotas.sqlite_ledger import check_file
-
-        check_file(config.spending_file)
-
-
 class Budget:
-    def __init__(self, store: "Store | None") -> None:
-        self._store = store
-        self._config: BudgetConfig | None = None
-        self._ledger: Ledger | None = None
+    def __init__(self, ledger: Ledger, settings: BudgetConfig | None) -> None:
+        self.settings = settings
+        self._ledger = ledger
         self._unsettled: deque[tuple[Hold, Amount]] = deque()
         self._catching_up: asyncio.Task[None] | None = None
-
-    def configure(self, config: Config) -> None:
-        self._config = config.budget
-        if config.budget and self._ledger is None:
-            self._ledger = open_ledger(config, self._store)
 
     @asynccontextmanager
     async def spend(self, caller: Caller, most: Amount, room: Amount | None = None) -> AsyncIterator[Charge]:
         """Raises `budget_exceeded` unless each budget has `room`, which by default is the `most` to
         be held.
         """
-        charge, ledger = Charge(), self._ledger
-        if self._config is None or ledger is None:
+        charge = Charge()
+        if self.settings is None:
             yield charge
             return
         now, accounts, ends = datetime.datetime.now(datetime.UTC), {}, {}
-        for allowance, user in zip(allowances(self._config), ("", caller.user), strict=True):
+        for allowance, user in zip(allowances(self.settings), ("", caller.user), strict=True):
             period, end = period_at(allowance.period, now)
             account = Account(period, caller.tenant, user)
             accounts[account] = Limit(
@@ -94,7 +62,7 @@ class Budget:
         admitted = False
         try:
             if any(hold.room):
-                full = await ledger.reserve(hold)
+                full = await self._ledger.reserve(hold)
                 if full:
                     raise _refusal(hold, full, ends[full])
             admitted = True
@@ -103,14 +71,14 @@ class Budget:
             if hold.needs_settling or any(charge.spent):
                 task = asyncio.current_task()
                 if admitted and not (task and task.cancelling()):
-                    await self._settle(ledger, hold, charge.spent)
+                    await self._settle(hold, charge.spent)
                 else:  # A refusal or a cancellation does not wait for the store.
-                    self._settle_later(ledger, hold, charge.spent)
+                    self._settle_later(hold, charge.spent)
 
     async def report(self) -> list[Spent]:
-        if self._config is None or self._ledger is None:
+        if self.settings is None:
             return []
-        return await spending_report(self._ledger, self._config)
+        return await spending_report(self._ledger, self.settings)
 
     async def close(self) -> None:
         if self._catching_up:
@@ -118,32 +86,30 @@ class Budget:
             self._catching_up.cancel()
         for hold, spent in self._unsettled:
             _log_unrecorded(hold, spent)
-        if self._ledger:
-            await self._ledger.close()
 
-    async def _settle(self, ledger: Ledger, hold: Hold, spent: Amount) -> None:
+    async def _settle(self, hold: Hold, spent: Amount) -> None:
         settled = False
         try:
             with suppress(CallError, TimeoutError):
                 async with asyncio.timeout(SETTLE_WAIT):
-                    await ledger.settle(hold, spent)
+                    await self._ledger.settle(hold, spent)
                 settled = True
         finally:
             if not settled:
-                self._settle_later(ledger, hold, spent)
+                self._settle_later(hold, spent)
 
-    def _settle_later(self, ledger: Ledger, hold: Hold, spent: Amount) -> None:
+    def _settle_later(self, hold: Hold, spent: Amount) -> None:
         if len(self._unsettled) >= MAX_UNSETTLED:
             _log_unrecorded(hold, spent)
         else:
             self._unsettled.append((hold, spent))
         if self._catching_up is None or self._catching_up.done():
-            self._catching_up = spawn(self._catch_up(ledger), "recording spending")
+            self._catching_up = spawn(self._catch_up(), "recording spending")
 
-    async def _catch_up(self, ledger: Ledger) -> None:
+    async def _catch_up(self) -> None:
         while self._unsettled:
             try:
-                await ledger.settle(*self._unsettled[0])
+                await self._ledger.settle(*self._unsettled[0])
             except CallError:
                 # To the back, so that one which the store rejects does not hold up the rest.
                 self._unsettled.rotate(-1)

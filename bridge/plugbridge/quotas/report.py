@@ -5,8 +5,8 @@ import datetime
 from msgspec import Struct
 
 from plugbridge.config.spending import Allowance, BudgetConfig
-from plugbridge.quotas.ledger import Ledger
 from plugbridge.quotas.periods import allowances, period_at
+from plugbridge.state.ledger import Ledger
 
 
 class Spent(Struct):

@@ -12,7 +12,6 @@ from plugbridge.config.access import AuthConfig
 from plugbridge.config.tightening import tightened
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.secrets import redact
-from plugbridge.quotas.budget import check_ledger
 from plugbridge.reload.files import (
     Stamps,
     blind_spots,
@@ -77,7 +76,8 @@ class Reloader:
 
     async def _reload(self, bridge: Bridge) -> None:
         config = self._load()
-        await asyncio.to_thread(check_ledger, config)
+        if config.budget is not None:
+            await bridge.state.ledger.check()
         if config.auth is None and bridge.config.auth is not None:
             # Revoking the last token must not let everyone on this machine in.
             log.warning("[auth] is gone, so nobody is let in over HTTP; restart to serve without it")

@@ -1,14 +1,69 @@
-"""The Redis or Valkey that several bridges share, and their messages to each other."""
+"""What outlasts a call: records, the history, spending, rate windows, sessions and messages to other bridges.
 
-from typing import TYPE_CHECKING
+`open_state` chooses where: in SQLite files, or with `[state] url` in the Redis or Valkey that bridges share.
+"""
 
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
+from contextlib import aclosing
+from typing import NamedTuple, Protocol
+
+from plugbridge.config import Config
+from plugbridge.config.settings import StateConfig
+from plugbridge.state.epochs import Epochs
+from plugbridge.state.history import HistoryStore
+from plugbridge.state.ledger import Ledger
+from plugbridge.state.peers import Peers
+from plugbridge.state.records import Records
+from plugbridge.state.sessions import SessionStore
+from plugbridge.state.windows import Windows
 
 
-def open_store(url: str | None) -> "Store | None":
-    if url is None:
-        return None
-    from plugbridge.state.connection import Store
+class Needs(NamedTuple):
+    """The stores that a configuration will write to."""
 
-    return Store(url)
+    ledger: bool
+    history: bool
+    records: bool
+
+
+class State(Protocol):
+    """Opening it touches nothing. Each store makes its file or its connection when it is first used."""
+
+    settings: StateConfig
+    records: Records
+    epochs: Epochs
+    history: HistoryStore
+    ledger: Ledger
+    windows: Windows
+    sessions: SessionStore
+    peers: Peers
+
+    async def check(self, needs: Needs) -> None:
+        """Raises ConfigError for a fault that only the operator can mend. A store that is down passes."""
+
+    def start(self) -> None:
+        """Begins the work that a running bridge needs, and a command that only reads does not."""
+
+    async def aclose(self) -> None: ...
+
+
+def open_state(config: Config) -> State:
+    """The caller closes it. Only the kind in use is imported, since Redis's client is slow to import."""
+    if config.state.url is not None:
+        from plugbridge.state.valkey import ValkeyState
+
+        return ValkeyState(config.state, config.state.url)
+    from plugbridge.state.sqlite import SqliteState
+
+    return SqliteState(config.state, config.state_dir, config.spending_file)
+
+
+async def check_state(config: Config, *, serving: bool = False) -> None:
+    """The check before a start. Raises ConfigError. Only a server is warned about tools that need records."""
+    needs_records = serving and any(
+        plugin.previews
+        or plugin.approve
+        or any(tool.background or tool.approve for tool in plugin.tools.values())
+        for plugin in config.plugins.values()
+    )
+    async with aclosing(open_state(config)) as state:
+        await state.check(Needs(config.budget is not None, config.history is not None, needs_records))

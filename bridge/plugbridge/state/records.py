@@ -1,4 +1,4 @@
-"""Records that expire: in SQLite, or with `[state] url` in the shared store."""
+"""Records that expire, as bytes. `table` gives them types."""
 
 from typing import Literal, NamedTuple, Protocol
 
@@ -77,5 +77,3 @@ class Records(Protocol):
 
         It is empty for a store that cannot tell.
         """
-
-    async def close(self) -> None: ...

@@ -1,26 +1,11 @@
-"""Sessions in the shared store.
-
-Each is a hash, `plugbridge:session:<id>`, that expires when it has been idle. Its field `record` is JSON
-with a format version. Each setting is a field of its own, so two bridges can change different ones at once.
-A session that was ended keeps only the field `ended`, which tells it from one that the store has lost.
-The store may miss or forget an ending, so the bridge that ended a session says so again when it is back.
-"""
+"""Older clients' sessions, as bridges share them."""
 
 import enum
-import time
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from plugbridge.core.errors import CallError
-
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
-
 FORMAT = 1
-# Each takes a few hundred bytes. It is the latest that a snapshot lacks.
-MAX_REMEMBERED_ENDINGS = 2000
 
 
 class Record(msgspec.Struct, frozen=True):
@@ -50,99 +35,34 @@ class Stored(NamedTuple):
     changes: list[Change]
 
 
-class _Unusable(enum.Enum):
+class Unusable(enum.Enum):
+    """A session that was ended, is another user's, or has a later format."""
+
     UNUSABLE = enum.auto()
 
 
-UNUSABLE = _Unusable.UNUSABLE
-
-# In these scripts KEYS are the session and its user's sessions by last use. ARGV begins with its id, the time
-# and the milliseconds that it lasts.
-_KEEP = """
-redis.call('PEXPIRE', KEYS[1], ARGV[3])
-redis.call('ZADD', KEYS[2], ARGV[2], ARGV[1])
-redis.call('PEXPIRE', KEYS[2], ARGV[3])
-"""
-_USE = f"""
-if redis.call('HGET', KEYS[1], 'owner') == KEYS[2] then {_KEEP} end
-return redis.call('HGETALL', KEYS[1])
-"""
-_SAVE = f"""
-if redis.call('HEXISTS', KEYS[1], 'ended') == 1 then return {{}} end
-redis.call('DEL', KEYS[1])
-redis.call('HSET', KEYS[1], 'owner', KEYS[2])
-for i = 5, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
-{_KEEP}
-redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', ARGV[2] - ARGV[3])
-return redis.call('ZRANGE', KEYS[2], 0, -1 - ARGV[4])
-"""
-_END = """
-redis.call('DEL', KEYS[1])
-redis.call('HSET', KEYS[1], 'ended', 1)
-redis.call('PEXPIRE', KEYS[1], ARGV[3])
-redis.call('ZREM', KEYS[2], ARGV[1])
-"""
-_CHANGE = """
-if redis.call('HEXISTS', KEYS[1], 'record') == 0 then return end
-if #ARGV == 2 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) else redis.call('HDEL', KEYS[1], ARGV[1]) end
-"""
+UNUSABLE = Unusable.UNUSABLE
 
 
 class SessionStore:
-    """Every method raises CallError if the store is down."""
+    """Lets other bridges serve a session. A lone bridge has its sessions in memory, so here nothing is kept.
 
-    def __init__(self, store: "Store") -> None:
-        self._store = store
-        self._ended: dict[str, tuple[tuple[str, str], float]] = {}
-        """The owner and the timeout of each session that this bridge has ended, the oldest first."""
-        store.on_connected.append(self._end_again)
+    Every method raises CallError if the store is down.
+    """
 
-    async def use(
-        self, id: str, owner: tuple[str, str], timeout: float
-    ) -> Stored | Literal[_Unusable.UNUSABLE] | None:
+    async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Unusable | None:
         """Reads a session, and if it is this owner's, puts off its expiry."""
-        if id in self._ended:
-            return UNUSABLE
-        items = await self._run(_USE, id, owner, timeout)
-        fields = {name.decode(): value.decode() for name, value in zip(items[::2], items[1::2], strict=True)}
-        if not fields:
-            return None
-        if fields.pop("owner", None) != _index(owner):
-            return UNUSABLE
-        text = fields.pop("record")
-        if msgspec.json.decode(text)["format"] != FORMAT:
-            return UNUSABLE  # A later release wrote it. The client will start again.
-        return Stored(msgspec.json.decode(text, type=Record), [Change(*each) for each in fields.items()])
+        return None
 
     async def save(self, id: str, session: Stored, timeout: float, most: int) -> list[str]:
         """Returns the ids of its owner's oldest sessions, past the `most` that they may have."""
-        fields = [part for change in session.changes for part in change]
-        record = msgspec.json.encode(session.record)
-        oldest = await self._run(_SAVE, id, session.record.owner, timeout, most, "record", record, *fields)
-        return [each.decode() for each in oldest]
+        return []
 
     async def change(self, id: str, change: Change) -> None:
-        await self._eval(_CHANGE, [_key(id)], [part for part in change if part is not None])
+        """Does nothing to a session that the store does not have."""
 
     async def end(self, id: str, owner: tuple[str, str], timeout: float) -> None:
-        self._ended[id] = owner, timeout
-        if len(self._ended) > MAX_REMEMBERED_ENDINGS:
-            del self._ended[next(iter(self._ended))]
-        await self._run(_END, id, owner, timeout)
-
-    async def _end_again(self) -> None:
-        with suppress(CallError):  # It runs again when the store is back.
-            for id, (owner, timeout) in reversed(list(self._ended.items())):
-                await self._run(_END, id, owner, timeout)
-
-    async def _run(self, script: str, id: str, owner: tuple[str, str], timeout: float, *more: Any) -> Any:
-        arguments = [id, round(time.time() * 1000), max(round(timeout * 1000), 1), *more]
-        return await self._eval(script, [_key(id), _index(owner)], arguments)
-
-    async def _eval(self, script: str, keys: list[str], arguments: list[Any]) -> Any:
-        redis: Any = self._store.redis
-        async with self._store.needed("sessions"):
-            return await redis.eval(script, len(keys), *keys, *arguments)
+        """From now on, the session is unusable."""
 
 
 def encode_change(change: Change) -> str:
@@ -151,11 +71,3 @@ def encode_change(change: Change) -> str:
 
 def decode_change(text: str) -> Change:
     return msgspec.json.decode(text, type=Change)
-
-
-def _key(id: str) -> str:
-    return f"plugbridge:session:{id}"
-
-
-def _index(owner: tuple[str, str]) -> str:
-    return f"plugbridge:sessions:{msgspec.json.encode(owner).decode()}"

@@ -11,16 +11,25 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from plugbridge.core import jsontext
 from plugbridge.core.call import Client, Request
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Event, Outcome, Progress, Question, Questions, Resume
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Ending, Task
-from plugbridge.state.records import NO_LIMIT, Key, Room
-from plugbridge.tasks import outcome_codec, store
-from plugbridge.tasks.tasks import INLINE_BYTES, LEASE, Tasks, lost, small_ending
+from plugbridge.state.records import NO_LIMIT, Room
+from plugbridge.state.table import FORMAT
+from plugbridge.tasks import outcome_codec
+from plugbridge.tasks.storage import (
+    LargeOutcome,
+    Storage,
+    new_id,
+    origin_of,
+    owner_of,
+    patiently,
+    result_lost,
+)
+from plugbridge.tasks.tasks import INLINE_BYTES, Tasks, lost, small_ending
 from plugbridge.telemetry.log import log
 
 # A task whose bridge has been silent for this long is taken to be lost.
@@ -39,6 +48,7 @@ Converse = Callable[[Request, Client], Awaitable[tuple[Target, Outcome]]]
 class BackgroundCalls:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
+        self._storage = tasks.storage
         self._jobs: dict[_Job, asyncio.Task[None]] = {}
         """Each with the work of keeping its records."""
 
@@ -52,14 +62,12 @@ class BackgroundCalls:
 
         `lingering` is the number of this user's calls that were cancelled and still run.
         """
-        now, id = time.time(), store.new_id("task")
-        origin = store.origin_of(request.caller, target)
-        seconds = _lifetime(self._tasks, target)
-        task = Task(
-            format=store.FORMAT, id=id, origin=origin, created=now, updated=now, expires=now + seconds
-        )
-        most = self._tasks.store.config.tasks.running_per_user
-        if not await _take_lease(self._tasks, task, most - lingering):
+        now, id = time.time(), new_id("task")
+        origin = origin_of(request.caller, target)
+        seconds = _lifetime(self._storage, target)
+        task = Task(format=FORMAT, id=id, origin=origin, created=now, updated=now, expires=now + seconds)
+        most = self._storage.settings.running_per_user
+        if not await _take_lease(self._storage, task, most - lingering):
             cancelled = (
                 f" That counts {lingering:,} that were cancelled and have not stopped." if lingering else ""
             )
@@ -70,9 +78,9 @@ class BackgroundCalls:
                 suggestion="Wait for one to finish, or cancel one, and then call again.",
             )
         try:
-            await self._tasks.store.add(id, origin, jsontext.encode(task), seconds)
+            await self._storage.add(self._storage.tasks, id, task, seconds)
         except BaseException:
-            await self._tasks.store.forget(Key(LEASE, id))
+            await self._storage.leases.discard(id)
             raise
         return task
 
@@ -81,7 +89,7 @@ class BackgroundCalls:
     ) -> Outcome | Task:
         """What the call gives within the wait, or else its task."""
         # The client's own timeout says how long it waits for an answer, not how long the work may take.
-        wait = min(self._tasks.store.config.tasks.wait, request.timeout / 2)
+        wait = min(self._storage.settings.wait, request.timeout / 2)
         job = _Job(
             self._tasks, task, target, client, replace(request, timeout=math.inf, takes="results"), converse
         )
@@ -107,7 +115,6 @@ class BackgroundCalls:
             await asyncio.wait(self._jobs.values(), timeout=LAST_WRITES_WAIT)
         for tending in self._jobs.values():
             tending.cancel()
-        self._tasks.close()
 
 
 class _Job(Client):
@@ -119,6 +126,7 @@ class _Job(Client):
         self.is_detached = False
         self.progress: Progress | None = None
         self._tasks = tasks
+        self._storage = tasks.storage
         self._task = task
         self._target = target
         self._client = client
@@ -151,7 +159,7 @@ class _Job(Client):
         # A task may never use a key twice.
         keys = {f"{self._rounds}-{key}": key for key in questions.by_key}
         asked = {key: questions.by_key[own] for key, own in keys.items()}
-        keep = self._tasks.store.config.tasks.keep
+        keep = self._storage.settings.keep
         try:
             async with asyncio.timeout(keep):
                 answers = await self._answers_to(asked)
@@ -177,8 +185,8 @@ class _Job(Client):
             finally:
                 self.call.cancel()  # If this failed, nothing could follow or stop the call.
                 stopping.cancel()
-        await self._tasks.store.forget(Key(LEASE, self._task.id))
-        await self._tasks.store.forget(Key(store.KIND, self._task.id))
+        await self._storage.leases.discard(self._task.id)
+        await self._storage.tasks.discard(self._task.id)
 
     async def _answers_to(self, asked: dict[str, Question]) -> dict[str, Any]:
         def with_questions(task: Task) -> Task:
@@ -187,14 +195,14 @@ class _Job(Client):
         with self._tasks.watch(await self._change(with_questions)) as watch:
             async for task in watch.states():
                 if asked.keys() <= task.answers.keys():
-                    expires = time.time() + _lifetime(self._tasks, self._target)
+                    expires = time.time() + _lifetime(self._storage, self._target)
                     await self._change(partial(replace, answers={}, expires=expires))
                     return task.answers
         raise lost("The task has ended.")
 
     async def _change(self, change: Callable[[Task], Task]) -> Task:
-        keep = self._tasks.store.config.tasks.keep
-        return await store.patiently(partial(self._tasks.change, self._task.id, change), keep)
+        keep = self._storage.settings.keep
+        return await patiently(partial(self._tasks.change, self._task.id, change), keep)
 
     async def _stop_if_ended(self) -> None:
         """It was cancelled, or another bridge has taken it to be lost."""
@@ -204,11 +212,10 @@ class _Job(Client):
                     self.call.cancel()
 
     async def _renew(self) -> None:
-        lease, value = Key(LEASE, self._task.id), jsontext.encode(self._task)
-        is_held = await self._tasks.store.records.swap(lease, value, value, LEASE_SECONDS)
+        is_held = await self._storage.leases.renew(self._task.id, self._task, LEASE_SECONDS)
         task = await self._tasks.change(self._task.id, lambda task: replace(task, progress=self.progress))
         if not is_held and not task.ending:
-            await _take_lease(self._tasks, self._task, NO_LIMIT)
+            await _take_lease(self._storage, self._task, NO_LIMIT)
 
     async def _store_ending(self) -> None:
         """It outwaits a store that is down, since the outcome is nowhere else."""
@@ -217,10 +224,10 @@ class _Job(Client):
             ending = self.result()
         except CallError as error:
             ending = error
-        keep = self._tasks.store.config.tasks.keep
+        keep = self._storage.settings.keep
         try:
-            stored = await store.patiently(partial(self._stored, ending, store.new_id("outcome")), keep)
-            await store.patiently(partial(self._tasks.end, self._task.id, stored), keep)
+            stored = await patiently(partial(self._stored, ending, new_id("outcome")), keep)
+            await patiently(partial(self._tasks.end, self._task.id, stored), keep)
         except CallError as error:
             log.error("the outcome of a task of %s is lost: %s", self._target.name, error.message)
 
@@ -228,26 +235,23 @@ class _Job(Client):
         status, encoded = outcome_codec.status_of(ending), outcome_codec.encode(ending)
         if len(encoded) <= INLINE_BYTES:
             return Ending(status, Raw(encoded))
-        origin = self._task.origin
-        value = jsontext.encode({"format": store.FORMAT, "origin": origin})
+        record = LargeOutcome(FORMAT, self._task.origin)
         try:
             # It must last as long as the task, whose ending is stored a moment later.
-            seconds = self._tasks.store.config.tasks.keep + LEASE_SECONDS
-            await self._tasks.store.add(id, origin, value, seconds, encoded)
+            seconds = self._storage.settings.keep + LEASE_SECONDS
+            await self._storage.add(self._storage.outcomes, id, record, seconds, encoded)
         except CallError as error:
             if error.retryable:
                 raise
-            return small_ending(store.result_lost(error))
+            return small_ending(result_lost(error))
         return Ending(status, body_id=id, body_size=len(encoded))
 
 
-def _lifetime(tasks: Tasks, target: Target) -> float:
+def _lifetime(storage: Storage, target: Target) -> float:
     """The most that one round may run, wait for its answers, and then be kept."""
-    return target.timeout + 2 * tasks.store.config.tasks.keep
+    return target.timeout + 2 * storage.settings.keep
 
 
-async def _take_lease(tasks: Tasks, task: Task, most_for_user: int) -> bool:
-    room = Room(1, store.owner_of(task.origin), most_for_user, NO_LIMIT)
-    return (
-        await tasks.store.records.add(Key(LEASE, task.id), jsontext.encode(task), LEASE_SECONDS, room) is None
-    )
+async def _take_lease(storage: Storage, task: Task, most_for_user: int) -> bool:
+    room = Room(1, owner_of(task.origin), most_for_user, NO_LIMIT)
+    return await storage.leases.add(task.id, task, LEASE_SECONDS, room) is None

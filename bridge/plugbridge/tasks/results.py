@@ -2,51 +2,48 @@
 
 from functools import partial
 
-from msgspec import Struct
-
-from plugbridge.core import jsontext
+from plugbridge.core import unread
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
-from plugbridge.tasks import store
-from plugbridge.tasks.store import TaskStore
+from plugbridge.state.table import FORMAT
+from plugbridge.tasks.storage import Result, Storage, is_id, new_id, patiently, result_lost, unknown
 
 # The most that UTF-8 needs for one character.
 _CHARACTER_BYTES = 4
 
 
-class _Stored(Struct):
-    format: int
-    origin: Origin
-    size: int
-    piece: int
-    """The most bytes that one read gives."""
-
-
 class Results:
-    def __init__(self, store: TaskStore) -> None:
-        self._task_store = store
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
 
-    async def store(self, origin: Origin, text: bytes, piece: int, patience: float) -> str:
+    async def add(self, origin: Origin, text: bytes, piece: int, patience: float) -> str:
         """Returns its id. It waits `patience` seconds for a store that is down. Raises CallError."""
-        id = store.new_id("result")
-        value = jsontext.encode(_Stored(store.FORMAT, origin, len(text), max(piece, 2 * _CHARACTER_BYTES)))
-        add = partial(self._task_store.add, id, origin, value, self._task_store.config.tasks.keep, text)
+        id, storage = new_id("result"), self._storage
+        result = Result(FORMAT, origin, len(text), max(piece, 2 * _CHARACTER_BYTES))
+        add = partial(storage.add, storage.results, id, result, storage.settings.keep, text)
         try:
-            await store.patiently(add, patience)
+            await patiently(add, patience)
         except CallError as error:
-            raise store.result_lost(error) from None
+            raise result_lost(error) from None
         return id
 
     async def read(self, id: str, caller: Caller, offset: int) -> tuple[str, int | None]:
         """One piece, and where the next begins. An offset inside a character means that character's start."""
-        stored = store.decode(await self._task_store.get("result", id, caller), _Stored)
+        found = await self._storage.results.get(id) if is_id("result", id) else None
+        if found is None:
+            raise unknown("result")
+        stored = found.record
+        await self._storage.check_access("result", stored.origin, caller)
         if offset > stored.size:
             raise CallError("invalid_argument", f"The offset is past the result's end, at {stored.size}.")
         # A little more on each side shows where the characters begin.
         first = max(offset - _CHARACTER_BYTES, 0)
         last = min(offset + stored.piece + 1, stored.size)
-        data = await self._task_store.read_body("result", id, first, last - first)
+        await unread.reserve(last - first)
+        data = await self._storage.results.read_body(id, first, last - first)
+        if data is None:
+            raise unknown("result")
         start = start_of_character(data, offset - first)
         end = start_of_character(data, min(start + stored.piece, len(data)))
         return data[start:end].decode(), first + end if first + end < stored.size else None

@@ -11,25 +11,24 @@ bridges give it time for that before they call a task unknown or lost.
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
 
-from plugbridge.core import jsontext
+from plugbridge.core import unread
 from plugbridge.core.call import Caller
-from plugbridge.core.concurrency import keep_running, spawn
+from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.task_state import Ending, Origin, Task
-from plugbridge.state.records import Key
-from plugbridge.tasks import outcome_codec, store
-from plugbridge.tasks.epoch import Epochs
-from plugbridge.tasks.store import KIND, TaskStore
+from plugbridge.state.epochs import Epochs
+from plugbridge.state.table import Found
+from plugbridge.tasks import outcome_codec
+from plugbridge.tasks.storage import Storage, is_id, is_own, unknown
 
-LEASE = "running"
 # How soon a change that another bridge made is seen here.
 POLL_INTERVAL = 0.5
 # An outcome up to this size is in the task's own record, whose room was taken when the task began.
@@ -68,24 +67,22 @@ class Watch:
 
 
 class Tasks:
-    def __init__(self, store: TaskStore) -> None:
-        self.store = store
-        self._epochs = Epochs(store.records)
+    def __init__(self, storage: Storage, epochs: Epochs) -> None:
+        self.storage = storage
+        self._epochs = epochs
         self._running_here: dict[str, Task] = {}
         self._endings: dict[str, Task] = {}
         """The tasks that this bridge has seen end, the oldest first."""
         self._watches: dict[str, Watch] = {}
-        self._restoring: asyncio.Task[None] | None = None
-
-    def close(self) -> None:
-        if self._restoring:
-            self._restoring.cancel()
+        self._restorer = epochs.restorer(
+            self._restore_endings, lambda: bool(self._endings or self._running_here)
+        )
 
     @contextmanager
     def running_here(self, task: Task) -> Iterator[None]:
         """Within the block, each read of the task stores it again if the store has forgotten it."""
         self._running_here[task.id] = task
-        self._follow_epochs()
+        self._restorer.start()
         try:
             yield
         finally:
@@ -94,25 +91,25 @@ class Tasks:
     def known_of(self, caller: Caller) -> list[Task]:
         """The caller's tasks that this bridge runs, or has seen end."""
         known = chain(self._running_here.values(), self._endings.values())
-        return [task for task in known if store.is_own(task.origin, caller) and self._known(task.id)]
+        return [task for task in known if is_own(task.origin, caller) and self._known(task.id)]
 
     async def get(self, id: str, caller: Caller) -> Task:
         """Raises CallError unless it is this caller's, and they still have the right to its tool."""
-        _, task = await self._find(id)
-        await self.store.check_access("task", task.origin, caller)
+        task = (await self._find(id)).record
+        await self.storage.check_access("task", task.origin, caller)
         return await self._unless_lost(task)
 
     async def running(self, wanted: Callable[[Origin], bool], most: int) -> list[Task]:
         """For an admin: the oldest of those that any bridge is running."""
-        leases = (store.decode(value, Task) for value in await self.store.records.values(LEASE))
+        leases = await self.storage.leases.all()
         oldest = sorted((each for each in leases if wanted(each.origin)), key=lambda each: each.created)
         found = [await self.find_running(each.id) for each in oldest[:most]]
         return [task for task in found if task]
 
     async def find_running(self, id: str) -> Task | None:
         """For an admin, whoever's it is."""
-        found = await self._read(id) if store.is_id("task", id) else None
-        return found[1] if found and not found[1].ending else None
+        found = await self._read(id) if is_id("task", id) else None
+        return found.record if found and not found.record.ending else None
 
     @contextmanager
     def watch(self, task: Task) -> Iterator[Watch]:
@@ -129,16 +126,12 @@ class Tasks:
                 del self._watches[task.id]
 
     async def outcome(self, task: Task, ending: Ending) -> Outcome | CallError:
-        stored: bytes | Raw = ending.inline
+        stored: bytes | Raw | None = ending.inline
         if ending.body_id:
-            try:
-                stored = await self.store.read_body("task", ending.body_id, 0, ending.body_size)
-            except CallError as error:
-                if error.code != "not_found":
-                    raise
-                stored = outcome_codec.encode(
-                    lost("The task has finished, but the store has lost its result.")
-                )
+            await unread.reserve(ending.body_size)
+            stored = await self.storage.outcomes.read_body(ending.body_id, 0, ending.body_size)
+        if stored is None:
+            stored = outcome_codec.encode(lost("The task has finished, but the store has lost its result."))
         outcome = outcome_codec.decode(stored)
         if isinstance(outcome, CallError):
             outcome.correlation_id = task.origin.correlation_id
@@ -156,9 +149,9 @@ class Tasks:
 
     async def cancel_own(self, id: str, caller: Caller) -> Task:
         """Its owner needs no right to its tool for this. Raises CallError."""
-        task = self._running_here.get(id) or (await self._find(id))[1]
-        if not store.is_own(task.origin, caller):
-            raise store.unknown("task")
+        task = self._running_here.get(id) or (await self._find(id)).record
+        if not is_own(task.origin, caller):
+            raise unknown("task")
         if id not in self._running_here:
             await self._unless_lost(task)
         return await self.cancel(id)
@@ -173,15 +166,15 @@ class Tasks:
         # It can be stopped without the store, which gets the ending when it is back.
         task = self._running_here[id]
         if not task.ending:
-            task = _next(_ended(task, ending, time.time() + self.store.config.tasks.keep))
+            task = _next(_ended(task, ending, time.time() + self.storage.settings.keep))
         self._see(task)
         return task
 
     async def end(self, id: str, ending: Ending) -> Task:
         """The first ending stands. From then on, the task does not count as one that its user has running."""
-        expires = time.time() + self.store.config.tasks.keep
+        expires = time.time() + self.storage.settings.keep
         task = await self.change(id, lambda task: _ended(task, ending, expires))
-        await self.store.forget(Key(LEASE, id))
+        await self.storage.leases.discard(id)
         return task
 
     async def change(self, id: str, change: Callable[[Task], Task]) -> Task:
@@ -190,7 +183,8 @@ class Tasks:
         If the store's answer is lost, `change` is given a task that it has already changed.
         """
         while True:
-            old, task = await self._find(id)
+            old = await self._find(id)
+            task = old.record
             new = task if task.ending else change(task)
             if new == task:
                 return task
@@ -199,10 +193,10 @@ class Tasks:
                 self._see(new)
                 return new
 
-    async def _find(self, id: str) -> tuple[bytes, Task]:
+    async def _find(self, id: str) -> Found[Task]:
         """Like `_read`. If the store may have just forgotten the task, it waits for the task's bridge."""
-        if not store.is_id("task", id):
-            raise store.unknown("task")
+        if not is_id("task", id):
+            raise unknown("task")
         for _ in range(_RESTORE_POLLS):
             if found := await self._read(id):
                 return found
@@ -211,29 +205,25 @@ class Tasks:
             await asyncio.sleep(POLL_INTERVAL)
         if found := await self._read(id):
             return found
-        raise store.unknown("task")
+        raise unknown("task")
 
-    async def _read(self, id: str) -> tuple[bytes, Task] | None:
-        """The stored value and its task. If this bridge knows better, it first mends the store."""
+    async def _read(self, id: str) -> Found[Task] | None:
+        """The stored task. If this bridge knows better, it first mends the store."""
         while True:
-            value = await self.store.records.get(Key(KIND, id))
+            found = await self.storage.tasks.get(id)
             known = self._known(id)
-            if value is None:
+            if found is None:
                 if known is None:
                     return None
-                await self.store.restore(
-                    id, known.origin, jsontext.encode(known), known.expires - time.time()
-                )
-            elif known and _supersedes(known, store.decode(value, Task)):
-                await self._swap(value, known)
+                await self.storage.restore(known)
+            elif known and _supersedes(known, found.record):
+                await self._swap(found, known)
             else:
-                task = store.decode(value, Task)
-                self._see(task)
-                return value, task
+                self._see(found.record)
+                return found
 
-    async def _swap(self, old: bytes, new: Task) -> bool:
-        key = Key(KIND, new.id)
-        return await self.store.records.swap(key, old, jsontext.encode(new), new.expires - time.time())
+    async def _swap(self, old: Found[Task], new: Task) -> bool:
+        return await self.storage.tasks.swap(old, new, new.expires - time.time())
 
     def _known(self, id: str) -> Task | None:
         task = self._running_here.get(id) or self._endings.get(id)
@@ -248,7 +238,7 @@ class Tasks:
         if task.ending:
             return task
         return replace(
-            task, expires=max(task.expires, time.time() + self.store.config.tasks.keep + RESTORE_SECONDS)
+            task, expires=max(task.expires, time.time() + self.storage.settings.keep + RESTORE_SECONDS)
         )
 
     def _see(self, task: Task) -> None:
@@ -261,28 +251,15 @@ class Tasks:
             self._endings[id] = task
             if len(self._endings) > MAX_REMEMBERED_ENDINGS:
                 del self._endings[next(iter(self._endings))]
-            self._follow_epochs()
-
-    def _follow_epochs(self) -> None:
-        self._restoring = self._restoring or keep_running(self._restore_endings, "storing tasks again")
+            self._restorer.start()
 
     async def _restore_endings(self) -> None:
-        """Once in each epoch. Running tasks need no such care, since their bridge keeps reading them."""
-        restored_in = None
-        while True:
-            await asyncio.sleep(POLL_INTERVAL)
-            if not self._endings and not self._running_here:
-                self._restoring = None
-                return
-            with suppress(CallError):  # The store may come back.
-                epoch = await self._epochs.current()
-                if epoch != restored_in:
-                    for id in reversed(list(self._endings)):
-                        if self._known(id):
-                            await self._read(id)
-                        else:
-                            self._endings.pop(id, None)
-                    restored_in = epoch
+        """Running tasks need no such care, since their bridge keeps reading them."""
+        for id in reversed(list(self._endings)):
+            if self._known(id):
+                await self._read(id)
+            else:
+                self._endings.pop(id, None)
 
     async def _unless_lost(self, task: Task) -> Task:
         """A task has lost its bridge if its lease is gone, and stays gone."""
@@ -290,7 +267,7 @@ class Tasks:
             if await self._is_accounted_for(task):
                 return task
             await asyncio.sleep(POLL_INTERVAL)
-            _, task = await self._find(task.id)
+            task = (await self._find(task.id)).record
         if await self._is_accounted_for(task):
             return task
         return await self.end(task.id, small_ending(lost("The bridge that ran this task has stopped.")))
@@ -298,13 +275,13 @@ class Tasks:
     async def _is_accounted_for(self, task: Task) -> bool:
         if task.ending or task.id in self._running_here:
             return True
-        return await self.store.records.get(Key(LEASE, task.id)) is not None
+        return await self.storage.leases.get(task.id) is not None
 
     async def _poll(self, watch: Watch) -> None:
         while not watch.task.ending:
             await asyncio.sleep(POLL_INTERVAL)
             try:
-                _, task = await self._find(watch.task.id)
+                task = (await self._find(watch.task.id)).record
                 watch.see(await self._unless_lost(task))
             except CallError as error:
                 if error.code == "not_found":  # Otherwise the store may come back.

@@ -13,11 +13,12 @@ from harness.valkey import Valkey
 from plugbridge.config.units import Rate
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Amount
-from plugbridge.quotas.ledger import Account, Hold, Limit
-from plugbridge.quotas.rates import open_windows
-from plugbridge.quotas.redis_ledger import CLOSED_HOLDS_SECONDS, RedisLedger
-from plugbridge.quotas.sqlite_ledger import SqliteLedger
-from plugbridge.state import open_store
+from plugbridge.state.ledger import Account, Hold, Limit
+from plugbridge.state.sqlite.ledger import SqliteLedger
+from plugbridge.state.valkey.ledger import CLOSED_HOLDS_SECONDS, ValkeyLedger
+from plugbridge.state.valkey.server import Server
+from plugbridge.state.valkey.windows import ValkeyWindows
+from plugbridge.state.windows import LocalWindows
 
 pytestmark = pytest.mark.anyio
 
@@ -37,7 +38,7 @@ def valkey(tmp_path_factory):
 
 @pytest.fixture
 async def store(valkey):
-    store = open_store(valkey.url)
+    store = Server(valkey.url)
     await store.redis.flushdb()
     yield store
     await store.close()
@@ -53,7 +54,7 @@ async def let_pass(store, seconds):
 @pytest.mark.parametrize("outage", [601, 8 * 3600, 60 * 86_400])
 @pytest.mark.parametrize("reserved", [True, False])
 async def test_a_charge_whose_answer_is_lost_counts_once(store, monkeypatch, outage, reserved):
-    ledger, lost = RedisLedger(store), hold()
+    ledger, lost = ValkeyLedger(store), hold()
     if reserved:
         await ledger.reserve(lost)
         await let_pass(store, outage)
@@ -74,7 +75,7 @@ async def test_a_charge_whose_answer_is_lost_counts_once(store, monkeypatch, out
 
 
 async def test_settled_holds_are_forgotten_and_their_requests_still_change_nothing(store, monkeypatch):
-    ledger, sent = RedisLedger(store), []
+    ledger, sent = ValkeyLedger(store), []
     script = ledger._script
     monkeypatch.setattr(ledger, "_script", lambda *request: sent.append(request) or script(*request))
 
@@ -99,7 +100,7 @@ async def test_settled_holds_are_forgotten_and_their_requests_still_change_nothi
 async def test_a_store_that_goes_back_during_a_call_charges_what_was_spent(store, tmp_path, shared, taken):
     file, saved = tmp_path / "state/spent.sqlite", tmp_path / "saved/spent.sqlite"
     saved.parent.mkdir()
-    ledger, running, keys = RedisLedger(store) if shared else SqliteLedger(file), hold(), {}
+    ledger, running, keys = ValkeyLedger(store) if shared else SqliteLedger(file), hold(), {}
 
     async def snapshot():
         if shared:
@@ -145,7 +146,7 @@ async def test_an_account_that_is_reset_during_a_call_does_not_go_negative(store
 
 @pytest.mark.parametrize("shared", [True, False])
 async def test_a_call_that_one_limit_refuses_uses_up_no_other(store, shared):
-    bridges = [open_windows(store), open_windows(store)] if shared else [open_windows(None)] * 2
+    bridges = [ValkeyWindows(store), ValkeyWindows(store)] if shared else [LocalWindows()] * 2
     wide, narrow = ("plugin", Rate(10, "hour")), ("tool", Rate(3, "minute"))
     answers = await asyncio.gather(*(each.take([wide, narrow]) for each in bridges * 20))
     refusals = list(filter(None, answers))
@@ -159,6 +160,6 @@ async def test_a_call_that_one_limit_refuses_uses_up_no_other(store, shared):
 async def test_a_stored_call_counts_only_in_its_window(store, age, refused):
     """The key and its value are as version 0.1 writes them."""
     await store.redis.lpush('plugbridge:rate:LIMITER/["a"]/1/60/second', time.time() - age)
-    windows, window = open_windows(store), ('["a"]', Rate(1, "minute"))
+    windows, window = ValkeyWindows(store), ('["a"]', Rate(1, "minute"))
     assert bool(await windows.take([window])) == refused
     assert await windows.take([window])

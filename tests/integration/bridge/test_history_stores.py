@@ -20,12 +20,12 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.history import backlog, writer
-from plugbridge.history.entries import Entry, Query
-from plugbridge.history.redis_storage import RedisStorage
-from plugbridge.history.sqlite_storage import SqliteStorage, check_file
-from plugbridge.history.storage import encode
+from plugbridge.history.entries import encode
 from plugbridge.history.writer import History
-from plugbridge.state import open_store
+from plugbridge.state.history import Entry, Query
+from plugbridge.state.sqlite.history import SqliteHistory
+from plugbridge.state.valkey.history import ValkeyHistory
+from plugbridge.state.valkey.server import Server
 from plugbridge.telemetry.records import Recorder
 
 pytestmark = pytest.mark.anyio
@@ -69,7 +69,7 @@ def valkey(tmp_path_factory):
 
 @pytest.fixture
 async def store(valkey):
-    store = open_store(valkey.url)
+    store = Server(valkey.url)
     await store.redis.flushdb()
     yield store
     await store.close()
@@ -77,7 +77,7 @@ async def store(valkey):
 
 @pytest.fixture(params=["sqlite", "valkey"])
 def storage(request, tmp_path, store):
-    return SqliteStorage(tmp_path) if request.param == "sqlite" else RedisStorage(store)
+    return SqliteHistory(tmp_path) if request.param == "sqlite" else ValkeyHistory(store)
 
 
 async def test_a_query_finds_the_newest_entries_that_match_in_whatever_order_they_came(storage):
@@ -114,7 +114,7 @@ async def test_a_query_finds_the_newest_entries_that_match_in_whatever_order_the
 
 async def test_the_oldest_entries_go_by_age_and_by_size(storage, store, tmp_path):
     async def stored_bytes():
-        if isinstance(storage, SqliteStorage):
+        if isinstance(storage, SqliteHistory):
             return (tmp_path / "history.sqlite").stat().st_size
         return sum([await store.redis.memory_usage(key, samples=0) or 0 for key in await store.redis.keys()])
 
@@ -125,7 +125,7 @@ async def test_the_oldest_entries_go_by_age_and_by_size(storage, store, tmp_path
         return await stored_bytes() > 2 * MB
 
     async def has_shrunk():
-        return await stored_bytes() <= MB * (1 if isinstance(storage, SqliteStorage) else 1.25)
+        return await stored_bytes() <= MB * (1 if isinstance(storage, SqliteHistory) else 1.25)
 
     await storage.write(encode([entry(time=time.time() - 2 * DAY)]), DAY, 10 * MB)
     history = History(storage)
@@ -149,7 +149,7 @@ async def prune_fully(storage, size):
 
 async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path):
     """Two bridges share the store. One flood is of many records, and the other of large ones."""
-    other = RedisStorage(store) if isinstance(storage, RedisStorage) else SqliteStorage(tmp_path)
+    other = ValkeyHistory(store) if isinstance(storage, ValkeyHistory) else SqliteHistory(tmp_path)
     written = []
     for turn in range(30):
         batch = [entry(user="many") for _ in range(100)]
@@ -170,7 +170,7 @@ async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path
 
 
 async def test_a_query_misses_nothing_while_room_is_made(store, monkeypatch):
-    storage, reader = RedisStorage(store), RedisStorage(store)
+    storage, reader = ValkeyHistory(store), ValkeyHistory(store)
     quiet = [entry(time=time.time() + turn) for turn in range(40)]
     for each in quiet:
         await storage.write(encode([each] + [entry(user="many", time=each.time) for _ in range(99)]), DAY, MB)
@@ -235,7 +235,7 @@ async def test_the_ending_of_a_call_replaces_the_record_of_its_start(storage, ot
 
 async def test_a_call_is_refused_if_its_start_cannot_be_stored(store, monkeypatch):
     monkeypatch.setattr(writer, "START_SECONDS", 0.2)
-    history = History(RedisStorage(store))
+    history = History(ValkeyHistory(store))
     history.configure(HistoryConfig())
     recording = start_call(history)
     await store.redis.config_set("maxmemory", 1)
@@ -246,11 +246,11 @@ async def test_a_call_is_refused_if_its_start_cannot_be_stored(store, monkeypatc
         await store.redis.config_set("maxmemory", 0)
     recording.finish(refusal.value)
     await history.close()
-    assert [each.outcome for each in await RedisStorage(store).query(Query())] == ["unavailable"]
+    assert [each.outcome for each in await ValkeyHistory(store).query(Query())] == ["unavailable"]
 
 
 async def test_a_full_store_gets_room_from_whoever_has_most(store):
-    storage, quiet = RedisStorage(store), entry()
+    storage, quiet = ValkeyHistory(store), entry()
     await storage.write(encode([quiet] + [entry(user="many") for _ in range(200)]), DAY, MB)
     await store.redis.config_set("maxmemory", 1)
     try:
@@ -262,7 +262,7 @@ async def test_a_full_store_gets_room_from_whoever_has_most(store):
 
 
 async def test_a_removed_folder_is_made_again(tmp_path, caplog):
-    storage, later = SqliteStorage(tmp_path / "state"), entry()
+    storage, later = SqliteHistory(tmp_path / "state"), entry()
     await storage.write(encode([entry()]), DAY, MB)
     assert await storage.query(Query())
     shutil.rmtree(tmp_path / "state")
@@ -279,8 +279,8 @@ async def test_a_file_of_format_1_keeps_its_records_and_its_users_get_shares(tmp
         rows = [(e.time, e.failed, e.tenant, e.user, e.name, e.id, json) for e, json, _ in encode(entries)]
         database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         database.commit()
-    check_file(tmp_path)
-    storage = SqliteStorage(tmp_path)
+    SqliteHistory(tmp_path).check()
+    storage = SqliteHistory(tmp_path)
     assert await storage.query(Query(limit=9999)) == entries[::-1]
     await prune_fully(storage, MB)
     kept = await storage.query(Query(limit=9999))
@@ -307,7 +307,7 @@ async def test_records_wait_for_a_store_that_refuses_and_those_past_the_bound_ar
     async def has_refused():
         return "cannot be used for history" in caplog.text
 
-    history = History(RedisStorage(store))
+    history = History(ValkeyHistory(store))
     history.configure(HistoryConfig())
     await store.redis.config_set("maxmemory", 1)
     try:
@@ -323,7 +323,7 @@ async def test_records_wait_for_a_store_that_refuses_and_those_past_the_bound_ar
 
 
 async def test_a_store_that_is_full_is_still_pruned(store):
-    storage = RedisStorage(store)
+    storage = ValkeyHistory(store)
     await storage.write(encode([entry(time=time.time() - 2 * DAY)]), DAY, MB)
 
     async def is_empty():
@@ -343,7 +343,7 @@ async def test_a_store_that_is_full_is_still_pruned(store):
 
 
 async def test_a_batch_that_is_sent_again_is_stored_once(store):
-    storage, batch = RedisStorage(store), encode([entry()])
+    storage, batch = ValkeyHistory(store), encode([entry()])
     for _ in range(2):
         await storage.write(batch, DAY, MB)
     assert len(await storage.query(Query())) == 1
@@ -354,16 +354,16 @@ async def test_a_file_of_format_1_is_read_and_a_newer_one_is_refused(tmp_path):
         database.executescript(SAMPLE_TABLES)
         row = (1767605400.5, 1, "acme", "ada", "db__drop", "00000000000000a1", SAMPLE)
         database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        storage = SqliteStorage(tmp_path)
+        storage = SqliteHistory(tmp_path)
         assert [each.json for each in encode(await storage.query(SAMPLE_QUERY))] == [SAMPLE]
         await storage.close()
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(ConfigError, match="format 2, from a newer plugbridge"):
-        check_file(tmp_path)
+        SqliteHistory(tmp_path).check()
 
 
 async def test_keys_of_format_1_are_read_and_newer_ones_are_refused(store, caplog):
-    redis, storage = store.redis, RedisStorage(store)
+    redis, storage = store.redis, ValkeyHistory(store)
     await redis.hset("plugbridge:history:state", mapping={"format": 1, "open": 1, "size": 400})
     await redis.zadd("plugbridge:history:segments", {"1": 1767605400.5})
     await redis.hset("plugbridge:history:segment:1", mapping={"oldest": 1767605400.5, "size": 400})

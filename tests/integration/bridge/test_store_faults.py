@@ -13,18 +13,17 @@ import pytest
 import redis
 
 from harness import WAIT
-from harness.books import CALLER, PRICE, code_of, codes_of, configuration, open_books
+from harness.books import CALLER, PRICE, code_of, codes_of, configuration, open_books, state_at
 from harness.bridge import COMMAND
 from harness.programs import environment, needs
 from harness.valkey import MovableAddress, Valkey
 from plugbridge.core.target import Amount
 from plugbridge.quotas import budget as budget_module
-from plugbridge.quotas.budget import check_ledger
-from plugbridge.state import connection as store_module
-from plugbridge.state import peers as peers_module
-from plugbridge.state import sqlite as sqlite_module
-from plugbridge.state.connection import Store
-from plugbridge.state.peers import Described, Peers
+from plugbridge.state import check_state
+from plugbridge.state.peers import Described
+from plugbridge.state.sqlite import database as sqlite_module
+from plugbridge.state.valkey import peers as peers_module
+from plugbridge.state.valkey import server as store_module
 
 pytestmark = pytest.mark.anyio
 
@@ -105,24 +104,31 @@ async def test_settlements_beyond_the_limit_are_logged_and_not_kept(valkey, tmp_
 
 async def test_a_full_store_refuses_priced_calls_and_keeps_nothing_waiting(valkey, tmp_path):
     async with open_books(tmp_path, valkey.url) as books:
-        await books.store.redis.config_set("maxmemory", 1)
+        await books.state.server.redis.config_set("maxmemory", 1)
         assert await codes_of(books.priced, 50) == {"unavailable"}
         assert not books.budget._unsettled
-        await books.store.redis.config_set("maxmemory", 0)
+        await books.state.server.redis.config_set("maxmemory", 0)
         await books.priced()
         await books.comes_to(7)
+
+
+def listening(url, receive):
+    state = state_at(url)
+    state.peers.on(Described, receive)
+    state.start()
+    return state
 
 
 async def test_calls_and_messages_follow_a_failover(valkey, tmp_path):
     (tmp_path / "new").mkdir()
     with Valkey(tmp_path / "new") as new, MovableAddress(valkey) as address:
         async with open_books(tmp_path, address.url) as books:
-            heard, stores = [], [Store(address.url), Store(address.url)]
+            heard = []
             # The one that listens makes no request that could show it the failover.
-            sender, listener = (Peers(each, heard.append) for each in stores)
+            sender, listener = (listening(address.url, heard.append) for _ in range(2))
             with redis.Redis.from_url(valkey.url) as old_primary, redis.Redis.from_url(new.url) as primary:
                 await until(lambda: old_primary.pubsub_numsub("plugbridge:2:peers")[0][1] == 2)
-                sender.tell(Described("before"))
+                sender.peers.tell(Described("before"))
                 await until(lambda: heard)
                 assert await codes_of(books.limited, 4) == await codes_of(books.priced, 8) == {"ok"}
 
@@ -131,10 +137,10 @@ async def test_calls_and_messages_follow_a_failover(valkey, tmp_path):
                 assert await codes_of(books.limited, 4) == await codes_of(books.priced, 8) == {"ok"}
                 await books.comes_to(56)
                 await until(lambda: primary.pubsub_numsub("plugbridge:2:peers")[0][1] == 2)
-            sender.tell(Described("after"))
+            sender.peers.tell(Described("after"))
             await until(lambda: Described("after") in heard)
-            for each in (sender, listener, *stores):
-                await each.close()
+            for each in (sender, listener):
+                await each.aclose()
 
 
 async def test_peers_log_their_own_failures_and_carry_on(valkey, monkeypatch):
@@ -147,15 +153,14 @@ async def test_peers_log_their_own_failures_and_carry_on(valkey, monkeypatch):
             raise RuntimeError
         heard.append(message)
 
-    store = Store(valkey.url)
-    sender, listener = (Peers(store, receive) for _ in range(2))
+    sender, listener = (listening(valkey.url, receive) for _ in range(2))
     with redis.Redis.from_url(valkey.url) as client:
         await until(lambda: client.pubsub_numsub("plugbridge:2:peers")[0][1] == 2)
     for message in (object(), Described("bad"), Described("good")):
-        sender.tell(message)
+        sender.peers.tell(message)
     await until(lambda: heard)
-    for each in (sender, listener, store):
-        await each.close()
+    for each in (sender, listener):
+        await each.aclose()
     assert heard == [Described("good")]
     assert "sending messages to other bridges failed" in logged[0]
     assert "could not act on a Described message" in logged[1]
@@ -174,13 +179,13 @@ async def test_a_refusal_frees_its_request_without_the_garbage_collector(valkey,
         await books.priced()
         with closing(sqlite3.connect(tmp_path / "plugbridge-spending.sqlite")) as other:
             if fault == "spent":
-                books.budget.configure(configuration(tmp_path, "per_user.cost = 0.00001"))
+                books.budget.settings = configuration(tmp_path, "per_user.cost = 0.00001").budget
             elif fault == "locked":
                 other.execute("BEGIN IMMEDIATE")
             elif fault == "full":
-                await books.store.redis.config_set("maxmemory", 1)
+                await books.state.server.redis.config_set("maxmemory", 1)
             elif fault == "replica":
-                await books.store.redis.replicaof("127.0.0.1", valkey.port)
+                await books.state.server.redis.replicaof("127.0.0.1", valkey.port)
             else:
                 fail(valkey, signal.SIGKILL if fault == "refusing" else signal.SIGSTOP)
             alive = weakref.WeakSet()
@@ -226,7 +231,7 @@ def test_a_ledger_that_cannot_be_written_stops_the_start(tmp_path, fault, fix):
     if fault == "read-only folder":
         file.parent.chmod(0o555)
     elif fault == "read-only file":
-        check_ledger(config)
+        asyncio.run(check_state(config))
         file.chmod(0o444)
     elif fault == "not a database":
         file.write_text("Some notes.\n" * 100)

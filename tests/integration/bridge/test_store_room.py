@@ -10,15 +10,14 @@ import time
 import pytest
 
 from harness import WAIT, small_disk
+from harness.books import state_at
 from harness.valkey import Valkey
 from plugbridge import approvals
 from plugbridge.config import Config
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
-from plugbridge.state import open_store
 from plugbridge.state.records import Key, Room
-from plugbridge.state.redis_records import RedisRecords
-from plugbridge.state.sqlite_records import SqliteRecords
+from plugbridge.state.sqlite.records import SqliteRecords
 
 # Any user may mount a tmpfs in namespaces of their own, where the system allows those.
 ON_SMALL_DISK = ["unshare", "-Urm", "sh", "-c", 'mount -t tmpfs -o size=60m disk "$0" && exec "$@"']
@@ -32,10 +31,10 @@ def valkey(tmp_path_factory):
 
 @pytest.fixture(params=["sqlite", "valkey"])
 async def records(request, valkey, tmp_path):
-    store = open_store(valkey.url if request.param == "valkey" else None)
-    records = RedisRecords(store) if store else SqliteRecords(tmp_path)
-    yield records
-    await (store or records).close()
+    state = state_at(valkey.url if request.param == "valkey" else None, tmp_path)
+    state.start()
+    yield state.records
+    await state.aclose()
 
 
 @pytest.mark.anyio
@@ -60,7 +59,7 @@ async def test_approvals_and_tickets_are_shared_by_the_same_rule(records, monkey
     monkeypatch.setattr(approvals, "BYTES_IN_ALL", 2 * approvals.BYTES_PER_USER)
     monkeypatch.setattr(approvals, "TICKETS_PER_USER", 50)
     monkeypatch.setattr(approvals, "TICKETS_IN_ALL", 100)
-    stored = approvals.Approvals(records, Config(), lambda approval: None)
+    stored = approvals.Approvals(records, Config().approval_timeout, lambda entry: None)
 
     async def request(origin, number):
         await stored.spend_or_request(origin, f"{origin.user} {number}", "{}")
@@ -94,6 +93,7 @@ async def test_a_removed_record_gives_up_its_id_and_its_room_at_once(records):
 @pytest.mark.anyio
 async def test_expired_results_leave_the_file_without_a_large_log(tmp_path, monkeypatch):
     records, file = SqliteRecords(tmp_path), tmp_path / "records.sqlite"
+    records.start()
     await small_disk.store(records, "old", 20 * small_disk.MB, WAIT)
     lasting = await small_disk.store(records, "lasting", 10 * small_disk.MB, 3 * WAIT)
     real = time.time

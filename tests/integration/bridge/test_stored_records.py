@@ -10,15 +10,15 @@ import pytest
 import redis
 
 from harness import MODERN, WAIT
+from harness.books import state_at
 from harness.bridge import plugbridge, plugin
 from harness.valkey import Valkey
 from plugbridge.bridge import Bridge
 from plugbridge.config import load
 from plugbridge.core.errors import CallError
-from plugbridge.state import open_store, sqlite
 from plugbridge.state.records import Key, Room
-from plugbridge.state.redis_records import RedisRecords
-from plugbridge.state.sqlite_records import SqliteRecords
+from plugbridge.state.sqlite import database as sqlite
+from plugbridge.state.sqlite.records import SqliteRecords
 
 GET, READ = "plugbridge__get_task", "plugbridge__read_result"
 
@@ -225,8 +225,8 @@ def test_a_file_in_a_newer_format_is_refused_clearly_and_left_as_it_is(serve, tm
 @pytest.mark.parametrize("size", [0, 5])
 @pytest.mark.parametrize("shared", [False, True])
 async def test_a_write_that_is_repeated_counts_once(valkey, tmp_path, shared, size):
-    store = open_store(valkey.url if shared else None)
-    records = RedisRecords(store) if store else SqliteRecords(tmp_path)
+    state = state_at(valkey.url if shared else None, tmp_path)
+    records = state.records
     key, room = Key("repeated", "a"), Room(size, "ada", 5, 100)
     for value in (b"first", b"second"):
         assert await records.add(key, value, WAIT, room) is None
@@ -235,7 +235,7 @@ async def test_a_write_that_is_repeated_counts_once(valkey, tmp_path, shared, si
     assert [await records.remove(key) for _ in range(2)] == [True, False]
     assert await records.add(key, b"", WAIT, room._replace(size=5)) is None
     await records.remove(key)
-    await (store or records).close()
+    await state.aclose()
 
 
 @pytest.mark.anyio

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from plugbridge.core.fair_table import FairTable
 from plugbridge.core.outcome import Outcome
-from plugbridge.history.entries import Entry, entry_of
+from plugbridge.history.entries import entry_of
 from plugbridge.own_tools.definition import BRIDGE
+from plugbridge.state.history import Entry
 from plugbridge.telemetry.records import CallRecord
 
 # With the limits on an entry and on a result, these take some tens of megabytes at most.

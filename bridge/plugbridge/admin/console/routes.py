@@ -17,7 +17,8 @@ from plugbridge.admin.guard import admin_route
 from plugbridge.bridge import Bridge
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
-from plugbridge.history.entries import Entry, Query, redacted
+from plugbridge.history.entries import redacted
+from plugbridge.state.history import Entry, Query
 from plugbridge.telemetry.log import log, watch_output
 
 # The most rows in one answer.

@@ -22,7 +22,7 @@ from plugbridge.mcp_edge.protocol import bulk, results
 from plugbridge.mcp_edge.protocol.questions import RESULTS
 from plugbridge.mcp_edge.protocol.requests import McpRequest, is_stateless, read_caller
 from plugbridge.mcp_edge.protocol.results import Json, Notify
-from plugbridge.tasks.store import patiently
+from plugbridge.tasks.storage import patiently
 
 # Progress is stored once a second.
 POLL_INTERVAL_MS = 1000
@@ -84,10 +84,10 @@ class TaskHandlers:
 
         async def send(task: Task) -> None:
             async with turn:
-                await self._tasks.store.check_access("task", task.origin, caller)
+                await self._tasks.storage.check_access("task", task.origin, caller)
                 await notify("notifications/tasks", await self.detailed(task, version))
 
-        keep = self._tasks.store.config.tasks.keep
+        keep = self._tasks.storage.settings.keep
         with suppress(CallError):
             task = await patiently(partial(self._tasks.get, id, caller), keep)
             with self._tasks.watch(task) as watch:

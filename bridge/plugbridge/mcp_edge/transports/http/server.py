@@ -99,9 +99,8 @@ async def serve_http(
             timeout_graceful_shutdown=CLOSE_WAIT,
         )
     )
-    if bridge.peers:
-        # Until then, a cancel that reached another bridge would be lost.
-        await bridge.peers.settled.wait()
+    # Until then, a cancel that reached another bridge would be lost.
+    await bridge.peers.settled()
     chores = [
         keep_running(connections.enforce_time_limits, "timing connections"),
         keep_running(sessions.expire, "expiring sessions"),

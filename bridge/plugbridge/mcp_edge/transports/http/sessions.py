@@ -20,8 +20,6 @@ from plugbridge.mcp_edge.transports.http.replies import Refused
 from plugbridge.state import sessions as stored
 from plugbridge.state.peers import SessionEvent
 
-# An answer or a cancel that is larger is not sent through the store, which would drop its subscribers.
-MAX_RELAYED_BYTES = 1024 * 1024
 MAX_SWEEP_INTERVAL = 10.0
 # How long a busy session may look idle to other bridges, which end a user's idlest one at the cap.
 MAX_BUSY_REFRESH = 30.0
@@ -58,11 +56,12 @@ class Sessions:
     def __init__(self, bridge: Bridge, watches: Shares) -> None:
         self.watches = watches
         self._bridge = bridge
-        self._store = stored.SessionStore(bridge.store) if bridge.store else None
+        self._store = bridge.state.sessions
+        self._peers = bridge.peers
         self._by_id: dict[str, HttpSession] = {}
         self._by_user: dict[tuple[str, str], dict[str, HttpSession]] = {}
         """Each user's, the least recently used first."""
-        bridge.on_session_event = self._receive
+        self._peers.on(SessionEvent, self._receive)
 
     def __len__(self) -> int:
         return len(self._by_id)
@@ -71,17 +70,16 @@ class Sessions:
         record = stored.Record(identity.tenant, identity.user, version, Raw(capabilities))
         session = self._remember(os.urandom(16).hex(), record)
         session.unsaved = True
-        if self._store:
-            with suppress(CallError):
-                await self._save(self._store, session)
+        with suppress(CallError):
+            await self._save(session)
         return session
 
     async def find(self, id: str, identity: Identity) -> HttpSession:
         """Raises Refused. Another user's session looks like none."""
         owner = identity.tenant, identity.user
         session = self._by_id.get(id)
-        if session is None and self._store and _ID.fullmatch(id):
-            session = await self._fetch(self._store, id, owner)
+        if session is None and _ID.fullmatch(id):
+            session = await self._fetch(id, owner)
         elif session and session.record.owner == owner:
             with suppress(CallError):
                 await self._sync(session)
@@ -97,13 +95,11 @@ class Sessions:
             own[session.id] = own.pop(session.id)
 
     async def share(self, session: HttpSession, change: stored.Change) -> None:
-        if self._store is None:
-            return
         try:
             await self._store.change(session.id, change)
         except CallError:
             session.unsaved = True
-        self._bridge.tell_all(SessionEvent(session.id, "change", stored.encode_change(change)))
+        self._peers.tell_all(SessionEvent(session.id, "change", stored.encode_change(change)))
 
     async def end(self, session: HttpSession) -> None:
         await self._end(session.id, session.record.owner)
@@ -120,7 +116,7 @@ class Sessions:
     def stream(self, session: HttpSession) -> Iterator[asyncio.Event]:
         """Ends the session's earlier stream, wherever it is. The event says when this one must end."""
         now = time.time()
-        self._bridge.tell_all(SessionEvent(session.id, "stream", str(now)))
+        self._peers.tell_all(SessionEvent(session.id, "stream", str(now)))
         session.stream_began = now
         ended = session.stream_ended = asyncio.Event()
         try:
@@ -151,9 +147,9 @@ class Sessions:
             if session.stream_ended:
                 session.stream_ended.set()
 
-    async def _fetch(self, store: stored.SessionStore, id: str, owner: tuple[str, str]) -> HttpSession | None:
+    async def _fetch(self, id: str, owner: tuple[str, str]) -> HttpSession | None:
         try:
-            found = await store.use(id, owner, self._bridge.config.http.session_timeout)
+            found = await self._store.use(id, owner, self._bridge.config.http.session_timeout)
         except CallError as error:
             raise Refused(503, error.message, types.INTERNAL_ERROR) from None
         if not isinstance(found, stored.Stored):
@@ -166,35 +162,32 @@ class Sessions:
         """Makes the copy and the store agree. Raises CallError if the store is down."""
         settings, owner = self._bridge.config.http, session.record.owner
         has_expired = not session.is_busy and time.monotonic() - session.last_used > settings.session_timeout
-        if self._store is None:
-            if has_expired:
-                self._forget(session)
-            return
         found = await self._store.use(session.id, owner, settings.session_timeout)
         if found is stored.UNUSABLE or (found is None and has_expired):
             self._forget(session)
         elif isinstance(found, stored.Stored) and not session.unsaved:
             session.restore(found.changes)
         else:
-            # It changed during an outage, or the store came back empty.
-            await self._save(self._store, session)
+            # It changed during an outage, or the store does not have it.
+            await self._save(session)
 
-    async def _save(self, store: stored.SessionStore, session: HttpSession) -> None:
+    async def _save(self, session: HttpSession) -> None:
         settings, owner = self._bridge.config.http, session.record.owner
         whole = stored.Stored(session.record, session.changes())
-        oldest = await store.save(session.id, whole, settings.session_timeout, settings.sessions_per_user)
+        oldest = await self._store.save(
+            session.id, whole, settings.session_timeout, settings.sessions_per_user
+        )
         session.unsaved = False
         for id in oldest:
             if id in self._by_id and self._by_id[id].is_busy:
-                await store.use(id, owner, settings.session_timeout)  # The next oldest will go.
+                await self._store.use(id, owner, settings.session_timeout)  # The next oldest will go.
             else:
                 await self._end(id, owner)
 
     async def _end(self, id: str, owner: tuple[str, str]) -> None:
-        if self._store:
-            with suppress(CallError):
-                await self._store.end(id, owner, self._bridge.config.http.session_timeout)
-        self._bridge.tell_all(SessionEvent(id, "end"))
+        with suppress(CallError):
+            await self._store.end(id, owner, self._bridge.config.http.session_timeout)
+        self._peers.tell_all(SessionEvent(id, "end"))
 
     def _remember(self, id: str, record: stored.Record) -> HttpSession:
         own = self._by_user.get(record.owner, {})
@@ -219,12 +212,11 @@ class Sessions:
             session.stream_ended.set()
 
     async def _relay(self, event: SessionEvent) -> None:
-        if self._bridge.peers is None:
-            return
-        if len(event.data.encode()) > MAX_RELAYED_BYTES:
-            raise Refused(413, f"A message for another bridge may have {MAX_RELAYED_BYTES:,} bytes at most.")
+        most = self._peers.max_bytes
+        if len(event.data.encode()) > most:
+            raise Refused(413, f"A message for another bridge may have {most:,} bytes at most.")
         try:
-            await self._bridge.peers.send(event)
+            await self._peers.send(event)
         except CallError as error:
             raise Refused(503, error.message, types.INTERNAL_ERROR) from None
 

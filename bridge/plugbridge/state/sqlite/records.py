@@ -5,6 +5,7 @@ the start of the log again, and that works on a full disk too.
 """
 
 import asyncio
+import os
 import shutil
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError
 from plugbridge.state.records import PART_BYTES, Full, Key, Room
-from plugbridge.state.sqlite import Database
+from plugbridge.state.sqlite.database import Database
 from plugbridge.telemetry.log import log
 
 FORMAT = 1
@@ -54,7 +55,21 @@ class SqliteRecords:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "records.sqlite", _SCHEMA, FORMAT, "tasks, results and approvals")
         self._sweep_now = asyncio.Event()
+        self._sweeping: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
         self._sweeping = keep_running(self._sweep, "removing expired records")
+
+    def warn_if_unwritable(self) -> None:
+        """No reason not to start, since the other tools work. This makes nothing."""
+        folder = self._database.file.parent
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+        if not os.access(nearest, os.W_OK | os.X_OK) or not nearest.is_dir():
+            log.warning(
+                "cannot write in %s, which tools with background, preview or approve need; "
+                "mend that, or set [state] dir",
+                folder,
+            )
 
     async def add(self, key: Key, value: bytes, seconds: float, room: Room) -> Full | None:
         def add(database: sqlite3.Connection) -> Full | None:
@@ -122,7 +137,8 @@ class SqliteRecords:
         return ""
 
     async def close(self) -> None:
-        self._sweeping.cancel()
+        if self._sweeping:
+            self._sweeping.cancel()
         await self._database.close()
 
     async def _select(self, query: str, *parameters: object) -> list[bytes]:

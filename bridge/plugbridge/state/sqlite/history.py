@@ -13,12 +13,19 @@ from pathlib import Path
 
 from plugbridge.config import ConfigError
 from plugbridge.core import jsontext
-from plugbridge.history.entries import Entry, Query
-from plugbridge.history.shares import TRIM_TO, choose, excess_of
-from plugbridge.history.storage import FORMAT, PURPOSE, Encoded, decode
-from plugbridge.state.sqlite import Database
+from plugbridge.state.history import (
+    FORMAT,
+    PURPOSE,
+    TRIM_TO,
+    Encoded,
+    Entry,
+    Query,
+    choose,
+    decode,
+    excess_of,
+)
+from plugbridge.state.sqlite.database import Database
 
-FILE_NAME = "history.sqlite"
 # Pruning holds the file's lock, so it goes in steps that take some milliseconds.
 MAX_PRUNED_ROWS = 2000
 # A step covers one row for this many bytes of file, so even with the largest rows it removes a small part.
@@ -55,15 +62,24 @@ _REMOVE_ROWS = "DELETE FROM calls WHERE rowid IN (SELECT value FROM json_each(?)
 _CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 
 
-class SqliteStorage:
+class SqliteHistory:
     def __init__(self, folder: Path) -> None:
-        self._writer = _database(folder)
+        self._writer = Database(folder / "history.sqlite", _SCHEMA, FORMAT, PURPOSE)
         # With a thread and a connection of its own, a long query holds up no write.
-        self._reader = _database(folder)
+        self._reader = Database(self._writer.file, _SCHEMA, FORMAT, PURPOSE)
         self._pruned = False
         self._trimming: Generator[bool, None, None] | None = None
         # What `_trimming` was begun with. It ends if the file or the size is no longer the same.
         self._trimming_for: tuple[sqlite3.Connection, int] | None = None
+
+    def check(self) -> None:
+        """Raises ConfigError unless the file can be written."""
+        try:
+            self._writer.check()
+        except (sqlite3.Error, OSError) as error:
+            raise ConfigError(
+                f"[history] cannot be kept in {self._writer.file}: {error}. Mend that, or set [state] dir."
+            ) from None
 
     async def write(self, batch: Sequence[Encoded], keep: float, size: int) -> None:
         # One statement, since the thread competes with the event loop for the GIL after each.
@@ -123,20 +139,6 @@ class SqliteStorage:
         if self._trimming:
             self._trimming.close()
             self._trimming = None
-
-
-def check_file(folder: Path) -> None:
-    """Raises ConfigError unless the file can be written."""
-    try:
-        _database(folder).check()
-    except (sqlite3.Error, OSError) as error:
-        raise ConfigError(
-            f"[history] cannot be kept in {folder / FILE_NAME}: {error}. Mend that, or set [state] dir."
-        ) from None
-
-
-def _database(folder: Path) -> Database:
-    return Database(folder / FILE_NAME, _SCHEMA, FORMAT, PURPOSE)
 
 
 def _name(text: str) -> str:

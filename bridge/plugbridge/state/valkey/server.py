@@ -1,8 +1,9 @@
-"""The connection to Redis or Valkey. It is imported only if `[state] url` names one."""
+"""The connection to Redis or Valkey."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from typing import Any
 
 from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
@@ -29,10 +30,8 @@ PROBE_WAIT = 0.2
 PROBE_KEY = "plugbridge:probe"
 
 
-class Store:
+class Server:
     def __init__(self, url: str) -> None:
-        self.on_connected: list[Callable[[], Coroutine[None, None, None]]] = []
-        """Work to start when the store is first reached, and whenever it is back."""
         self._url = url
         self.pool = BlockingConnectionPool.from_url(
             url,
@@ -43,7 +42,7 @@ class Store:
             # or a failover may have left it with a server that is now a replica.
             retry=Retry(NoBackoff(), 1, (StoreConnectionError, ReadOnlyError)),
         )
-        self.redis = Redis(connection_pool=self.pool)
+        self.redis: Any = Redis(connection_pool=self.pool)
         # Requests queue here and not in the pool, so those still waiting when the store fails are never sent.
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
         self._down = False
@@ -52,7 +51,18 @@ class Store:
         self._rejections: dict[str, str] = {}
 
     def separate_client(self) -> Redis:
-        return separate_client(self._url)
+        """A client with its own connections, which reports every failure instead of trying again."""
+        client: Redis = Redis.from_url(self._url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
+        return client
+
+    async def run(self, purpose: str, script: str, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        """Runs a Lua script. Raises CallError, as `needed` does."""
+        async with self.needed(purpose):
+            return await self.eval(script, keys, arguments)
+
+    async def eval(self, script: str, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        """Like `run`, for a caller that is within `needed` already."""
+        return await self.redis.eval(script, len(keys), *keys, *arguments)
 
     @asynccontextmanager
     async def needed(self, purpose: str, *, timeout: float = TIMEOUT) -> AsyncIterator[None]:
@@ -88,17 +98,23 @@ class Store:
                     return ""
                 raise
 
+    async def eviction_policy(self) -> str:
+        """How it drops keys when it is full. It is empty if it drops none, is down or will not say."""
+        try:
+            # Managed services forbid CONFIG, and most allow INFO.
+            async with asyncio.timeout(TIMEOUT), self.separate_client() as client:
+                memory = await client.info("memory")
+        except (RedisError, OSError):
+            return ""
+        policy: str = memory.get("maxmemory_policy", "noeviction")
+        return "" if policy == "noeviction" or memory.get("maxmemory") == 0 else policy
+
     def report(self, error: Exception | None) -> None:
         if error and not self._down:
             log.error("the shared store is down: %s", str(error) or "it did not answer")
         elif not error and self._down:
             log.info("the shared store is back")
         self._down = error is not None
-
-    def connected(self) -> None:
-        """Whoever holds a connection open calls this, since only they notice even a quick restart."""
-        for work in self.on_connected:
-            spawn(work(), "catching up with the shared store")
 
     async def close(self) -> None:
         if self._probing:
@@ -119,12 +135,6 @@ class Store:
             self.report(error)
         else:
             self.report(None)
-
-
-def separate_client(url: str) -> Redis:
-    """A client with its own connections, which reports every failure instead of trying again."""
-    client: Redis = Redis.from_url(url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
-    return client
 
 
 async def check_primary(redis: Redis) -> None:

@@ -1,4 +1,4 @@
-"""What a store of spending does. There are two: a SQLite file, and Redis or Valkey."""
+"""The store of spending."""
 
 import os
 from dataclasses import dataclass, field
@@ -51,4 +51,5 @@ class Ledger(Protocol):
     async def spending(self, periods: list[str] | None) -> dict[Account, Amount]:
         """In these periods, or in all."""
 
-    async def close(self) -> None: ...
+    async def check(self) -> None:
+        """Raises ConfigError for a fault that will not end by itself, as a lock or an outage does."""

@@ -3,12 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from plugbridge.config.units import Rate
-
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
 
 # How often the windows of callers who have gone quiet are forgotten.
 SWEEP_INTERVAL = 60.0
@@ -48,11 +45,3 @@ class LocalWindows:
         for window in windows:
             self._expiries[window].append(now + window[1].seconds)
         return None
-
-
-def open_windows(store: "Store | None") -> Windows:
-    if store:
-        from plugbridge.quotas.redis_rates import RedisWindows
-
-        return RedisWindows(store)
-    return LocalWindows()

@@ -5,62 +5,68 @@ import re
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
 
-from plugbridge.config import Config
-from plugbridge.core import jsontext, unread
+from plugbridge.config.settings import TasksConfig
+from plugbridge.core import jsontext
 from plugbridge.core.call import Caller
-from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Target
-from plugbridge.core.task_state import Origin
-from plugbridge.state.records import Key, Records, Room
+from plugbridge.core.task_state import Origin, Task
+from plugbridge.state.records import Records, Room
+from plugbridge.state.table import Table
 
 T = TypeVar("T")
+R = TypeVar("R", Task, "Result", "LargeOutcome")
 
-FORMAT = 1
-KIND = "kept"
 # What any record is taken to need, besides its body. It bounds their number too.
 RECORD_BYTES = 8 * 1024
 # How soon a store that is down is tried again.
 RETRY_INTERVAL = 1.0
 
-# A record has this value until its body is whole, since a snapshot of the store may catch it before that.
-_UNFINISHED = b""
-
 _ID = re.compile(r"(task|result|outcome)_[0-9a-f]{32}")
 
 
-class _Header(msgspec.Struct):
+class LargeOutcome(msgspec.Struct):
+    """Its body is the outcome of a task."""
+
     format: int
     origin: Origin
 
 
-class TaskStore:
+class Result(msgspec.Struct):
+    """Its body is a large result's text."""
+
+    format: int
+    origin: Origin
+    size: int
+    piece: int
+    """The most bytes that one read gives."""
+
+
+class Storage:
     def __init__(
-        self, records: Records, config: Config, has_right: Callable[[Caller, Origin], Awaitable[bool]]
+        self, records: Records, settings: TasksConfig, has_right: Callable[[Caller, Origin], Awaitable[bool]]
     ) -> None:
         """`has_right` says whether a caller still has the right to the tool that something came from."""
-        self.records = records
-        self.config = config
+        self.settings = settings
+        # These three are of one kind, so they share its room.
+        self.tasks = Table(records, "kept", Task)
+        self.outcomes = Table(records, "kept", LargeOutcome)
+        self.results = Table(records, "kept", Result)
+        self.leases = Table(records, "running", Task)
         self._has_right = has_right
 
-    async def add(self, id: str, origin: Origin, value: bytes, seconds: float, body: bytes = b"") -> None:
+    async def add(self, table: Table[R], id: str, record: R, seconds: float, body: bytes = b"") -> None:
         """Raises CallError if there is no room or the store fails."""
-        settings, key = self.config.tasks, Key(KIND, id)
-        room = Room(RECORD_BYTES + len(body), owner_of(origin), settings.store_per_user, settings.store_size)
+        settings, owner = self.settings, owner_of(record.origin)
+        room = Room(RECORD_BYTES + len(body), owner, settings.store_per_user, settings.store_size)
         try:
-            full = await self.records.add(key, _UNFINISHED if body else value, seconds, room)
-            if body and full is None:
-                await self.records.write_body(key, body)
-                await self.records.swap(key, _UNFINISHED, value, seconds)
-                if await self.records.get(key) != value:
-                    raise CallError("unavailable", "The store lost it as it was written.", retryable=True)
+            full = await table.add(id, record, seconds, room, body)
         except BaseException:
-            await self.forget(key)
+            await table.discard(id)
             raise
         if full == "owner":
             raise _full(
@@ -72,38 +78,15 @@ class TaskStore:
                 "(tasks.store_size), and this would pass your share."
             )
 
-    async def restore(self, id: str, origin: Origin, value: bytes, seconds: float) -> None:
-        """Adds a record that the store has lost. It was given its room before, so no cap applies."""
-        await self.records.add(Key(KIND, id), value, seconds, Room.unlimited(RECORD_BYTES, owner_of(origin)))
-
-    async def forget(self, key: Key) -> None:
-        """It goes on if its caller is cancelled, since the record would hold its room until it expired."""
-
-        async def remove() -> None:
-            with suppress(CallError):
-                await self.records.remove(key)
-
-        await asyncio.shield(spawn(remove(), "removing a record"))
-
-    async def get(self, what: str, id: str, caller: Caller) -> bytes:
-        """Raises `not_found` alike for a mistyped id, an expired one and another user's."""
-        value = await self.records.get(Key(KIND, id)) if is_id(what, id) else None
-        if not value:
-            raise unknown(what)
-        await self.check_access(what, decode(value, _Header).origin, caller)
-        return value
+    async def restore(self, task: Task) -> None:
+        """Adds a task that the store has lost. It was given its room before, so no cap applies."""
+        room = Room.unlimited(RECORD_BYTES, owner_of(task.origin))
+        await self.tasks.add(task.id, task, task.expires - time.time(), room)
 
     async def check_access(self, what: str, origin: Origin, caller: Caller) -> None:
+        """Another user's id gets the same error as a mistyped or an expired one."""
         if not is_own(origin, caller) or not await self._has_right(caller, origin):
             raise unknown(what)
-
-    async def read_body(self, what: str, id: str, offset: int, length: int) -> bytes:
-        """For a range that lies within the body."""
-        await unread.reserve(length)
-        data = await self.records.read_body(Key(KIND, id), offset, length)
-        if len(data) < length or not await self.records.get(Key(KIND, id)):
-            raise unknown(what)
-        return data
 
 
 async def patiently(work: Callable[[], Awaitable[T]], seconds: float) -> T:
@@ -139,13 +122,6 @@ def is_own(origin: Origin, caller: Caller) -> bool:
 
 def owner_of(origin: Origin) -> str:
     return jsontext.dumps([origin.tenant, origin.user])
-
-
-def decode(value: bytes, kind: type[T]) -> T:
-    found = jsontext.Json.read(value).members()["format"].value
-    if found != FORMAT:
-        raise CallError("unavailable", f"A newer bridge stored this, in format {found}.", retryable=True)
-    return msgspec.json.decode(value, type=kind)
 
 
 def unknown(what: str) -> CallError:

@@ -188,12 +188,6 @@ def primary_code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def can_write_in(folder: Path) -> bool:
-    """Whether files can be made in it, or else it can be made itself. This makes nothing."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
-    return os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()
-
-
 def _names_in(connection: sqlite3.Connection) -> set[tuple[str]]:
     return set(connection.execute("SELECT name FROM sqlite_master"))
 

@@ -5,7 +5,7 @@ with a short line for each entry, and the hash `segment:<n>` with its oldest tim
 sorts the numbers by their newest time. The hash `state` has the format, the open segment and the total size.
 """
 
-from plugbridge.history.storage import FORMAT
+from plugbridge.state.history import FORMAT
 
 PREFIX = "plugbridge:history:"
 # What the store spends on an entry besides its text.

@@ -5,15 +5,15 @@
 import secrets
 from collections import defaultdict, deque
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 from redis import ResponseError
 
 from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Amount
-from plugbridge.quotas.ledger import FORMAT, Account, Hold
-from plugbridge.state.connection import REPORT_TIMEOUT, Store, is_rejection
+from plugbridge.state.ledger import FORMAT, Account, Hold
+from plugbridge.state.valkey.server import REPORT_TIMEOUT, Server, is_rejection
 
 _FORMAT_KEY = "plugbridge:budget:format"
 _PERIOD_KEY = "plugbridge:budget:period:"
@@ -60,7 +60,7 @@ return 0
 """
 
 
-class RedisLedger:
+class ValkeyLedger:
     """Each request takes effect once, however often or late it arrives.
 
     The store notes each hold's last step in one hash for this bridge, and keeps the note until the bridge
@@ -68,9 +68,9 @@ class RedisLedger:
     bridge no longer waits for, so a late one cannot bring a forgotten hold back.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._script = store.redis.register_script(_SCRIPT)
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._script = partial(server.eval, _SCRIPT)
         self._holds_key = _HOLDS_KEY + secrets.token_hex(16)
         self._last_request = 0
         self._awaited: set[int] = set()
@@ -78,7 +78,7 @@ class RedisLedger:
         self._settled = deque[tuple[int, str]]()
 
     async def reserve(self, hold: Hold) -> Account | None:
-        async with self._store.needed("budgets"):
+        async with self._server.needed("budgets"):
             # From here the store may apply it, even if its answer never comes.
             hold.needs_settling = True
             try:
@@ -94,15 +94,15 @@ class RedisLedger:
     async def settle(self, hold: Hold, amount: Amount) -> None:
         if hold.settled:
             return
-        async with self._store.needed("budgets"):
+        async with self._server.needed("budgets"):
             await self._step(hold, SETTLE, amount)
         hold.settled = True
         self._settled.append((self._last_request, hold.id))
 
     async def spending(self, periods: list[str] | None) -> dict[Account, Amount]:
-        redis: Any = self._store.redis
+        redis = self._server.redis
         found = defaultdict[Account, dict[str, int]](dict)
-        async with self._store.needed("budgets", timeout=REPORT_TIMEOUT):
+        async with self._server.needed("budgets", timeout=REPORT_TIMEOUT):
             if (format := await redis.get(_FORMAT_KEY)) not in (None, str(FORMAT).encode()):
                 raise _newer_format(format)
             if periods is None:
@@ -116,12 +116,14 @@ class RedisLedger:
                     found[Account(period, tenant, user)][unit] = int(amount)
         return {account: Amount(**units) for account, units in found.items()}
 
+    async def check(self) -> None:
+        """The server's faults end by themselves."""
+
     async def close(self) -> None:
-        """The connection is the bridge's to close."""
         if self._last_request:
             with suppress(CallError):
-                async with self._store.needed("budgets"):
-                    await self._store.redis.expire(self._holds_key, CLOSED_HOLDS_SECONDS)
+                async with self._server.needed("budgets"):
+                    await self._server.redis.expire(self._holds_key, CLOSED_HOLDS_SECONDS)
 
     async def _step(self, hold: Hold, step: int, amount: Amount) -> int:
         request = self._last_request = self._last_request + 1

@@ -1,4 +1,4 @@
-"""The history in the shared store. `redis_scripts` describes its keys.
+"""The history in the shared store. `history_scripts` describes its keys.
 
 The store only hands out indexes, a few at a time, and the bridge searches them. So no query keeps the store
 from its other work, and a write costs the same whatever can be asked for.
@@ -12,17 +12,13 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from plugbridge.core import jsontext
-from plugbridge.history import redis_scripts as scripts
-from plugbridge.history.entries import Entry, Query
-from plugbridge.history.redis_scripts import ENTRY_OVERHEAD, PREFIX
-from plugbridge.history.shares import TRIM_TO, choose, excess_of
-from plugbridge.history.storage import PURPOSE, Encoded, decode
-
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
+from plugbridge.state.history import PURPOSE, TRIM_TO, Encoded, Entry, Query, choose, decode, excess_of
+from plugbridge.state.valkey import history_scripts as scripts
+from plugbridge.state.valkey.history_scripts import ENTRY_OVERHEAD, PREFIX
+from plugbridge.state.valkey.server import Server
 
 # Records expire a segment at a time, so a segment is closed at this share of `keep` or of `size`.
 SEGMENT_SHARE = 0.01
@@ -34,10 +30,9 @@ MAX_INDEXES = 32
 _OWNER = slice(1, 17)
 
 
-class RedisStorage:
-    def __init__(self, store: "Store") -> None:
-        self._store = store
-        self._redis: Any = store.redis
+class ValkeyHistory:
+    def __init__(self, server: Server) -> None:
+        self._server = server
         self._writer = secrets.token_hex(8)
         self._trimming: AsyncIterator[bool] | None = None
 
@@ -91,9 +86,6 @@ class RedisStorage:
                         found = _newest(found, query.limit)
         return _newest(found, query.limit)
 
-    async def close(self) -> None:
-        """The connection is the bridge's to close."""
-
     async def _trim(self, keep: float, size: int) -> AsyncIterator[bool]:
         """Adds up what each user has, and then removes the excess. It pauses after each segment."""
         numbers = (await self._run(scripts.LIST, "-inf"))[::2]
@@ -128,14 +120,15 @@ class RedisStorage:
         numbers = await self._run(scripts.BEGUN_BEFORE, before, *numbers)
         if not numbers:
             return []
-        async with self._store.needed(PURPOSE):
-            indexes = await self._redis.mget([f"{PREFIX}index:{number.decode()}" for number in numbers])
+        async with self._server.needed(PURPOSE):
+            indexes = await self._server.redis.mget(
+                [f"{PREFIX}index:{number.decode()}" for number in numbers]
+            )
         # A segment may have been pruned since it was listed.
         return [(number, index) for number, index in zip(numbers, indexes, strict=True) if index]
 
     async def _run(self, script: str, *arguments: object) -> Any:
-        async with self._store.needed(PURPOSE):
-            return await self._redis.eval(script, 0, *arguments)
+        return await self._server.run(PURPOSE, script, [], arguments)
 
 
 def _segment_limits(keep: float, size: int) -> tuple[float, float]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from plugbridge.quotas.rates import Refusal, Window
-from plugbridge.state.connection import Store
+from plugbridge.state.valkey.server import Server
+from plugbridge.state.windows import Refusal, Window
 
 # Bridges that share a store must agree on this, whatever their versions.
 _KEY = "plugbridge:rate:LIMITER/{key}/{calls}/{seconds}/second"
@@ -29,14 +29,12 @@ end
 """
 
 
-class RedisWindows:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._script = store.redis.register_script(_SCRIPT)
+class ValkeyWindows:
+    def __init__(self, server: Server) -> None:
+        self._server = server
 
     async def take(self, windows: Sequence[Window]) -> Refusal | None:
         keys = [_KEY.format(key=key, calls=rate.calls, seconds=rate.seconds) for key, rate in windows]
         limits = [number for _, rate in windows for number in (rate.calls, rate.seconds)]
-        async with self._store.needed("rate limits"):
-            refusal = await self._script(keys, limits)
+        refusal = await self._server.run("rate limits", _SCRIPT, keys, limits)
         return (refusal[0], float(refusal[1])) if refusal else None

@@ -6,12 +6,10 @@ has the totals.
 """
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from plugbridge.state.records import PART_BYTES, RESERVE_SHARES, Full, Key, Room
-
-if TYPE_CHECKING:
-    from plugbridge.state.connection import Store
+from plugbridge.state.valkey.server import Server
 
 _PURPOSE = "tasks, results and approvals"
 
@@ -70,10 +68,9 @@ redis.call('PEXPIRE', KEYS[2], left)
 """
 
 
-class RedisRecords:
-    def __init__(self, store: "Store") -> None:
-        self._store = store
-        self._redis: Any = store.redis
+class ValkeyRecords:
+    def __init__(self, server: Server) -> None:
+        self._server = server
 
     async def add(self, key: Key, value: bytes, seconds: float, room: Room) -> Full | None:
         full = await self._run(_ADD, key, value, _milliseconds(seconds), *room, room.reserved)
@@ -82,8 +79,8 @@ class RedisRecords:
         return "owner" if full == b"owner" else "all"
 
     async def get(self, key: Key) -> bytes | None:
-        async with self._store.needed(_PURPOSE):
-            value: bytes | None = await self._redis.get(_name(key.kind, f"value:{key.id}"))
+        async with self._server.needed(_PURPOSE):
+            value: bytes | None = await self._server.redis.get(_name(key.kind, f"value:{key.id}"))
         return value
 
     async def swap(self, key: Key, old: bytes, new: bytes, seconds: float) -> bool:
@@ -93,10 +90,10 @@ class RedisRecords:
         return bool(await self._run(_REMOVE, key))
 
     async def values(self, kind: str) -> list[bytes]:
-        async with self._store.needed(_PURPOSE):
-            ids = await self._redis.zrange(_name(kind, "expiry"), 0, -1)
+        async with self._server.needed(_PURPOSE):
+            ids = await self._server.redis.zrange(_name(kind, "expiry"), 0, -1)
             names = [_name(kind, f"value:{id.decode()}") for id in ids]
-            values = await self._redis.mget(names) if names else []
+            values = await self._server.redis.mget(names) if names else []
         return [value for value in values if value is not None]
 
     async def write_body(self, key: Key, body: bytes) -> None:
@@ -107,24 +104,22 @@ class RedisRecords:
     async def read_body(self, key: Key, offset: int, length: int) -> bytes:
         parts, name = [], _name(key.kind, f"body:{key.id}")
         for start in range(offset, offset + length, PART_BYTES):
-            async with self._store.needed(_PURPOSE):
+            async with self._server.needed(_PURPOSE):
                 parts.append(
-                    await self._redis.getrange(name, start, min(start + PART_BYTES, offset + length) - 1)
+                    await self._server.redis.getrange(
+                        name, start, min(start + PART_BYTES, offset + length) - 1
+                    )
                 )
         return b"".join(parts)
 
     async def generation(self) -> str:
-        return await self._store.run_id(_PURPOSE)
-
-    async def close(self) -> None:
-        """The connection is the bridge's to close."""
+        return await self._server.run_id(_PURPOSE)
 
     async def _run(self, script: str, key: Key, *arguments: object) -> Any:
         names = [
             _name(key.kind, each) for each in (f"value:{key.id}", f"body:{key.id}", "expiry", "sizes", "used")
         ]
-        async with self._store.needed(_PURPOSE):
-            return await self._redis.eval(script, len(names), *names, key.id, *arguments)
+        return await self._server.run(_PURPOSE, script, names, [key.id, *arguments])
 
 
 def _name(kind: str, part: str) -> str:

@@ -1,13 +1,14 @@
 """Spending in a SQLite file, which several bridges on one machine may share."""
 
+import asyncio
 import sqlite3
 from pathlib import Path
 
 from plugbridge.config import ConfigError
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import NOTHING, Amount
-from plugbridge.quotas.ledger import FORMAT, Account, Hold
-from plugbridge.state.sqlite import Database, NewerFormat, primary_code
+from plugbridge.state.ledger import FORMAT, Account, Hold
+from plugbridge.state.sqlite.database import Database, NewerFormat, primary_code
 
 # A hold is noted beside what it charged, so the two agree even in a new file or a restored one.
 _SCHEMA = """
@@ -24,28 +25,28 @@ DO UPDATE SET tokens = max(tokens + ?4, 0), micros = max(micros + ?5, 0)
 """
 
 
-def check_file(file: Path) -> None:
-    """Raises ConfigError unless spending can be written there. Creates the file if there is none."""
-    fix = "make the file and its folder writable, or set [state] file to a path in a writable folder"
-    try:
-        # A mistyped folder would start the count afresh, so it is not made.
-        file.parent.stat()
-        _database(file).check()
-    except NewerFormat:
-        return  # As with Redis, calls that cost nothing are still served.
-    except (sqlite3.Error, OSError) as error:
-        if primary_code(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
-            fix = "restore it or move it away, or set [state] file to another path"
-        elif isinstance(error, FileNotFoundError):
-            fix = f"create the folder {file.parent}, or set [state] file to a path in a writable folder"
-        raise ConfigError(f"{file}: [budget] cannot record spending here ({error}); {fix}") from None
-
-
 class SqliteLedger:
     """The database works in order, so a settlement follows its reservation even if the caller has gone."""
 
     def __init__(self, file: Path) -> None:
-        self._database = _database(file)
+        self._database = Database(file, _SCHEMA, FORMAT, "spending", "[state] file")
+
+    async def check(self) -> None:
+        """Creates the file if there is none."""
+        file = self._database.file
+        fix = "make the file and its folder writable, or set [state] file to a path in a writable folder"
+        try:
+            # A mistyped folder would start the count afresh, so it is not made.
+            file.parent.stat()
+            await asyncio.to_thread(self._database.check)
+        except NewerFormat:
+            return  # As with Redis, calls that cost nothing are still served.
+        except (sqlite3.Error, OSError) as error:
+            if primary_code(error) in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT):
+                fix = "restore it or move it away, or set [state] file to another path"
+            elif isinstance(error, FileNotFoundError):
+                fix = f"create the folder {file.parent}, or set [state] file to a path in a writable folder"
+            raise ConfigError(f"{file}: [budget] cannot record spending here ({error}); {fix}") from None
 
     async def reserve(self, hold: Hold) -> Account | None:
         def reserve(database: sqlite3.Connection) -> Account | None:
@@ -95,7 +96,3 @@ class SqliteLedger:
 
     async def close(self) -> None:
         await self._database.close()
-
-
-def _database(file: Path) -> Database:
-    return Database(file, _SCHEMA, FORMAT, "spending", "[state] file")

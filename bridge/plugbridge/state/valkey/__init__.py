@@ -1,0 +1,57 @@
+"""The state that several bridges share, in Redis or Valkey."""
+
+from plugbridge.config import ConfigError
+from plugbridge.config.settings import StateConfig
+from plugbridge.state import Needs, State
+from plugbridge.state.epochs import Epochs
+from plugbridge.state.valkey.history import ValkeyHistory
+from plugbridge.state.valkey.ledger import ValkeyLedger
+from plugbridge.state.valkey.peers import ValkeyPeers
+from plugbridge.state.valkey.records import ValkeyRecords
+from plugbridge.state.valkey.server import Server
+from plugbridge.state.valkey.sessions import ValkeySessions
+from plugbridge.state.valkey.windows import ValkeyWindows
+from plugbridge.telemetry.log import log
+
+
+class ValkeyState(State):
+    ledger: ValkeyLedger
+    peers: ValkeyPeers
+
+    def __init__(self, settings: StateConfig, url: str) -> None:
+        self.settings = settings
+        self.server = Server(url)
+        self.records = ValkeyRecords(self.server)
+        self.epochs = Epochs(self.records)
+        self.history = ValkeyHistory(self.server)
+        self.ledger = ValkeyLedger(self.server)
+        self.windows = ValkeyWindows(self.server)
+        self.sessions = ValkeySessions(self.server, self.epochs)
+        self.peers = ValkeyPeers(self.server, on_connected=self._check_again)
+
+    async def check(self, needs: Needs) -> None:
+        await self._check_eviction()
+
+    def start(self) -> None:
+        self.peers.start()
+
+    async def aclose(self) -> None:
+        self.epochs.close()
+        await self.ledger.close()
+        await self.peers.close()
+        await self.server.close()
+
+    async def _check_eviction(self) -> None:
+        if not self.settings.allow_eviction and (policy := await self.server.eviction_policy()):
+            raise ConfigError(
+                f"the shared store evicts keys when it is full (maxmemory-policy {policy}), "
+                "which resets rate limits and loses tasks; set its policy to noeviction, "
+                "or accept that with [state] allow_eviction = true"
+            )
+
+    async def _check_again(self) -> None:
+        """The server may have been down at the start, or have come back with other settings."""
+        try:
+            await self._check_eviction()
+        except ConfigError as error:
+            log.error("%s", str(error))

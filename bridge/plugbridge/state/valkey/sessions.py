@@ -1,0 +1,117 @@
+"""Sessions in the shared store.
+
+Each is a hash, `plugbridge:session:<id>`, that expires when it has been idle. Its field `record` is JSON
+with a format version. Each setting is a field of its own, so two bridges can change different ones at once.
+A session that was ended keeps only the field `ended`, which tells it from one that the store has lost.
+The store may miss or forget an ending, so the bridge that ended a session says so again in each epoch.
+"""
+
+import time
+from typing import Any, NamedTuple
+
+import msgspec
+
+from plugbridge.core.errors import CallError
+from plugbridge.state.epochs import Epochs
+from plugbridge.state.sessions import FORMAT, UNUSABLE, Change, Record, SessionStore, Stored, Unusable
+from plugbridge.state.valkey.server import Server
+
+# Each takes a few hundred bytes. It is the latest that a snapshot lacks.
+MAX_REMEMBERED_ENDINGS = 2000
+
+# In these scripts KEYS are the session and its user's sessions by last use. ARGV begins with its id, the time
+# and the milliseconds that it lasts.
+_KEEP = """
+redis.call('PEXPIRE', KEYS[1], ARGV[3])
+redis.call('ZADD', KEYS[2], ARGV[2], ARGV[1])
+redis.call('PEXPIRE', KEYS[2], ARGV[3])
+"""
+_USE = f"""
+if redis.call('HGET', KEYS[1], 'owner') == KEYS[2] then {_KEEP} end
+return redis.call('HGETALL', KEYS[1])
+"""
+_SAVE = f"""
+if redis.call('HEXISTS', KEYS[1], 'ended') == 1 then return {{}} end
+redis.call('DEL', KEYS[1])
+redis.call('HSET', KEYS[1], 'owner', KEYS[2])
+for i = 5, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
+{_KEEP}
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', ARGV[2] - ARGV[3])
+return redis.call('ZRANGE', KEYS[2], 0, -1 - ARGV[4])
+"""
+_END = """
+redis.call('DEL', KEYS[1])
+redis.call('HSET', KEYS[1], 'ended', 1)
+redis.call('PEXPIRE', KEYS[1], ARGV[3])
+redis.call('ZREM', KEYS[2], ARGV[1])
+"""
+_CHANGE = """
+if redis.call('HEXISTS', KEYS[1], 'record') == 0 then return end
+if #ARGV == 2 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) else redis.call('HDEL', KEYS[1], ARGV[1]) end
+"""
+
+
+class _Ending(NamedTuple):
+    owner: tuple[str, str]
+    timeout: float
+    time: float
+
+
+class ValkeySessions(SessionStore):
+    def __init__(self, server: Server, epochs: Epochs) -> None:
+        self._server = server
+        self._ended: dict[str, _Ending] = {}
+        """The sessions that this bridge has ended, the oldest first."""
+        self._restorer = epochs.restorer(self._end_again, lambda: bool(self._ended))
+
+    async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Unusable | None:
+        if id in self._ended:
+            return UNUSABLE
+        items = await self._run(_USE, id, owner, timeout)
+        fields = {name.decode(): value.decode() for name, value in zip(items[::2], items[1::2], strict=True)}
+        if not fields:
+            return None
+        if fields.pop("owner", None) != _index(owner):
+            return UNUSABLE
+        text = fields.pop("record")
+        if msgspec.json.decode(text)["format"] != FORMAT:
+            return UNUSABLE  # A later release wrote it. The client will start again.
+        return Stored(msgspec.json.decode(text, type=Record), [Change(*each) for each in fields.items()])
+
+    async def save(self, id: str, session: Stored, timeout: float, most: int) -> list[str]:
+        fields = [part for change in session.changes for part in change]
+        record = msgspec.json.encode(session.record)
+        oldest = await self._run(_SAVE, id, session.record.owner, timeout, most, "record", record, *fields)
+        return [each.decode() for each in oldest]
+
+    async def change(self, id: str, change: Change) -> None:
+        await self._server.run("sessions", _CHANGE, [_key(id)], [part for part in change if part is not None])
+
+    async def end(self, id: str, owner: tuple[str, str], timeout: float) -> None:
+        self._ended[id] = _Ending(owner, timeout, time.monotonic())
+        if len(self._ended) > MAX_REMEMBERED_ENDINGS:
+            del self._ended[next(iter(self._ended))]
+        self._restorer.start()
+        try:
+            await self._run(_END, id, owner, timeout)
+        except CallError:
+            self._restorer.repeat()
+            raise
+
+    async def _end_again(self) -> None:
+        for id, ending in reversed(list(self._ended.items())):
+            await self._run(_END, id, ending.owner, ending.timeout)
+            if time.monotonic() - ending.time > ending.timeout:  # Any copy in a snapshot has expired.
+                self._ended.pop(id, None)
+
+    async def _run(self, script: str, id: str, owner: tuple[str, str], timeout: float, *more: Any) -> Any:
+        arguments = [id, round(time.time() * 1000), max(round(timeout * 1000), 1), *more]
+        return await self._server.run("sessions", script, [_key(id), _index(owner)], arguments)
+
+
+def _key(id: str) -> str:
+    return f"plugbridge:session:{id}"
+
+
+def _index(owner: tuple[str, str]) -> str:
+    return f"plugbridge:sessions:{msgspec.json.encode(owner).decode()}"
