@@ -20,6 +20,7 @@ from plugbridge.dispatch import Dispatcher
 from plugbridge.history.writer import History
 from plugbridge.layers import Layers
 from plugbridge.own_tools import OwnTools
+from plugbridge.plugins.connections import Connect, connect
 from plugbridge.plugins.plugin import Plugin
 from plugbridge.plugins.registry import Registry
 from plugbridge.quotas.budget import Budget
@@ -46,11 +47,16 @@ class Bridge:
     """Entering it launches the plugins without waiting for them; leaving it stops them."""
 
     def __init__(
-        self, config: Config, *, startup_wait: float = STARTUP_WAIT, only: Collection[str] = ()
+        self,
+        config: Config,
+        *,
+        startup_wait: float = STARTUP_WAIT,
+        only: Collection[str] = (),
+        connect: Connect = connect,
     ) -> None:
         """Requests wait for starting plugins until `startup_wait` seconds from now.
 
-        If `only` names some plugins, the others are not started.
+        If `only` names some plugins, the others are not started. `connect` makes each replica's connection.
         """
         self.config = config
         self.reload_error = ""
@@ -69,6 +75,7 @@ class Bridge:
             self._sign,
             on_replaced=lambda plugin: self._layers.forget(plugin),
             on_described=self._tell_peers_of_manifest,
+            connect=connect,
         )
         self.catalog = self.registry.catalog
         self.notices = self.registry.notices
@@ -140,7 +147,7 @@ class Bridge:
         for (id, kind, name), reason in self.catalog.withheld.items():
             withheld.setdefault(id, []).append({"kind": kind, "name": name, "reason": reason})
         return [
-            plugin.status()
+            self.registry.status(plugin)
             | {"open_breakers": self._layers.breakers.open(id), "withheld": withheld.get(id, [])}
             for id, plugin in self.registry.plugins.items()
         ]

@@ -29,10 +29,11 @@ from harness.programs import Feed
 from plugbridge.bridge import Bridge
 from plugbridge.cli import main
 from plugbridge.config import load
-from plugbridge.config.kinds.python import ScriptPlugin
 from plugbridge.core import secrets
 from plugbridge.mcp_edge.transports.http.server import serve_http
 from plugbridge.plugins import replica
+from plugbridge.plugins.runners import Endpoint, StartFailed
+from plugbridge.plugins.runners.local import LocalRunner
 from plugbridge.reload.reloader import Reloader
 from plugbridge.telemetry import log
 
@@ -148,42 +149,33 @@ def _shared_loop():
     return loop
 
 
-class _Script:
-    """Stands for a plugin's process."""
+class _ScriptRunner:
+    """Serves a script in this process."""
 
-    secret, pid, succeeded, ending = "", None, False, "exited"
-    output = SimpleNamespace(tail=list)
-
-    async def start(self, plugin, config):
-        def say(text):
-            log.relay(plugin, secrets.redact(text).splitlines())
-
-        self.exited = asyncio.get_running_loop().create_future()
+    def __init__(self, plugin, config):
+        self._plugin, self._config = plugin, config
         self._stack = contextlib.AsyncExitStack()
-        try:
-            self.address = await self._stack.enter_async_context(
-                scripts.serving(config.python, config.env, say)
-            )
-        except SystemExit as error:
-            raise replica.StartFailed(f"exited with code {error.code} before it was ready") from None
-        return self
+        self.process = SimpleNamespace(pid=None, exited=asyncio.Future(), output=SimpleNamespace(tail=list))
 
-    def is_listening(self):
-        return True
+    async def start(self):
+        def say(text):
+            log.relay(self._plugin, secrets.redact(text).splitlines())
+
+        serving = scripts.serving(self._config.script, self._config.env, say)
+        try:
+            self.endpoint = Endpoint(await self._stack.enter_async_context(serving))
+        except SystemExit as error:
+            raise StartFailed(f"exited with code {error.code} before it was ready") from None
 
     async def stop(self):
         await self._stack.aclose()
 
 
 def _serve_scripts_here():
-    launch = replica._launch
+    def runner(plugin, config):
+        return (_ScriptRunner if _current.get() and config.script else LocalRunner)(plugin, config)
 
-    async def launch_here(plugin, config):
-        if _current.get() and isinstance(config, ScriptPlugin):
-            return await _Script().start(plugin, config)
-        return await launch(plugin, config)
-
-    return mock.patch.object(replica, "_launch", launch_here)
+    return mock.patch.object(replica, "LocalRunner", runner)
 
 
 def _write_log(text):

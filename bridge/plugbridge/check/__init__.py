@@ -10,8 +10,7 @@ from plugbridge.check.samples import Sample
 from plugbridge.check.subject import Subject
 from plugbridge.check.tls import tls
 from plugbridge.config import PluginConfig
-from plugbridge.config.plugins import LaunchedPlugin
-from plugbridge.plugins.replica import StartFailed
+from plugbridge.plugins.runners import StartFailed
 
 # Those that may leave work running come last, where they can spoil no other.
 _CASES = (
@@ -55,7 +54,7 @@ async def check(
         for transport in transports:
             if subject:
                 await subject.close()
-            attempt = replace(config, transport=transport) if isinstance(config, LaunchedPlugin) else config
+            attempt = replace(config.launch, transport=transport) if config.launch else config
             subject, findings[transport] = await _start(attempt, transport, samples)
             if subject:
                 working.append((attempt, transport))

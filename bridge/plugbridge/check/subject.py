@@ -12,13 +12,12 @@ from plugbridge.check.answers import CAPABILITIES
 from plugbridge.check.findings import Verdict
 from plugbridge.check.samples import Sample
 from plugbridge.config import Config, Limits, PluginConfig
-from plugbridge.config.kinds.address import RemotePlugin
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.jsontext import Json
-from plugbridge.core.manifest import Manifest
 from plugbridge.plugins.connections.grpc.channel import open_channel
-from plugbridge.plugins.replica import Replica, StartFailed
+from plugbridge.plugins.replica import Blueprint, Replica
+from plugbridge.plugins.runners import StartFailed
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
@@ -40,30 +39,26 @@ class Exchange:
 
 
 class Subject:
-    def __init__(
-        self, config: PluginConfig, replica: Replica, manifest: Manifest, samples: Sequence[Sample]
-    ) -> None:
-        self.process = replica.process
-        self.manifest = manifest
+    def __init__(self, config: PluginConfig, replica: Replica, samples: Sequence[Sample]) -> None:
+        self.process = replica.runner.process if replica.runner else None
+        self.manifest = replica.manifest
         self.samples = samples
         self.exchanges: dict[tuple[int, int], Exchange] = {}
         """By the sample's position and round, so that several cases can judge one run of it."""
         self._replica = replica
-        tls = config.tls if isinstance(config, RemotePlugin) else None
-        self._channel = open_channel(replica.address, LIMITS.result_size, tls=tls)
+        self._channel = open_channel(replica.address, LIMITS.result_size, tls=config.channel_tls)
         self.stub = PluginServiceStub(self._channel)
-        self.secret = self.process.secret if self.process else ""
+        self.secret = replica.runner.endpoint.secret if replica.runner else ""
         self.metadata = (("plugbridge-secret", self.secret),) if self.secret else ()
         self._catalog = Catalog(Config(plugins={ID: config}))
-        self._catalog.publish(ID, manifest)
+        self._catalog.publish(ID, self.manifest)
 
     @classmethod
     async def start(cls, config: PluginConfig, samples: Sequence[Sample]) -> Self:
-        replica = await Replica.create(
-            ID, config, LIMITS, config.addresses[0] if isinstance(config, RemotePlugin) else None
-        )
+        replica = Replica(Blueprint(ID, config, LIMITS), *config.addresses[:1])
         try:
-            return cls(config, replica, await replica.start(), samples)
+            await replica.start()
+            return cls(config, replica, samples)
         except BaseException as error:
             output = replica.last_output()
             await replica.close()

@@ -15,10 +15,9 @@ from plugbridge.check.findings import Verdict
 from plugbridge.check.subject import ID, LIMITS, RPC_TIMEOUT
 from plugbridge.config import PluginConfig
 from plugbridge.config.access import TlsConfig
-from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.plugins.connections.grpc.channel import open_channel
-from plugbridge.plugins.replica import Replica
-from plugbridge.plugins.runners.launch import PluginProcess
+from plugbridge.plugins.runners import Runner
+from plugbridge.plugins.runners.local import LocalRunner
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
@@ -32,7 +31,8 @@ _FIX = (
 
 
 async def tls(config: PluginConfig) -> None:
-    if not isinstance(config, LaunchedPlugin) or config.transport != "tcp":
+    launch = config.launch
+    if not launch or launch.transport != "tcp":
         raise Verdict("skip", "Only a plugin launched on TCP is given a certificate")
     with tempfile.TemporaryDirectory(prefix="plugbridge-check-") as folder:
         trusted = _write_certificates(Path(folder))
@@ -41,31 +41,33 @@ async def tls(config: PluginConfig) -> None:
             "PLUGBRIDGE_TLS_KEY": str(trusted.key),
             "PLUGBRIDGE_TLS_CLIENT_CA": str(trusted.ca),
         }
-        replica = await Replica.create(ID, replace(config, env={**config.env, **env}), LIMITS, None)
+        runner = LocalRunner(ID, replace(launch, env=launch.env | env))
         try:
-            assert replica.process is not None
-            await _judge(replica.process, trusted, config.start_timeout)
+            await runner.start()
+            await _judge(runner, trusted, config.start_timeout)
         finally:
-            await replica.close()
+            await runner.stop()
 
 
-async def _judge(process: PluginProcess, trusted: TlsConfig, start_timeout: float) -> None:
+async def _judge(runner: Runner, trusted: TlsConfig, start_timeout: float) -> None:
     deadline = asyncio.get_running_loop().time() + start_timeout
-    while not await _answers(process, trusted):
-        if await _answers(process, None):
+    while not await _answers(runner, trusted):
+        if await _answers(runner, None):
             raise Verdict("warn", "The plugin was given a certificate, and served plain text", _FIX)
-        if process.exited.done() or asyncio.get_running_loop().time() > deadline:
+        if runner.process.exited.done() or asyncio.get_running_loop().time() > deadline:
             raise Verdict("warn", "The plugin was given a certificate, and did not serve", _FIX)
         await asyncio.sleep(_PAUSE)
-    if await _answers(process, replace(trusted, cert=None, key=None)):
+    if await _answers(runner, replace(trusted, cert=None, key=None)):
         raise Verdict("fail", "The plugin served TLS to a client with no certificate", _FIX)
 
 
-async def _answers(process: PluginProcess, tls: TlsConfig | None) -> bool:
-    async with open_channel(process.address, LIMITS.result_size, tls=tls) as channel:
+async def _answers(runner: Runner, tls: TlsConfig | None) -> bool:
+    async with open_channel(runner.endpoint.address, LIMITS.result_size, tls=tls) as channel:
         try:
             await PluginServiceStub(channel).Describe(
-                pb.DescribeRequest(), timeout=RPC_TIMEOUT, metadata=[("plugbridge-secret", process.secret)]
+                pb.DescribeRequest(),
+                timeout=RPC_TIMEOUT,
+                metadata=[("plugbridge-secret", runner.endpoint.secret)],
             )
         except AioRpcError:
             return False

@@ -1,4 +1,4 @@
-"""The gRPC side: launching plugins, reaching them, and turning their answers into the bridge's types."""
+"""The plugins' side: launching them, reaching them, keeping them running and sharing them out."""
 
 import os
 

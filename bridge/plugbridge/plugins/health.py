@@ -4,12 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 from enum import Enum
-from typing import Protocol
-
-from grpc import StatusCode
+from typing import Any
 
 from plugbridge.core import pauses
-from plugbridge.plugins.connections.grpc.connection import DescribeFailed
+from plugbridge.plugins.connections import DescribeFailed
 from plugbridge.plugins.replica import Replica
 from plugbridge.telemetry.log import log
 
@@ -28,59 +26,56 @@ class Ailment(Enum):
     BLOCKED = "does not answer while it runs a background call"
 
 
-class Owner(Protocol):
-    id: str
-
-    def probed(self, replica: Replica) -> None:
-        """The replica has answered, so it takes calls, and its manifest is fresh."""
-
-
 async def watch(
-    replica: Replica, owner: Owner, interval: float, may_replace: Callable[[Ailment], bool]
+    replica: Replica, plugin: str, interval: float, may_replace: Callable[[Ailment], bool]
 ) -> str | Ailment:
     """Returns why the replica is lost, to follow the plugin's name; or why it is to be replaced."""
-    probing = asyncio.create_task(_probe(replica, owner, interval, may_replace))
-    process = replica.process
+    probing = asyncio.create_task(_probe(replica, plugin, interval, may_replace))
     try:
-        await asyncio.wait([probing, process.exited if process else probing], return_when="FIRST_COMPLETED")
-        return process.ending if process and process.exited.done() else probing.result()
+        endings: list[asyncio.Future[Any]] = [probing, replica.loss]
+        await asyncio.wait(endings, return_when="FIRST_COMPLETED")
+        return replica.loss.result() if replica.loss.done() else probing.result()
     finally:
         probing.cancel()
 
 
 async def _probe(
-    replica: Replica, owner: Owner, interval: float, may_replace: Callable[[Ailment], bool]
+    replica: Replica, plugin: str, interval: float, may_replace: Callable[[Ailment], bool]
 ) -> str | Ailment:
-    connection, refused = replica.connection, False
+    refused = False
     misses = unexcused = 0
     while True:
         if replica.responsive:
             await replica.until_probe(min(interval, _until_overdue(replica) or interval))
-        answers, began = connection.answers, time.monotonic()
+        began = time.monotonic()
         try:
             await replica.describe(interval)
         except DescribeFailed as failure:
-            if failure.status is StatusCode.UNAVAILABLE:
+            if failure.unreachable:
                 if refused:
-                    return f"is down at {replica.address}: {failure}"
+                    return (
+                        f"is down at {replica.address}: {failure}"
+                        if replica.address
+                        else f"is down: {failure}"
+                    )
                 replica.responsive, refused = False, True
                 await asyncio.sleep(SECOND_CHANCE)
                 continue
             refused = False
             if pauses.since(began):
                 continue
-            if connection.answers != answers:
+            if replica.heard_at > began:
                 # It is finishing calls, so it is only too busy for the probe.
                 misses = unexcused = 0
-                owner.probed(replica)
+                replica.revive()
                 continue
             # A replica that missed a probe gets no new calls. Its running calls then reach their
             # deadlines, so a hung replica cannot look busy for ever.
             if replica.responsive:
-                log.warning("plugin %s missed a health probe, and gets no calls until it answers", owner.id)
+                log.warning("plugin %s missed a health probe, and gets no calls until it answers", plugin)
             replica.responsive = False
             misses += 1
-            unexcused = 0 if replica.is_busy else unexcused + 1
+            unexcused = 0 if _is_busy(replica) else unexcused + 1
             if unexcused >= MAX_MISSES:
                 return f"stopped answering: {failure}"
             if misses >= MAX_MISSES and replica.in_background and may_replace(Ailment.BLOCKED):
@@ -88,9 +83,13 @@ async def _probe(
             await asyncio.sleep(began + interval - time.monotonic())
         else:
             misses, unexcused, refused = 0, 0, False
-            owner.probed(replica)
             if _until_overdue(replica) == 0 and may_replace(Ailment.STUCK):
                 return Ailment.STUCK
+
+
+def _is_busy(replica: Replica) -> bool:
+    """Whether it has work that excuses its silence. Each call does until its deadline."""
+    return replica.calls > 0 or any(each.deadline > time.monotonic() for each in replica.cancelled)
 
 
 def _until_overdue(replica: Replica) -> float | None:

@@ -1,52 +1,96 @@
-"""Hands each call to the least busy replica that has room for it."""
+"""Hands each call to the least busy replica that has room for it, or queues it until one has."""
 
 import asyncio
 import itertools
 from collections.abc import Callable
+from operator import attrgetter
 
-from plugbridge.config import Limits
+from plugbridge.core import jsontext, unread
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
-from plugbridge.plugins import shares
+from plugbridge.plugins.connections import Lost, unavailable
 from plugbridge.plugins.queue import Evicted, FairQueue
-from plugbridge.plugins.replica import Replica
+from plugbridge.plugins.replica import Blueprint, Holder, Replica, holder_of
 
-# The MCP adapter keeps an older server's request waiting while a person answers. Its state then begins with
-# this and its process id. Any other plugin's state holds all that it needs, so any replica can take it.
-PARKED = "plugbridge-parked:"
+# How long calls wait for a plugin that the bridge is restarting. Most are back well within it.
+RESTART_WAIT = 5.0
+
+_BUSYNESS = attrgetter("load", "is_asking", "last_turn")
 
 
-class Pools:
-    """The pools of all the running versions of one plugin, oldest first. They share its places."""
+def most_of(places: int) -> int:
+    """Three quarters, which leaves at least one of two places for others."""
+    return max(places * 3 // 4, 1)
+
+
+class Places:
+    """Says who may take one more of an instance's places. A place is held until the work in it has stopped.
+
+    It outlasts a reload, so that work on an old version counts against the new one.
+    """
 
     def __init__(self, has_other_users: Callable[[Call], bool]) -> None:
-        self.has_other_users = has_other_users
-        self.members: list[Pool] = []
         self.replicas: list[Replica] = []
         """All that may be running work, including those that take no more calls."""
+        self.waiting: list[Pool] = []
+        """The pools that have calls in their queues."""
+        self._has_other_users = has_other_users
 
     def dispatch(self) -> None:
-        for pool in self.members:
+        for pool in list(self.waiting):
             pool.dispatch()
+
+    def allow(self, call: Call, serving: list[Replica]) -> bool:
+        if call.target.background and sum(each.in_background for each in self.replicas) >= _background_places(
+            serving
+        ):
+            return False
+        if len(self.replicas) > len(serving) and not self._old_work_leaves_room(serving):
+            return False
+        return not self._has_other_users(call) or self._is_within_share(holder_of(call), serving)
+
+    def _old_work_leaves_room(self, serving: list[Replica]) -> bool:
+        """The serving replicas keep a quarter of their places, so that old work cannot stop quick calls."""
+        places = sum(each.capacity for each in serving)
+        old_work = sum(each.load for each in self.replicas if each not in serving)
+        return sum(each.load for each in serving) < max(places - old_work, places - most_of(places), 1)
+
+    def _is_within_share(self, holder: Holder, serving: list[Replica]) -> bool:
+        """A user may hold three quarters of the places, and three quarters of those for background calls."""
+        user, in_background = holder
+        quick = background = 0
+        for each in self.replicas:
+            quick += each.held.get((user, False), 0)
+            background += each.held.get((user, True), 0)
+        if not in_background and not quick:
+            return True  # With only two places, a user's own task would otherwise shut out their quick calls.
+        answering = [each for each in serving if each.responsive] or serving
+        share = most_of(sum(each.capacity for each in answering))
+        if not in_background:
+            return quick + background < share
+        if any(not each.responsive and each.users == {user} for each in self.replicas):
+            return False  # Their task has blocked one replica, and their next would block another.
+        return quick + background < share and background < most_of(min(share, _background_places(serving)))
 
 
 class Pool:
-    def __init__(self, plugin: str, limits: Limits, restart_wait: float, pools: Pools) -> None:
-        """When the last replica goes, calls wait `restart_wait` seconds for another."""
+    def __init__(self, blueprint: Blueprint, places: Places, problem: Callable[[], str]) -> None:
+        """`problem` says why there is no replica."""
         self.replicas: list[Replica] = []
-        self._pools = pools
+        self._plugin = blueprint.id
+        self._places = places
+        self._problem = problem
         self._queues = {
-            in_background: FairQueue[Replica | None](limits, self._may_start)
+            in_background: FairQueue[Replica | None](
+                blueprint.limits, lambda call: places.allow(call, self.replicas)
+            )
             for in_background in (True, False)
         }
         """Background calls wait apart, since they can take only some of the places."""
-        self._plugin = plugin
-        self._restart_wait = restart_wait
-        self._waiting: asyncio.TimerHandle | None = None
+        self._restart_wait = 0 if blueprint.config.addresses else RESTART_WAIT
+        self._restart_timer: asyncio.TimerHandle | None = None
         self._turns = itertools.count(1)
-        self._asking: set[Replica] = set()
-        """The replicas whose latest call is parked."""
 
     @property
     def queued(self) -> int:
@@ -59,46 +103,80 @@ class Pool:
 
     def add(self, replica: Replica) -> None:
         self.replicas.append(replica)
-        self._pools.replicas.append(replica)
-        replica.connection.cancellations.on_stopped = self._pools.dispatch
+        self._places.replicas.append(replica)
         self.give_up()
-        self.dispatch()
 
     def remove(self, replica: Replica) -> None:
         """It gets no more calls, but its work counts until it is forgotten."""
-        self.replicas.remove(replica)
-        self._asking.discard(replica)
-        if not self.replicas:
-            self._waiting = asyncio.get_running_loop().call_later(self._restart_wait, self.give_up)
+        if replica in self.replicas:
+            self.replicas.remove(replica)
+            if not self.replicas:
+                self._restart_timer = asyncio.get_running_loop().call_later(self._restart_wait, self.give_up)
 
     def forget(self, replica: Replica) -> None:
         """For one that has closed."""
-        if replica in self._pools.replicas:
-            self._pools.replicas.remove(replica)
-            self._pools.dispatch()
+        if replica in self._places.replicas:
+            self._places.replicas.remove(replica)
+            self._places.dispatch()
 
     def give_up(self) -> None:
         """Ends the wait for a replica. If there is still none, calls fail from now on."""
-        if self._waiting:
-            self._waiting.cancel()
-            self._waiting = None
+        if self._restart_timer:
+            self._restart_timer.cancel()
+            self._restart_timer = None
         if not self.replicas:
             for queue in self._queues.values():
                 queue.end_all(None)
+            self.dispatch()
 
-    async def acquire(self, call: Call, size: int) -> Replica | None:
-        """A replica, to be released afterwards, or None if the plugin is down."""
-        if not self.replicas and not self._waiting:
-            return None
-        # A parked request already has its place, and the calls that fill the replica may be waiting for it.
-        if replica := self._holder(call):
-            return self._take(replica, call)
-        in_background = bool(call.target.background)
-        if (replica := self._least_busy(in_background)) and self._may_start(call):
-            return self._take(replica, call)
+    async def invoke(self, call: Call) -> Outcome:
+        """A call whose replica was lost is repeated once, if that can do no harm."""
+        holder, state, may_repeat = holder_of(call), call.state, True
+        while True:
+            try:
+                replica = self._take_at_once(call, holder) or await self._queue(call, holder)
+                try:
+                    if call.judging or state.sent or call.target.background or not unread.is_full():
+                        if call.confirm:
+                            await call.confirm()
+                        return await replica.invoke(call)
+                finally:
+                    self._release(replica, holder)
+                # Its user has too much unread. It gave up its turn, and queues again when they have read.
+                state.queued = True
+                await unread.reserve(0)
+            except Lost:
+                had_effect = state.streamed or state.used_llm or any(state.reported) or call.resume
+                if not may_repeat or not call.safe_to_repeat or had_effect:
+                    raise
+                may_repeat = False
+
+    def dispatch(self) -> None:
+        while self._start_next():
+            pass
+        if not self.queued and self in self._places.waiting:
+            self._places.waiting.remove(self)
+
+    def _take_at_once(self, call: Call, holder: Holder) -> Replica | None:
+        if call.resume:
+            # A request that waits for these answers has its place, and the other calls may be waiting for it.
+            for each in self.replicas:
+                if each.connection.holds(call.resume.state):
+                    return self._take(each, holder)
+        replica = self._least_busy(holder[1])
+        if replica and self._places.allow(call, self.replicas):
+            return self._take(replica, holder)
+        return None
+
+    async def _queue(self, call: Call, holder: Holder) -> Replica:
+        """Waits for a place. Raises Lost if the plugin is down."""
+        if not self.replicas and not self._restart_timer:
+            raise unavailable(call, self._problem())
         call.state.queued = True
-        queue = self._queues[in_background]
-        ticket = queue.join(call, size)
+        if self not in self._places.waiting:
+            self._places.waiting.append(self)
+        queue = self._queues[holder[1]]
+        ticket = queue.join(call, _size_of(call))
         try:
             granted = await ticket.turn
         except BaseException:
@@ -106,67 +184,52 @@ class Pool:
             turn = ticket.turn
             # The call was cancelled just as its turn came.
             if turn.done() and not turn.cancelled() and isinstance(unused := turn.result(), Replica):
-                self.release(unused, call)
+                self._release(unused, holder)
             raise
+        if granted is None:
+            raise unavailable(call, self._problem())
         if isinstance(granted, Evicted):
-            message = f"Plugin {self._plugin} has too many calls waiting (limits.{granted.limit})."
             raise CallError(
                 "overloaded",
-                message,
+                f"Plugin {self._plugin} has too many calls waiting (limits.{granted.limit}).",
                 retryable=True,
                 may_have_run=call.state.sent,  # This may be its second attempt.
                 suggestion="Try again shortly.",
             )
         return granted
 
-    def answered(self, replica: Replica, outcome: Outcome) -> None:
-        if outcome.questions and outcome.questions.state.startswith(PARKED) and replica in self.replicas:
-            self._asking.add(replica)
-
-    def release(self, replica: Replica, call: Call) -> None:
-        replica.release(call)
-        self._pools.dispatch()
-
-    def dispatch(self) -> None:
-        while self._start_next():
-            pass
-
     def _start_next(self) -> bool:
         """The two queues take turns, so that neither starves the other."""
         for in_background, queue in self._queues.items():
             if queue and (replica := self._least_busy(in_background)) and (ticket := queue.next()):
-                ticket.turn.set_result(self._take(replica, ticket.call))
+                ticket.turn.set_result(self._take(replica, holder_of(ticket.call)))
                 self._queues[in_background] = self._queues.pop(in_background)
                 return True
         return False
 
-    def _may_start(self, call: Call) -> bool:
-        in_background = bool(call.target.background)
-        old = [each for each in self._pools.replicas if each not in self.replicas]
-        if not shares.plugin_has_room(self.replicas, old, in_background):
-            return False
-        if not self._pools.has_other_users(call):
-            return True
-        return shares.is_within_share(
-            (call.caller.tenant, call.caller.user), self.replicas, old, in_background
-        )
-
-    def _holder(self, call: Call) -> Replica | None:
-        if call.resume:
-            for replica in self.replicas:
-                if replica.process and call.resume.state.startswith(f"{PARKED}{replica.process.pid}:"):
-                    return replica
-        return None
-
-    def _take(self, replica: Replica, call: Call) -> Replica:
-        self._asking.discard(replica)
-        replica.take(call)
-        replica.last_turn = next(self._turns)
+    def _take(self, replica: Replica, holder: Holder) -> Replica:
+        replica.take(holder)
+        replica.last_turn, replica.is_asking = next(self._turns), False
         return replica
 
+    def _release(self, replica: Replica, holder: Holder) -> None:
+        replica.release(holder)
+        if self._places.waiting:
+            self._places.dispatch()
+
     def _least_busy(self, in_background: bool) -> Replica | None:
-        """In a tie, one with no parked request, and then the one that has waited longest for a call."""
+        """In a tie, one that is not asking, and then the one that has waited longest for a call."""
         free = [each for each in self.replicas if each.responsive and each.load < each.capacity]
-        if in_background:
-            free = [each for each in free if each.has_room_for_background]
-        return min(free, key=lambda each: (each.load, each in self._asking, each.last_turn), default=None)
+        if in_background:  # The other places are kept for quick calls.
+            free = [each for each in free if each.in_background < most_of(each.capacity)]
+        return min(free, key=_BUSYNESS, default=None)
+
+
+def _background_places(replicas: list[Replica]) -> int:
+    return sum(most_of(each.capacity) for each in replicas)
+
+
+def _size_of(call: Call) -> int:
+    """The bytes that it holds while it waits."""
+    answers = jsontext.encode([call.resume.responses, call.resume.state]) if call.resume else b""
+    return len(jsontext.encode(call.arguments)) + len(answers)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection
+from typing import Any
 
 from plugbridge.catalog import Catalog, owner_of
 from plugbridge.catalog.list_changes import list_changes
@@ -13,9 +14,10 @@ from plugbridge.core.call import Call
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError
 from plugbridge.core.notices import Notices
-from plugbridge.plugins.connections.grpc.connection import Sign
+from plugbridge.plugins.connections import Connect, Sign, connect
 from plugbridge.plugins.plugin import Plugin
-from plugbridge.plugins.pool import Pools
+from plugbridge.plugins.pool import Places
+from plugbridge.plugins.replica import Blueprint
 from plugbridge.telemetry.log import log
 
 # The changes of one reload are announced together, unless a plugin takes longer than this to start.
@@ -33,6 +35,7 @@ class Registry:
         *,
         on_replaced: Callable[[str], None],
         on_described: Callable[[Plugin], None],
+        connect: Connect = connect,
     ) -> None:
         """Requests wait `startup_wait` seconds from now for starting plugins."""
         self.catalog = Catalog(config)
@@ -43,13 +46,14 @@ class Registry:
         """Those in force, which exclude more than the configuration's if it has a mistake."""
         self.toolset_mistakes: list[Mistake] = []
         self._sign = sign
+        self._connect = connect
         self._on_replaced = on_replaced
         self._on_described = on_described
         self._startup_ends = time.monotonic() + startup_wait
         self._launched_at_start: list[Plugin] = []
-        self._versions: dict[str, list[Plugin]] = {}
-        """By id, every version that has not stopped."""
-        self._pools: dict[str, Pools] = {}
+        self._versions: list[Plugin] = []
+        """Every version of every plugin that has not stopped."""
+        self._places: dict[str, Places] = {}
         self._retiring: set[asyncio.Task[None]] = set()
         self._replacing: dict[str, tuple[Plugin, asyncio.Task[None]]] = {}
         """By id: a new version that is starting, and the task that will switch to it."""
@@ -125,12 +129,19 @@ class Registry:
             self._cancel_replacement(id)
         for task in self._retiring:
             task.cancel()
-        await asyncio.gather(*(plugin.stop() for versions in self._versions.values() for plugin in versions))
+        await asyncio.gather(*(plugin.instance.stop() for plugin in self._versions))
+
+    def status(self, plugin: Plugin) -> dict[str, Any]:
+        """It includes the replicas of the plugin's other versions."""
+        status = {"id": plugin.id, **plugin.instance.status()}
+        for version in self._other_versions(plugin):
+            status["replicas"] += version.instance.replica_rows("draining" if version.retired else "waiting")
+        return status
 
     def cancelled_background_calls(self, tenant: str, user: str) -> int:
         """How many of a user's background calls were told to stop, and still run."""
-        replicas = (replica for pools in self._pools.values() for replica in pools.replicas)
-        return sum(replica.cancelled_by((tenant, user), in_background=True) for replica in replicas)
+        replicas = (replica for places in self._places.values() for replica in places.replicas)
+        return sum(work.holder == ((tenant, user), True) for each in replicas for work in each.cancelled)
 
     async def wait_for_owner(self, name: str, deadline: float) -> None:
         """For a name that is not in the catalog, whose plugin may still be starting.
@@ -147,11 +158,14 @@ class Registry:
             raise CallError("unavailable", f"Plugin {owner.id} {owner.problem}", retryable=True)
 
     def _launch(self, id: str) -> Plugin:
-        versions = self._versions.setdefault(id, [])
-        pools = self._pools.setdefault(id, Pools(self._has_other_users))
-        return Plugin(
-            id, self.config.plugins[id], self.config.limits, self._publish, self._sign, versions, pools
-        )
+        blueprint = Blueprint(id, self.config.plugins[id], self.config.limits, self._sign, self._connect)
+        plugin = Plugin(blueprint, self._places.setdefault(id, Places(self._has_other_users)), self._publish)
+        self._versions.append(plugin)
+        plugin.instance.start()
+        return plugin
+
+    def _other_versions(self, plugin: Plugin) -> list[Plugin]:
+        return [each for each in self._versions if each.id == plugin.id and each is not plugin]
 
     def _has_other_users(self, call: Call) -> bool:
         """Whether anyone but this call's user can call the bridge, so that places must be kept for them."""
@@ -172,7 +186,7 @@ class Registry:
     async def _switch_to(self, new: Plugin) -> None:
         await new.settled.wait()
         if not new.problem and self.plugins[new.id] is not new:
-            await _until_it_may_drain(self.plugins[new.id])
+            await self._until_it_may_drain(self.plugins[new.id])
         del self._replacing[new.id]
         old = self.plugins[new.id]
         if old is not new and new.problem and old.viable:
@@ -187,6 +201,23 @@ class Registry:
             self._publish(new)
         self._announce()
 
+    async def _until_it_may_drain(self, current: Plugin) -> None:
+        """Waits until retiring this version would not leave too many draining."""
+        while current.calls.count:
+            draining = [each for each in self._other_versions(current) if each.retired and each.calls.count]
+            if len(draining) < MAX_DRAINING_VERSIONS:
+                return
+            message = (
+                "plugin %s has %d old versions that are finishing calls; its new version waits for one to end"
+            )
+            log.warning(message, current.id, len(draining))
+            waits = [asyncio.create_task(each.calls.drained()) for each in (current, *draining)]
+            try:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for wait in waits:
+                    wait.cancel()
+
     def _cancel_replacement(self, id: str) -> None:
         if id in self._replacing:
             new, task = self._replacing.pop(id)
@@ -197,7 +228,8 @@ class Registry:
     def _retire(self, plugin: Plugin) -> None:
         async def retire() -> None:
             await plugin.calls.drained()
-            await plugin.stop()
+            await plugin.instance.stop()
+            self._versions.remove(plugin)
 
         plugin.retired = True
         task = spawn(retire(), f"stopping the old version of plugin {plugin.id}")
@@ -236,18 +268,3 @@ class Registry:
             return
         for notice in list_changes(*before, *self._announced):
             self.notices.publish(notice)
-
-
-async def _until_it_may_drain(current: Plugin) -> None:
-    """Waits until retiring this version would not leave too many draining."""
-    while current.calls.count and len(draining := current.draining_versions) >= MAX_DRAINING_VERSIONS:
-        message = (
-            "plugin %s has %d old versions that are finishing calls; its new version waits for one to end"
-        )
-        log.warning(message, current.id, len(draining))
-        waits = [asyncio.create_task(each.calls.drained()) for each in (current, *draining)]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()

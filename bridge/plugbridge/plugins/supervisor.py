@@ -4,12 +4,11 @@ import asyncio
 import time
 from typing import Any, Protocol
 
-from plugbridge.config import Limits, PluginConfig
 from plugbridge.core.concurrency import keep_running, spawn
 from plugbridge.plugins import health
-from plugbridge.plugins.connections.grpc.connection import Sign
 from plugbridge.plugins.pool import Pool
-from plugbridge.plugins.replica import Replica, StartFailed
+from plugbridge.plugins.replica import Blueprint, Replica
+from plugbridge.plugins.runners import StartFailed
 from plugbridge.telemetry.log import log
 
 # A replica that lived this long, or finished a call, is restarted at once. Any other has failed.
@@ -25,11 +24,13 @@ RECONNECT_INTERVAL = 0.5
 MAX_DRAINING_REPLICAS = 2
 
 
-class Owner(health.Owner, Protocol):
-    config: PluginConfig
-    limits: Limits
+class Owner(Protocol):
+    """The instance that the replica belongs to."""
+
+    blueprint: Blueprint
     pool: Pool
-    sign: Sign
+
+    def admit(self, replica: Replica) -> None: ...
 
     def attempted(self) -> None:
         """An attempt to start has ended, well or not."""
@@ -38,8 +39,8 @@ class Owner(health.Owner, Protocol):
 
 
 class Supervisor:
-    def __init__(self, owner: Owner, address: str | None = None, authority: str = "") -> None:
-        """With no address, the replica is launched."""
+    def __init__(self, owner: Owner, address: str = "", authority: str = "") -> None:
+        """With no address, the replica is the bridge's own to start."""
         self.replica: Replica | None = None
         self.problem = "is still starting"
         self.quoted = ""
@@ -47,11 +48,12 @@ class Supervisor:
         self.restarts = 0
         self.tried = False
         self._owner = owner
+        self._plugin = owner.blueprint.id
         self._address = address
         self._authority = authority
         self._failures = 0
         self._retiring: dict[asyncio.Task[None], Replica] = {}
-        self._task = keep_running(self._run, f"the supervision of plugin {owner.id}")
+        self._task = keep_running(self._run, f"the supervision of plugin {self._plugin}")
 
     @property
     def state(self) -> str:
@@ -74,8 +76,8 @@ class Supervisor:
     def _status(self, replica: Replica | None, state: str) -> dict[str, Any]:
         return {
             "state": state,
-            "address": self._address,
-            "pid": replica.process.pid if replica and replica.process else None,
+            "address": self._address or None,
+            "pid": replica.runner.process.pid if replica and replica.runner else None,
             "in_flight": replica.load if replica else 0,
             "problem": None if replica else self.problem,
         }
@@ -115,29 +117,23 @@ class Supervisor:
         if self._failures >= CRASH_LOOP:
             self._owner.pool.give_up()
             message = "plugin %s is in a crash loop: %d failures in a row; the next try is in %g s"
-            log.error(message, self._owner.id, self._failures, delay)
+            log.error(message, self._plugin, self._failures, delay)
         await asyncio.sleep(delay)
 
     async def _start(self) -> Replica | None:
-        owner, replica = self._owner, None
+        replica = Replica(self._owner.blueprint, self._address, self._authority)
         try:
-            replica = await Replica.create(
-                owner.id, owner.config, owner.limits, self._address, self._authority, owner.sign
-            )
             await replica.start()
         except StartFailed as failure:
             self._report(replica, str(failure), failure.quoted)
             self.tried = True
-            owner.attempted()
-        except BaseException:
-            if replica:
-                self._retire(replica)
-            raise
-        else:
-            return replica
-        if replica:
+            self._owner.attempted()
             await asyncio.wait([self._retire(replica)])
-        return None
+            return None
+        except BaseException:
+            self._retire(replica)
+            raise
+        return replica
 
     async def _serve(self, replica: Replica) -> None:
         since = time.monotonic()
@@ -153,30 +149,28 @@ class Supervisor:
             self._report(replica, ending)
         finally:
             retired = self._retire(replica)
-        if replica.connection.answers or time.monotonic() - since >= STABLE_AFTER:
+        if replica.has_served or time.monotonic() - since >= STABLE_AFTER:
             self._failures = 0
         else:
             # A plugin that crashes only during calls is not in a crash loop. The breaker handles that case.
             self._failures = (
                 min(self._failures + 1, CRASH_LOOP - 1) if replica.last_turn else self._failures + 1
             )
-        if replica.process:
+        if not self._address:
             # Its successor may need what it holds, such as a lock on a file.
             replica.cut_off()
             await asyncio.wait([retired])
 
     async def _watch(self, replica: Replica) -> str | Replica:
         """Returns why the replica was lost, or the one that has started in its place."""
-        owner = self._owner
+        interval = self._owner.blueprint.config.probe_interval
         while True:
-            verdict = await health.watch(replica, owner, owner.config.probe_interval, self._may_replace)
+            verdict = await health.watch(replica, self._plugin, interval, self._may_replace)
             if isinstance(verdict, str):
                 return verdict
-            log.warning("plugin %s %s; replacing it", owner.id, verdict.value)
+            log.warning("plugin %s %s; replacing it", self._plugin, verdict.value)
             # It serves until its successor does, so it is watched until then.
-            watching = asyncio.create_task(
-                health.watch(replica, owner, owner.config.probe_interval, lambda _: False)
-            )
+            watching = asyncio.create_task(health.watch(replica, self._plugin, interval, lambda _: False))
             watching.add_done_callback(lambda task: None if task.cancelled() else self._withdraw(replica))
             try:
                 if fresh := await self._start():
@@ -192,32 +186,28 @@ class Supervisor:
         if ailment is health.Ailment.BLOCKED:
             # A successor lacks what the replica holds in memory, so none is started until a call needs it.
             return self._owner.pool.needs_replica
-        return self._address is None and self._owner.may_replace_stuck()
+        return not self._address and self._owner.may_replace_stuck()
 
     def _withdraw(self, replica: Replica) -> None:
         if self.replica is replica:
             self.replica, self.problem = None, self.problem or "is restarting"
-        if replica in self._owner.pool.replicas:
-            self._owner.pool.remove(replica)
+        self._owner.pool.remove(replica)
 
     def _admit(self, replica: Replica) -> None:
         self.replica, self.problem, self.tried = replica, "", True
-        self._owner.pool.add(replica)
-        self._owner.probed(replica)
-        self._owner.attempted()
-        log.info("plugin %s is ready%s", self._owner.id, f" at {self._address}" if self._address else "")
+        self._owner.admit(replica)
+        log.info("plugin %s is ready%s", self._plugin, f" at {self._address}" if self._address else "")
 
     def _retire(self, replica: Replica) -> asyncio.Task[None]:
         self._withdraw(replica)
-        task = spawn(replica.retire(), f"stopping a replica of plugin {self._owner.id}")
+        task = spawn(replica.retire(), f"stopping a replica of plugin {self._plugin}")
         self._retiring[task] = replica
         task.add_done_callback(self._retiring.pop)
         task.add_done_callback(lambda _: self._owner.pool.forget(replica))
         return task
 
-    def _report(self, replica: Replica | None, problem: str, quoted: str = "") -> None:
+    def _report(self, replica: Replica, problem: str, quoted: str = "") -> None:
         # An address is tried twice a second, and would say the same each time.
         if not self._address or not self.problem or not self.tried:
-            output = replica.last_output() if replica else ""
-            log.error("plugin %s %s%s%s", self._owner.id, problem, quoted, output)
+            log.error("plugin %s %s%s%s", self._plugin, problem, quoted, replica.last_output())
         self.problem, self.quoted = problem, quoted

@@ -9,8 +9,9 @@ import pytest
 from uv import find_uv_bin
 
 from plugbridge.config.kinds.python import ScriptPlugin
-from plugbridge.plugins.runners import dependencies
-from plugbridge.plugins.runners.dependencies import InstallFailed, interpreter_for
+from plugbridge.plugins.runners import StartFailed, dependencies
+from plugbridge.plugins.runners.dependencies import interpreter_for
+from plugbridge.plugins.runners.environment import plugin_environment
 from plugbridge.plugins.runners.script_metadata import with_their_requirements
 from plugbridge.reload.files import plugin_files, stamps_of
 
@@ -69,7 +70,9 @@ def uv(*arguments):
 
 
 async def installed(script):
-    return output(await interpreter_for("own", ScriptPlugin(python=script)), script)
+    return output(
+        await interpreter_for("own", script, plugin_environment(ScriptPlugin(python=script))), script
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,7 +127,10 @@ async def test_the_lock_decides_and_a_change_to_it_is_noticed(script):
 async def test_a_lock_rules_out_the_bridges_environment(script, tmp_path):
     publish(tmp_path / "usual", "click", 1)
     write(script, "click")
-    assert await interpreter_for("own", ScriptPlugin(python=script)) == sys.executable
+    assert (
+        await interpreter_for("own", script, plugin_environment(ScriptPlugin(python=script)))
+        == sys.executable
+    )
     uv("lock", "--script", script)
     assert await installed(script) == ["base=3", "click=1"]
 
@@ -140,9 +146,9 @@ async def test_a_locked_script_may_name_the_kit_and_a_path(script, tmp_path):
 async def test_a_lock_that_conflicts_with_the_kit_is_an_error(script):
     write(script, "base<2")
     uv("lock", "--script", script)
-    with pytest.raises(InstallFailed) as caught:
+    with pytest.raises(StartFailed) as caught:
         await installed(script)
-    assert "the kit's requirements beside the versions in own.py.lock" in caught.value.reason
+    assert "the kit's requirements beside the versions in own.py.lock" in str(caught.value)
     assert "base==1" in caught.value.quoted
 
 
@@ -152,9 +158,9 @@ async def test_a_stale_lock_is_an_error_and_is_left_as_it_is(script):
     assert await installed(script) == ["base=3", "tool=1"]
     lock = script.with_name("own.py.lock").read_text()
     write(script, "tool==2")
-    with pytest.raises(InstallFailed) as caught:
+    with pytest.raises(StartFailed) as caught:
         await installed(script)
-    assert "run `uv lock --script own.py`" in caught.value.reason
+    assert "run `uv lock --script own.py`" in str(caught.value)
     assert script.with_name("own.py.lock").read_text() == lock
 
 

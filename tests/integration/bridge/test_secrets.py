@@ -5,13 +5,12 @@ import os
 import sys
 
 import pytest
-from grpc import StatusCode
 
 from harness import MODERN, PLUGINS
 from harness.bridge import plugbridge, plugin
 from harness.mcp_servers import mcp_plugin
 from harness.programs import eventually
-from plugbridge.plugins.connections.grpc.connection import DescribeFailed
+from plugbridge.plugins.connections import DescribeFailed
 
 PASSWORD = "sword/fish"
 DB = "postgresql://app:sword%2Ffish@db/crm"
@@ -181,5 +180,5 @@ def test_a_failed_start_is_reported_without_the_secret(command, tmp_path):
 
 
 def test_what_a_plugin_says_in_refusing_to_describe_itself_is_filtered():
-    failure = DescribeFailed(StatusCode.INTERNAL, plugin_said=f"cannot reach {DB}")
+    failure = DescribeFailed("Describe failed", f"; it said: cannot reach {DB}")
     assert failure.quoted == "; it said: cannot reach postgresql://app:[redacted]@db/crm"

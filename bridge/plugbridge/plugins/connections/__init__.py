@@ -9,6 +9,7 @@ from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
+from plugbridge.core.secrets import redact
 from plugbridge.plugins.runners import Runner
 
 # By a kind's `protocol`: the class, which takes a Setup. Each brings large libraries, so it is imported only
@@ -76,7 +77,7 @@ class Setup(NamedTuple):
     runner: Runner | None = None
     """Already started, if the plugin is launched. The connection may stop it and start it again."""
     address: str = ""
-    """Set if the plugin has `addresses`: this replica's own."""
+    """Where this replica listens, if it is reached at a socket."""
     authority: str = ""
     """The configured address that resolved to `address`."""
     sign: Sign | None = None
@@ -94,7 +95,7 @@ def connect(setup: Setup) -> Connection:
 class DescribeFailed(Exception):
     def __init__(self, reason: str, quoted: str = "", *, unreachable: bool = False) -> None:
         super().__init__(reason)
-        self.quoted = quoted
+        self.quoted = redact(quoted)
         """The plugin's own words, to follow the reason. They are for the operator alone."""
         self.unreachable = unreachable
         """Whether it is gone, and not merely slow. Twice in a row loses the replica."""

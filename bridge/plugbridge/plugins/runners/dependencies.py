@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import plugbridge_kit
 import plugbridge_proto
-from plugbridge.config.kinds.python import ScriptPlugin
-from plugbridge.plugins.runners.environment import plugin_environment
+from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.process import Process
 from plugbridge.plugins.runners.uv_settings import folder_settings, user_settings
 from plugbridge.telemetry.log import relay
@@ -42,40 +41,35 @@ _NO_CACHE = "has nowhere to install its dependencies"
 _CACHE_FIX = "set XDG_CACHE_HOME to a writable folder"
 
 
-class InstallFailed(Exception):
-    def __init__(self, reason: str, quoted: str = "") -> None:
-        self.reason = reason
-        """To follow the plugin's name in a sentence."""
-        self.quoted = quoted
-        """The resolver's own words, to follow the reason. They are for the operator alone."""
-
-
-async def interpreter_for(plugin: str, config: ScriptPlugin) -> str:
+async def interpreter_for(plugin: str, script: Path, environment: dict[str, str]) -> str:
     """The Python that is to run the script. It awaits nothing unless there is something to install."""
-    if b"# /// script" not in config.python.read_bytes():
+    if b"# /// script" not in script.read_bytes():
         return sys.executable
     from plugbridge.plugins.runners.script_metadata import read_needs
 
     try:
-        needs = read_needs(config.python)
+        needs = read_needs(script)
     except ValueError as error:
-        raise InstallFailed("has a `# /// script` block that cannot be read", f": {error}") from None
+        raise StartFailed("has a `# /// script` block that cannot be read", f": {error}") from None
     if needs is None:
         return sys.executable
-    settings = folder_settings(config.python.parent)
-    locked = _lock_of(config.python).read_bytes() if _lock_of(config.python).exists() else None
+    settings = folder_settings(script.parent)
+    locked = _lock_of(script).read_bytes() if _lock_of(script).exists() else None
     # A package of the bridge's may share its name with another one in the project's own index.
     has_own_index = bool(settings and needs.requirements)
     if locked is None and not has_own_index and needs.are_met_here():
         return sys.executable
 
-    settings |= user_settings(_uv_environment(config))
-    kit_requirements = _kit_requirements(needs, plugin_environment(config))
+    for_uv = {
+        name: value for name, value in os.environ.items() if _UV_VARIABLES.fullmatch(name)
+    } | environment
+    settings |= user_settings(for_uv)
+    kit_requirements = _kit_requirements(needs, environment)
     facts = [needs.as_script(kit_requirements), needs.python, settings]
     if locked is not None:
         # A lock's paths are relative to its folder.
-        facts += [locked, config.python.parent]
-    folder = _folder_for(config.python, facts)
+        facts += [locked, script.parent]
+    folder = _folder_for(script, facts)
     python, finished = folder / "bin/python", folder / "finished"
     try:
         # This needs no lock, so a prepared cache may be read-only.
@@ -84,13 +78,13 @@ async def interpreter_for(plugin: str, config: ScriptPlugin) -> str:
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = folder.with_name(f"{folder.name}.lock").open("a")
     except OSError as error:
-        raise InstallFailed(_NO_CACHE, f": {error.filename}: {error.strerror}; {_CACHE_FIX}") from None
+        raise StartFailed(_NO_CACHE, f": {error.filename}: {error.strerror}; {_CACHE_FIX}") from None
     with lock:
         await _acquire(lock)
         if not (finished.exists() and python.exists()):
-            relay(plugin, [f"Installing the dependencies of {config.python.name} into {folder}"])
+            relay(plugin, [f"Installing the dependencies of {script.name} into {folder}"])
             has_cutoff = "exclude-newer" in str([needs.uv_settings, settings]).lower().replace("_", "-")
-            await _Installer(plugin, config, needs, folder).install(kit_requirements, has_cutoff)
+            await _Installer(plugin, script, for_uv, needs, folder).install(kit_requirements, has_cutoff)
             finished.touch()
     return str(python)
 
@@ -98,11 +92,6 @@ async def interpreter_for(plugin: str, config: ScriptPlugin) -> str:
 def _lock_of(script: Path) -> Path:
     """Where `uv lock --script` writes."""
     return script.with_name(f"{script.name}.lock")
-
-
-def _uv_environment(config: ScriptPlugin) -> dict[str, str]:
-    own = {name: value for name, value in os.environ.items() if _UV_VARIABLES.fullmatch(name)}
-    return own | plugin_environment(config)
 
 
 def _kit_requirements(needs: "Needs", environment: dict[str, str]) -> list[str]:
@@ -122,7 +111,7 @@ def _folder_for(script: Path, facts: list[object]) -> Path:
     try:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     except RuntimeError:
-        raise InstallFailed(_NO_CACHE, f": the user has no home folder; {_CACHE_FIX}") from None
+        raise StartFailed(_NO_CACHE, f": the user has no home folder; {_CACHE_FIX}") from None
     return cache / "plugbridge/environments" / f"{script.stem}-{digest}"
 
 
@@ -138,9 +127,12 @@ async def _acquire(lock: TextIO) -> None:
 class _Installer:
     """Runs uv from the script's folder, so that it finds the settings that `uv run` would find."""
 
-    def __init__(self, plugin: str, config: ScriptPlugin, needs: "Needs", folder: Path) -> None:
+    def __init__(
+        self, plugin: str, script: Path, environment: dict[str, str], needs: "Needs", folder: Path
+    ) -> None:
         self._plugin = plugin
-        self._config = config
+        self._script = script
+        self._environment = environment | {"VIRTUAL_ENV": str(folder)}
         self._needs = needs
         self._folder = folder
         self._python = sys.executable if needs.suit_this_python() else str(needs.python & KIT_PYTHON)
@@ -153,7 +145,7 @@ class _Installer:
         site_packages = next(self._folder.glob("lib/*/site-packages"))
 
         failure, locked = _NOT_INSTALLED, None
-        if (lock := _lock_of(self._config.python)).exists():
+        if (lock := _lock_of(self._script)).exists():
             await self._install_lock(lock)
             locked = {each.name: each.version for each in metadata.distributions(path=[str(site_packages)])}
             failure = f"could not install the kit's requirements beside the versions in {lock.name}"
@@ -162,7 +154,7 @@ class _Installer:
         script.write_text(self._needs.as_script(kit_requirements, locked), encoding="utf-8")
         try:
             await self._sync(failure, script)
-        except InstallFailed:
+        except StartFailed:
             if not has_cutoff:
                 raise
             # A recent cutoff guards against a poisoned release, so it is lifted only if it cannot be met.
@@ -176,7 +168,7 @@ class _Installer:
     async def _install_lock(self, lock: Path) -> None:
         from plugbridge.plugins.runners.script_metadata import OWN_NAMES
 
-        script = self._config.python
+        script = self._script
         skipped = [f"--no-install-package={name}" for name in OWN_NAMES]
         await self._sync(f"could not install what {lock.name} lists", script, "--frozen", *skipped)
         # Online, a stale lock would have uv ask an index for our own names. Offline, the check needs the
@@ -192,16 +184,15 @@ class _Installer:
     async def _uv(self, failure: str, *arguments: object) -> None:
         from uv import find_uv_bin
 
-        beside = self._config.python.parent
+        beside = self._script.parent
         command = [find_uv_bin(), *map(str, arguments), "--python", self._python, "--project", str(beside)]
-        environment = _uv_environment(self._config) | {"VIRTUAL_ENV": str(self._folder)}
-        process = Process(self._plugin, command, environment, beside)
+        process = Process(self._plugin, command, self._environment, beside)
         lines: list[str] = []
         process.output.watchers.append(lines.extend)
         try:
             await asyncio.wait([process.exited])
         finally:
             await process.stop()
-        if not process.succeeded:
+        if process.exit_code:
             words = " ".join(" ".join(lines[-MAX_QUOTED_LINES:]).split())
-            raise InstallFailed(failure, f"; uv {process.ending}: {words}")
+            raise StartFailed(failure, f"; uv {process.ending}: {words}")

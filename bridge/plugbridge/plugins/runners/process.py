@@ -34,11 +34,13 @@ class Process:
         *,
         folder: str = "",
         terminal: bool = False,
+        pipes: bool = False,
     ) -> None:
         """Launches at once, and raises OSError if it cannot. What it prints is logged under the plugin's id.
 
         `folder` is removed if the bridge is killed. With `terminal`, it reads the bridge's stdin and writes
         to its stderr. It then stays in the bridge's own group, since only that may read the terminal.
+        With `pipes`, its stdin and stdout are the caller's to use, and only its stderr is logged.
         """
         self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[None] = self._loop.create_future()
@@ -64,15 +66,20 @@ class Process:
             self.output = Output(plugin, reading)
             cleanup.callback(self.output.close)
             with os.fdopen(writing, "wb") as pipe:
+                stdin, output = (None, 2) if terminal else (subprocess.DEVNULL, pipe.fileno())
                 self._child = subprocess.Popen(
                     command,
-                    stdin=None if terminal else subprocess.DEVNULL,
-                    stdout=2 if terminal else pipe,
-                    stderr=2 if terminal else pipe,
+                    bufsize=0,
+                    stdin=subprocess.PIPE if pipes else stdin,
+                    stdout=subprocess.PIPE if pipes else output,
+                    stderr=output,
                     cwd=cwd,
                     env=environment,
                     process_group=None if terminal else self._group,
                 )
+            self.stdin, self.stdout = self._child.stdin, self._child.stdout
+            for each in filter(None, (self.stdin, self.stdout)):
+                cleanup.callback(each.close)
             if terminal and watcher.stdin:
                 watcher.stdin.write(b"%d\n" % self._child.pid)
             self._cleanup = cleanup.pop_all()
@@ -80,8 +87,8 @@ class Process:
         threading.Thread(target=self._wait, name=f"wait-{plugin}", daemon=True).start()
 
     @property
-    def succeeded(self) -> bool:
-        return self._child.returncode == 0
+    def exit_code(self) -> int | None:
+        return self._child.returncode
 
     @property
     def ending(self) -> str:

@@ -1,5 +1,7 @@
 """Opens a gRPC channel with the settings that plugins in every language need."""
 
+import socket
+
 import grpc
 
 from plugbridge.config.access import TlsConfig
@@ -47,3 +49,11 @@ def open_channel(
     options.append(("grpc.ssl_target_name_override", authority or address))
     credentials = grpc.ssl_channel_credentials(*(file.read_bytes() if file else None for file in tls.files))
     return grpc.aio.secure_channel(address, credentials, options)
+
+
+def is_listening(address: str) -> bool:
+    """For a launched plugin. Far cheaper than a failed gRPC connection, which also starts a back-off."""
+    host, _, rest = address.partition(":")
+    with socket.socket(socket.AF_UNIX if host == "unix" else socket.AF_INET) as probe:
+        probe.settimeout(0.01)
+        return probe.connect_ex(rest if host == "unix" else (host, int(rest))) == 0

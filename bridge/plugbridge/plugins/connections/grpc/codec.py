@@ -31,6 +31,7 @@ from plugbridge.core.outcome import (
     TextChunk,
 )
 from plugbridge.core.target import Amount
+from plugbridge.plugins.connections import unavailable
 from plugbridge.plugins.connections.grpc.manifests import read_presentation, read_role
 from plugbridge_kit._common.logfmt import LOG_LEVELS
 from plugbridge_proto.v1 import plugin_pb2 as pb
@@ -245,20 +246,6 @@ _BUGS = (StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.DATA_LOSS)
 _RETRYABLE = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.ABORTED)
 # How grpcio words its own refusal of an answer, which shares a status with a plugin that is out of quota.
 _ANSWER_TOO_LARGE = "CLIENT: Received message larger than max"
-
-
-class Lost(CallError):
-    """The plugin is `unavailable`. The store and the workers use that code too, also during a call."""
-
-
-def unavailable(call: Call, reason: str) -> Lost:
-    return Lost(
-        "unavailable",
-        f"Plugin {call.target.plugin} {reason}.",
-        retryable=call.safe_to_repeat,
-        may_have_run=call.state.sent,
-        suggestion="" if call.safe_to_repeat else "Check whether the call took effect before repeating it.",
-    )
 
 
 def from_status(call: Call, error: AioRpcError) -> CallError:

@@ -3,29 +3,31 @@
 import asyncio
 import itertools
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import grpc
+from grpc import StatusCode
 from opentelemetry import trace
 
-from plugbridge.config import Limits
+from plugbridge.core import pauses
 from plugbridge.core.call import Call, Caller
-from plugbridge.core.errors import CallError, invalid_response
+from plugbridge.core.errors import CallError, invalid_response, too_large
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Event, Outcome
-from plugbridge.core.secrets import redact
+from plugbridge.plugins.connections import Connection, DescribeFailed, Lost, Setup, unavailable
 from plugbridge.plugins.connections.grpc import codec
-from plugbridge.plugins.connections.grpc.cancellation import Cancellations
+from plugbridge.plugins.connections.grpc.channel import is_listening, open_channel
 from plugbridge.plugins.connections.grpc.codec import Attempt, Reader, charge
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
+from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners.process import Process
 from plugbridge.telemetry import tracing
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 T = TypeVar("T")
-# Gives the bridge's token for a plugin and a caller, or nothing if it has no identity.
-Sign = Callable[[str, Caller | None], str]
 Stream = grpc.aio.UnaryStreamCall[bytes, pb.InvokeStreamResponse]
 # A unary call, or the task that reads a stream.
 Rpc = grpc.aio.UnaryUnaryCall[Any, pb.InvokeResponse] | asyncio.Task[pb.InvokeResponse]
@@ -42,21 +44,46 @@ _SPANS = [
 FINISH_WAIT = 0.1
 # A client that holds up a stream for more than this share of its timeout has left the plugin short of time.
 NOTABLE_WAIT = 0.1
+# How often a starting plugin is tried. It adds half of this to the start, on average.
+START_POLL = 0.01
+# How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
+CANCEL_WAIT = 0.1
+# The wait before asking again whether cancelled work has stopped. It doubles from one figure to the other.
+FIRST_RECHECK = 0.05
+MAX_RECHECK = 1.0
+
+_HINTS = {
+    StatusCode.UNIMPLEMENTED: (
+        "; it is a gRPC server, but does not serve plugbridge.v1.PluginService; to serve its own methods as "
+        'tools, write grpc = "host:port" and include = ["package.Service/*"] in place of address'
+    ),
+    StatusCode.UNAUTHENTICATED: (
+        "; it wants a secret that the bridge does not have, or a token from [identity]"
+    ),
+}
 
 
-class DescribeFailed(Exception):
-    def __init__(self, status: grpc.StatusCode, detail: str = "", *, plugin_said: str = "") -> None:
-        super().__init__(f"Describe failed with {status.name}" + (f": {detail}" if detail else ""))
+class _Refused(DescribeFailed):
+    def __init__(self, status: StatusCode, detail: str = "", quoted: str = "") -> None:
+        reason = f"Describe failed with {status.name}" + (f": {detail}" if detail else "")
+        super().__init__(reason, quoted, unreachable=status is StatusCode.UNAVAILABLE)
         self.status = status
-        self.quoted = f"; it said: {redact(plugin_said)}" if plugin_said else ""
-        """The plugin's own words, to follow this error's. They are for the operator alone."""
 
 
-class Connection:
-    def __init__(
-        self, plugin: str, channel: grpc.aio.Channel, secret: str, sign: Sign | None, limits: Limits
-    ) -> None:
+class GrpcConnection(Connection):
+    def __init__(self, setup: Setup) -> None:
+        plugin, config, limits = setup.plugin, setup.config, setup.limits
         self._plugin = plugin
+        self._config = config
+        self._listener = setup.listener
+        self._process = setup.runner.process if setup.runner else None
+        self._address = setup.address
+        secret = setup.runner.endpoint.secret if setup.runner else ""
+        largest = max(limits.result_size, limits.stored_result if config.previews else 0)
+        try:
+            channel = open_channel(self._address, largest, setup.authority, config.channel_tls)
+        except OSError as error:
+            raise StartFailed(f"cannot use TLS: {error.filename}: {error.strerror}") from None
         self._channel = channel
         self._stub = PluginServiceStub(self._channel)
         # These two take a request that is already serialized.
@@ -69,7 +96,7 @@ class Connection:
             )
         )
         self._secret = (("plugbridge-secret", secret),) if secret else ()
-        self._sign = sign
+        self._sign = None if setup.runner else setup.sign
         self._reader = Reader(plugin, limits)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running: dict[str, tuple[Rpc, Call]] = {}
@@ -80,19 +107,46 @@ class Connection:
         self._describes = itertools.count(1)
         self._newest_describe = 0
         self._closed = False
-        self.cancellations = Cancellations(plugin, self._send_cancel)
-        self.answers = 0
-        """How many calls the plugin has finished."""
-        self.catalog_changed = False
-        """Whether an answer has asked for a Describe that has not been sent yet."""
+
+    async def open(self) -> Manifest:
+        try:
+            if (process := self._process) is None:
+                return await self.describe(self._config.start_timeout)
+            process.exited.add_done_callback(lambda _: self._listener.lost(process.ending))
+            while True:
+                began = time.monotonic()
+                try:
+                    return await self._first_describe(process)
+                except StartFailed:
+                    # The plugin gets its time again if the bridge was paused meanwhile.
+                    if process.exited.done() or not pauses.since(began):
+                        raise
+        except _Refused as error:
+            hint = _HINTS.get(error.status, "")
+            raise StartFailed(f"is not serving at {self._address}: {error}{hint}", error.quoted) from None
+
+    async def _first_describe(self, process: Process) -> Manifest:
+        config = self._config
+        problem = "it never listened at $PLUGBRIDGE_ADDRESS" + config.start_hint(None)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(config.start_timeout):
+                while not process.exited.done():
+                    if is_listening(self._address):
+                        problem = "it listens, but does not answer Describe"
+                        try:
+                            return await self.describe(config.start_timeout)
+                        except _Refused as error:
+                            if error.status not in (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED):
+                                raise
+                    await asyncio.wait([process.exited], timeout=START_POLL)
+            raise StartFailed(f"{process.ending} before it was ready{config.start_hint(process.exit_code)}")
+        raise StartFailed(f"was not ready within {config.start_timeout:g} s (start_timeout): {problem}")
 
     async def describe(self, timeout: float) -> Manifest:
-        """Gives the very same Manifest for as long as nothing changes."""
         known = self._described
         request = pb.DescribeRequest(known_revision=known[0].revision if known else "")
-        self.catalog_changed = False
         number = next(self._describes)
-        response = await self._apart(self._describe(request, timeout))
+        response = await self._describe(request, timeout)
         if not known or not (response == known[0] or response.revision == known[0].revision != ""):
             known = response, read_manifest(response, known)
         if number > self._newest_describe:  # A late answer must not undo a later change.
@@ -100,28 +154,29 @@ class Connection:
         return (self._described or known)[1]
 
     async def _describe(self, request: pb.DescribeRequest, timeout: float) -> pb.DescribeResponse:
+        if self._closed:
+            raise _Refused(StatusCode.UNAVAILABLE, "the channel is closed")
+        rpc = self._stub.Describe(request, timeout=timeout, metadata=self._credentials(None))
+        await _end_of(rpc)
+        if rpc.cancelled():
+            raise _Refused(StatusCode.UNAVAILABLE, "the channel is closed")
         try:
-            response = await self._stub.Describe(request, timeout=timeout, metadata=self._credentials(None))
+            response = await rpc
         except grpc.aio.AioRpcError as error:
+            details = error.details() or ""
             # With no connection, the details are gRPC's own account of why.
-            if self._channel.get_state() is not grpc.ChannelConnectivity.READY:
-                raise DescribeFailed(error.code(), error.details() or "") from None
-            raise DescribeFailed(error.code(), plugin_said=error.details() or "") from None
-        except grpc.aio.UsageError:
-            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed") from None
+            if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
+                raise _Refused(error.code(), details) from None
+            raise _Refused(error.code(), quoted=details and f"; it said: {details}") from None
         if response is None:
-            raise DescribeFailed(grpc.StatusCode.INTERNAL, "the answer is not a DescribeResponse")
+            raise _Refused(StatusCode.INTERNAL, "the answer is not a DescribeResponse")
         return response
 
-    async def _apart(self, work: Coroutine[Any, Any, T]) -> T:
-        """Runs it as a task of its own, since a call may wait for a Describe. `_end_of` says why."""
-        await _end_of(rpc := self._spawn(work))
-        if rpc.cancelled():
-            raise DescribeFailed(grpc.StatusCode.UNAVAILABLE, "the channel is closed")
-        return rpc.result()
-
-    async def invoke(self, call: Call, attempt: Attempt) -> Outcome:
+    async def invoke(self, call: Call) -> Outcome:
         """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
+        attempt = codec.write_attempt(call)
+        if self._described and len(attempt.request) > (limit := self._described[1].max_request_bytes):
+            raise too_large("The request", len(attempt.request), limit, f"what plugin {self._plugin} accepts")
         if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
             await self._until_ready(call)
         name, attributes = _SPANS[call.target.streaming]
@@ -133,7 +188,7 @@ class Connection:
             if self._closed and isinstance(error, CallError) and error.code == "cancelled":
                 # The plugin has obeyed the cancel that `close` sent, which its caller did not ask for.
                 tracing.end(span, "unavailable")
-                raise codec.unavailable(call, "was stopped during the call") from None
+                raise unavailable(call, "was stopped during the call") from None
             tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
             raise
         if span is not trace.INVALID_SPAN:
@@ -144,10 +199,11 @@ class Connection:
     async def close(self) -> None:
         self._closed = True
         for call_id, (rpc, call) in self._running.items():
-            self.cancellations.cancel(call_id, call, pb.CANCEL_REASON_SHUTDOWN, 0, rpc.cancel)
-        await self.cancellations.close()
+            self._spawn(self._cancel(call_id, call, pb.CANCEL_REASON_SHUTDOWN, rpc))
         if self._tasks or self._finishing:
-            await asyncio.wait([*self._tasks, *map(_end_of, self._finishing)], timeout=FINISH_WAIT)
+            await asyncio.wait([*self._tasks, *map(_end_of, self._finishing)], timeout=2 * CANCEL_WAIT)
+        for task in self._tasks:
+            task.cancel()
         await self._channel.close()
 
     def _credentials(self, caller: Caller | None) -> tuple[tuple[str, str], ...]:
@@ -165,8 +221,34 @@ class Connection:
         if not task.cancelled():
             task.exception()  # How an abandoned RPC ended is of no interest.
 
-    async def _send_cancel(self, request: pb.CancelRequest, timeout: float) -> pb.CancelResponse | None:
-        return await self._stub.Cancel(request, timeout=timeout, metadata=self._credentials(None))
+    def _abandon(self, call_id: str, call: Call, rpc: Rpc) -> None:
+        reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
+        stopped = self._listener.still_running(call)
+        self._spawn(self._cancel(call_id, call, reason, rpc)).add_done_callback(lambda _: stopped())
+
+    async def _cancel(self, call_id: str, call: Call, reason: pb.CancelReason.ValueType, rpc: Rpc) -> None:
+        """Tells the plugin first, and drops the RPC second. It returns when the work has stopped."""
+        request = pb.CancelRequest(call_id=call_id, reason=reason, correlation_id=call.caller.correlation_id)
+        excused_until, delay = call.excused_until, FIRST_RECHECK
+        try:
+            still_running = await self._send_cancel(request, CANCEL_WAIT, if_silent=True)
+        finally:
+            rpc.cancel()
+        while still_running and not self._closed:
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, MAX_RECHECK)
+            # A plugin too busy to answer may well be busy with this, until the call's deadline.
+            is_excused = time.monotonic() + MAX_RECHECK < excused_until
+            still_running = await self._send_cancel(request, MAX_RECHECK, if_silent=is_excused)
+
+    async def _send_cancel(self, request: pb.CancelRequest, timeout: float, *, if_silent: bool) -> bool:
+        """Whether the work goes on."""
+        try:
+            response = await self._stub.Cancel(request, timeout=timeout, metadata=self._credentials(None))
+        except grpc.aio.AioRpcError as error:
+            # Cancel is optional, so any other failure says nothing against the plugin.
+            return if_silent and error.code() is StatusCode.DEADLINE_EXCEEDED
+        return bool(response and response.still_running)
 
     async def _until_ready(self, call: Call) -> None:
         """A call that fails here was never sent, so it is safe to repeat."""
@@ -175,13 +257,13 @@ class Connection:
             if state is grpc.ChannelConnectivity.READY:
                 return
             if state in (grpc.ChannelConnectivity.TRANSIENT_FAILURE, grpc.ChannelConnectivity.SHUTDOWN):
-                raise codec.unavailable(call, "is down: it refuses connections")
+                raise unavailable(call, "is down: it refuses connections")
             change = self._spawn(self._channel.wait_for_state_change(state))
             try:
                 await _end_of(change)
             finally:
                 change.cancel()
-        raise codec.unavailable(call, "has just stopped")
+        raise unavailable(call, "has just stopped")
 
     async def _exchange(
         self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...], span: trace.Span
@@ -197,7 +279,7 @@ class Connection:
         try:
             await _end_of(rpc)
             if self._closed and rpc.cancelled():
-                raise codec.unavailable(call, "was stopped during the call")
+                raise unavailable(call, "was stopped during the call")
             try:
                 response = await rpc
             except grpc.aio.AioRpcError as error:
@@ -206,15 +288,12 @@ class Connection:
                 raise (TimeoutError() if call.expired else codec.from_status(call, error)) from None
         except (asyncio.CancelledError, TimeoutError):
             span.set_attribute("rpc.status_code", "DEADLINE_EXCEEDED" if call.expired else "CANCELLED")
-            reason = pb.CANCEL_REASON_DEADLINE if call.expired else pb.CANCEL_REASON_CLIENT
-            self.cancellations.cancel(attempt.call_id, call, reason, call.excused_until, rpc.cancel)
+            self._abandon(attempt.call_id, call, rpc)
             raise
         except CallError as error:
             # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
-            if call.target.streaming and not isinstance(error, codec.Lost):
-                self.cancellations.cancel(
-                    attempt.call_id, call, pb.CANCEL_REASON_CLIENT, call.excused_until, rpc.cancel
-                )
+            if call.target.streaming and not isinstance(error, Lost):
+                self._abandon(attempt.call_id, call, rpc)
             raise
         finally:
             del self._running[attempt.call_id]
@@ -255,8 +334,8 @@ class Connection:
         call.state.updated_uris = tuple(response.updated_resource_uris)
         if response.HasField("usage"):
             charge(call, response.usage)
-        self.answers += 1
-        self.catalog_changed |= response.catalog_changed
+        if response.catalog_changed:
+            self._listener.catalog_changed()
         return self._reader.outcome(call, response)
 
     def _let_finish(self, stream: Stream) -> None:
@@ -278,7 +357,7 @@ async def _emit(call: Call, event: Event, waited: float) -> float:
     return waited
 
 
-def _end_of(rpc: Rpc | Stream | asyncio.Task[Any]) -> asyncio.Future[None]:
+def _end_of(rpc: grpc.aio.Call | asyncio.Task[Any]) -> asyncio.Future[None]:
     """A future that is done when the RPC is, and that is safe to await.
 
     Cancelling a task that awaits an RPC directly would drop the RPC before the plugin had been told why.

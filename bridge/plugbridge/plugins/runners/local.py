@@ -1,0 +1,129 @@
+"""Runs a plugin as a plain child process, which only the bridge can reach."""
+
+import fcntl
+import functools
+import os
+import re
+import shutil
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
+
+from plugbridge.config.plugins import LaunchedPlugin
+from plugbridge.config.server_folder import is_private, make_private
+from plugbridge.core.secrets import new_token
+from plugbridge.plugins.runners import Endpoint, StartFailed
+from plugbridge.plugins.runners.dependencies import interpreter_for
+from plugbridge.plugins.runners.environment import plugin_environment
+from plugbridge.plugins.runners.process import Process
+
+SOCKET_NAME = "plugin.sock"
+_PREFIX = "plugbridge-sock-"
+# A socket's path holds 104 bytes on macOS, and gRPC libraries read it as a URI, each in its own way.
+_USABLE_PARENT = re.compile(r"[A-Za-z0-9_./-]{1,64}")
+_FALLBACK_PARENT = "/tmp"
+# A folder younger than this may be one that another bridge has made and not yet locked.
+_STALE_AFTER = 60
+
+
+class LocalRunner:
+    process: Process
+    endpoint: Endpoint
+
+    def __init__(self, plugin: str, config: LaunchedPlugin) -> None:
+        self._plugin = plugin
+        self._config = config
+        self._cleanup = AsyncExitStack()
+
+    async def start(self) -> None:
+        """Unless there are dependencies to install, it launches before it awaits anything."""
+        config = self._config
+        command, environment = config.launch_command, plugin_environment(config)
+        try:
+            if is_private(config.cwd):
+                make_private(config.cwd)  # It may have been removed since the configuration was read.
+            if config.script:
+                python = await interpreter_for(self._plugin, config.script, environment)
+                command = python, *command[1:]
+                if python != sys.executable:
+                    # The script can then run the programs that its dependencies bring.
+                    path = str(Path(python).parent), environment.get("PATH") or os.defpath
+                    environment["PATH"] = os.pathsep.join(path)
+            self._launch(command, environment)
+        except OSError as error:
+            await self.stop()
+            reason = f"could not be launched: {error.filename or command[0]}: {error.strerror}"
+            raise StartFailed(reason) from None
+
+    async def stop(self) -> None:
+        await self._cleanup.aclose()
+
+    def _launch(self, command: Sequence[str], environment: dict[str, str]) -> None:
+        config = self._config
+        folder = address = secret = ""
+        if not config.on_stdio:
+            if config.transport == "unix":
+                folder = self._cleanup.enter_context(socket_folder())
+                address = f"unix:{folder}/{SOCKET_NAME}"
+            else:
+                address = f"127.0.0.1:{_free_port()}"
+                secret = environment["PLUGBRIDGE_SECRET"] = new_token()
+            environment["PLUGBRIDGE_ADDRESS"] = address
+        self.process = Process(
+            self._plugin,
+            command,
+            environment,
+            config.cwd,
+            folder=folder,
+            terminal=config.debug,
+            pipes=config.on_stdio,
+        )
+        self._cleanup.push_async_callback(self.process.stop)
+        self.endpoint = Endpoint(address, secret, self.process.stdin, self.process.stdout)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        return int(holder.getsockname()[1])
+
+
+@contextmanager
+def socket_folder() -> Iterator[str]:
+    """It is locked while in use. An unlocked one is left from a bridge that was killed with its watcher."""
+    try:
+        folder = tempfile.mkdtemp(prefix=_PREFIX, dir=_swept_parent())
+    except OSError:  # TMPDIR may have been removed since the bridge started.
+        folder = tempfile.mkdtemp(prefix=_PREFIX, dir=_FALLBACK_PARENT)
+    try:
+        with _locked(Path(folder)):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@functools.cache
+def _swept_parent() -> str:
+    parent = tempfile.gettempdir()
+    parent = parent if _USABLE_PARENT.fullmatch(parent) else _FALLBACK_PARENT
+    for folder in Path(parent).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            facts = folder.lstat()
+            if facts.st_uid == os.getuid() and facts.st_mtime < time.time() - _STALE_AFTER:
+                with _locked(folder):
+                    (folder / SOCKET_NAME).unlink(missing_ok=True)
+                    folder.rmdir()
+    return parent
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
