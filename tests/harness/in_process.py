@@ -30,7 +30,7 @@ from plugbridge.bridge import Bridge
 from plugbridge.cli import main
 from plugbridge.config import load
 from plugbridge.core import secrets
-from plugbridge.mcp_edge.transports.http.server import serve_http
+from plugbridge.http_app import serve_http
 from plugbridge.plugins import replica
 from plugbridge.plugins.runners import Endpoint, StartFailed
 from plugbridge.plugins.runners.local import LocalRunner

@@ -1,6 +1,5 @@
 """Turns a request's address and credential into an identity, or refuses it."""
 
-import functools
 import hashlib
 import hmac
 import ipaddress
@@ -8,11 +7,18 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from plugbridge.config import Config
 from plugbridge.config.access import ADMIN_SCOPE, BASE_SCOPE, DEFAULT_TENANT, IpNetwork, JwtConfig
+from plugbridge.core.call import Caller
 from plugbridge.core.view import View
+
+if TYPE_CHECKING:
+    from plugbridge.access.jwts import Issuer
+
+# A caller's own ids go into every log line and span of the call. A UUID has 36 characters.
+MAX_ID_LENGTH = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +37,18 @@ class Identity:
     """A static token's `expires`."""
     issuer: JwtConfig | None = None
     """Set if it comes from a JWT."""
+
+    def as_caller(self, correlation_id: str = "", **of_call: Any) -> Caller:
+        """With no arguments, it is all that is known before there is a call."""
+        return Caller(
+            tenant=self.tenant,
+            user=self.user,
+            scopes=self.scopes,
+            unrestricted=self.unrestricted,
+            view=self.view,
+            correlation_id=correlation_id,
+            **of_call,
+        )
 
 
 ANONYMOUS = Identity()
@@ -67,10 +85,6 @@ def choose_toolsets(identity: Identity, asked_for: str | None, config: Config) -
     return (asked_for,)
 
 
-if TYPE_CHECKING:
-    from plugbridge.access.jwts import Issuer
-
-
 class Authenticator:
     def __init__(self, config: Config, admin_key: str, previous: "Authenticator | None" = None) -> None:
         """`admin_key` counts only with no [auth]. The keys that `previous` has fetched are kept."""
@@ -97,14 +111,14 @@ class Authenticator:
 
     async def identify(self, peer: str, headers: Mapping[str, str]) -> Identity:
         """Headers have lower-case names, and repeated ones are joined by commas."""
-        if self._auth is None and self._is_admin_key(headers.get("authorization", "")):
+        if "authorization" not in headers:
+            identity = self._by_address(peer, headers)
+        elif self._auth is None and self._is_admin_key(headers["authorization"]):
             identity = replace(
                 self._by_address(peer, headers), user="admin", scopes=(BASE_SCOPE, ADMIN_SCOPE)
             )
-        elif "authorization" in headers:
-            identity = await self._by_token(headers["authorization"])
         else:
-            identity = self._by_address(peer, headers)
+            identity = await self._by_token(headers["authorization"])
         if (tenant := headers.get("x-tenant-id", identity.tenant)) == identity.tenant:
             return identity
         if tenant not in identity.tenants:
@@ -169,7 +183,6 @@ def client_address(peer: str, headers: Mapping[str, str], proxies: Sequence[IpNe
     return address
 
 
-@functools.lru_cache(1024)
 def _parse(text: str) -> IpAddress | None:
     try:
         address = ipaddress.ip_address(text)

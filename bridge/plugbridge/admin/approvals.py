@@ -1,33 +1,32 @@
 """The routes with which an admin sees and decides the approvals that wait."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from starlette.requests import Request
-from starlette.routing import Route
 
-from plugbridge.admin.guard import admin_route
-from plugbridge.bridge import Bridge
+from plugbridge.admin.guard import AdminRoute
+from plugbridge.approvals import Approvals
+from plugbridge.config import Config
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 
 
-def approval_routes(bridge: Bridge) -> list[Route]:
+def approval_routes(approvals: Approvals, config: Callable[[], Config]) -> list[AdminRoute]:
+    async def list_waiting(request: Request, caller: Caller) -> Any:
+        waiting = await approvals.waiting()
+        return {"approvals": [each.shown() for each in waiting if caller.sees(each.origin.tool)]}
+
+    async def decide(granted: bool, request: Request, caller: Caller) -> Any:
+        approval = await approvals.find(request.path_params["id"], caller.sees)
+        # One person may have tokens in several tenants, so the name alone decides.
+        if granted and config().auth and approval.origin.user == caller.user:
+            raise CallError("permission_denied", "Nobody approves their own call. Ask another admin.")
+        return (await approvals.decide(approval, granted, caller.user)).shown()
+
     return [
-        admin_route(bridge, "GET", "approvals", partial(_list, bridge)),
-        admin_route(bridge, "POST", "approvals/{id}/grant", partial(_decide, bridge, True)),
-        admin_route(bridge, "POST", "approvals/{id}/deny", partial(_decide, bridge, False)),
+        ("GET", "approvals", list_waiting),
+        ("POST", "approvals/{id}/grant", partial(decide, True)),
+        ("POST", "approvals/{id}/deny", partial(decide, False)),
     ]
-
-
-async def _list(bridge: Bridge, request: Request, caller: Caller) -> Any:
-    waiting = await bridge.approvals.waiting()
-    return {"approvals": [each.shown() for each in waiting if caller.sees(each.origin.tool)]}
-
-
-async def _decide(bridge: Bridge, granted: bool, request: Request, caller: Caller) -> Any:
-    approval = await bridge.approvals.find(request.path_params["id"], caller.sees)
-    # One person may have tokens in several tenants, so the name alone decides.
-    if granted and bridge.config.auth and approval.origin.user == caller.user:
-        raise CallError("permission_denied", "Nobody approves their own call. Ask another admin.")
-    return (await bridge.approvals.decide(approval, granted, caller.user)).shown()

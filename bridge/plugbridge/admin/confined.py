@@ -48,7 +48,3 @@ class Sight:
                 )
             ]
         return [plugin for plugin in plugins if self.has_plugin(plugin["id"]) or plugin["withheld"]]
-
-
-def status_for(bridge: Bridge, caller: Caller) -> list[dict[str, Any]]:
-    return Sight(bridge, caller).status()

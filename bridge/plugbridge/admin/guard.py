@@ -9,14 +9,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Scope
 
-from plugbridge.bridge import Bridge
+from plugbridge.config import Config
 from plugbridge.config.access import ADMIN_SCOPE
 from plugbridge.core import jsontext
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
-from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY, caller_of
+from plugbridge.web.gate import ADMIN_PREFIX, HEADERS, IDENTITY
 
-PREFIX = "/admin/"
 # No other origin may frame, embed or keep these answers.
 PRIVATE_HEADERS = {
     "Cache-Control": "no-store",
@@ -26,18 +25,19 @@ PRIVATE_HEADERS = {
 }
 _STATUSES = {"not_found": 404, "permission_denied": 403, "invalid_argument": 400}
 
-Handler = Callable[[Request, Caller], Awaitable[Any]]
+# A method, a path under /admin, and a handler that returns a JSON value or raises CallError.
+AdminRoute = tuple[str, str, Callable[[Request, Caller], Awaitable[Any]]]
 
 
-def admin_route(bridge: Bridge, method: str, path: str, handler: Handler) -> Route:
-    """The handler returns a JSON value, or raises CallError."""
+def guard(route: AdminRoute, config: Callable[[], Config]) -> Route:
+    method, path, handler = route
 
     async def respond(request: Request) -> Response:
-        caller = caller_of(request.scope[IDENTITY])
-        if not _is_own_origin(request.scope, bridge):
+        caller = request.scope[IDENTITY].as_caller()
+        if not _is_own_origin(request.scope, config()):
             return _refusal(403, "forbidden", "only the console's own origin may use this route")
         if ADMIN_SCOPE not in caller.scopes:
-            if bridge.config.auth is None:
+            if config().auth is None:
                 return _refusal(401, "unauthorized", "this needs the key that the bridge printed")
             return _refusal(403, "insufficient_scope", f"this needs a token with the scope {ADMIN_SCOPE}")
         try:
@@ -47,16 +47,16 @@ def admin_route(bridge: Bridge, method: str, path: str, handler: Handler) -> Rou
         except CallError as error:
             return _refusal(_STATUSES.get(error.code, 503), error.code, error.message)
 
-    return Route(PREFIX + path, respond, methods=[method])
+    return Route(ADMIN_PREFIX + path, respond, methods=[method])
 
 
-def _is_own_origin(scope: Scope, bridge: Bridge) -> bool:
+def _is_own_origin(scope: Scope, config: Config) -> bool:
     """True also for a program that is no browser, and so names no origin. Host is checked elsewhere."""
     headers = scope[HEADERS]
     if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return False
     own = f"http://{headers.get('host')}"
-    return "origin" not in headers or headers["origin"] in (own, bridge.config.http.public_origin)
+    return "origin" not in headers or headers["origin"] in (own, config.http.public_origin)
 
 
 def _refusal(status: int, error: str, reason: str) -> Response:

@@ -1,6 +1,5 @@
 """/metrics. No label holds a tenant, a user or anything else that a caller chooses."""
 
-import functools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -18,8 +17,8 @@ from starlette.responses import Response
 
 from plugbridge.admin.confined import Sight
 from plugbridge.bridge import Bridge
-from plugbridge.mcp_edge.protocol.requests import IDENTITY, caller_of
 from plugbridge.telemetry.records import LABELS, CallRecord, labels_of
+from plugbridge.web.gate import IDENTITY
 from plugbridge_kit._common.labels import DURATION_BUCKETS
 
 
@@ -36,15 +35,14 @@ class Exporter(Collector):
             registry=self._registry,
             buckets=DURATION_BUCKETS,
         )
-        self._series = functools.cache(self._duration.labels)
         bridge.recorder.readers.append(self._record)
 
     async def respond(self, request: Request) -> Response:
-        source = _Confined(self._registry, Sight(self._bridge, caller_of(request.scope[IDENTITY])))
+        source = _Confined(self._registry, Sight(self._bridge, request.scope[IDENTITY].as_caller()))
         return Response(generate_latest(source), media_type=CONTENT_TYPE_LATEST)
 
     def _record(self, record: CallRecord) -> None:
-        self._series(*labels_of(record)).observe(record.seconds)
+        self._duration.labels(*labels_of(record)).observe(record.seconds)
 
     def collect(self) -> Iterator[Metric]:
         queued = GaugeMetricFamily(

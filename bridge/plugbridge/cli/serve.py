@@ -16,7 +16,7 @@ from plugbridge.core.tuning import schedule_in_batches, settle_heap
 from plugbridge.reload.reloader import Reloader
 
 if TYPE_CHECKING:
-    from plugbridge.mcp_edge.transports.http.server import Console
+    from plugbridge.http_app import Console
 
 # Connections that may wait to be accepted while the bridge is busy or still loading.
 BACKLOG = 2048
@@ -80,7 +80,7 @@ async def _serve(config: Config, transport: Transport, watch: bool) -> int:
 async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event) -> None:
     # Importing the MCP SDK takes most of a second, which the plugins spend starting.
     if isinstance(transport, _Http):
-        from plugbridge.mcp_edge.transports.http.server import serve_http
+        from plugbridge.http_app import serve_http
 
         serving = serve_http(bridge, *transport, finish)
     else:

@@ -285,7 +285,7 @@ def with_path(folder):
 @pytest.mark.parametrize("era", ERAS)
 def test_a_quiet_call_is_kept_alive(serve, tmp_path, era):
     (tmp_path / "sitecustomize.py").write_text(
-        "from plugbridge.mcp_edge.transports.http import replies\nreplies.PING_INTERVAL = 0.02"
+        "from plugbridge.mcp_edge.transports.http import round_trip\nround_trip.PING_INTERVAL = 0.02"
     )
     client = serve(plugin("good"), env=with_path(tmp_path)).client(era)
     response = client.exchange("POST", call(client, "wait", tag="quiet", seconds=1)).getresponse()

@@ -19,16 +19,15 @@ _POLICY = (
 _HEADERS = PRIVATE_HEADERS | {"Content-Security-Policy": _POLICY, "Cross-Origin-Opener-Policy": "same-origin"}
 
 
-def is_page(path: str) -> bool:
-    return path == CONSOLE_PATH or path.startswith(f"{CONSOLE_PATH}/")
-
-
 class Page:
     def __init__(self) -> None:
         files = resources.files(__package__).joinpath("static").iterdir()
         self._files = {each.name: each.read_bytes() for each in files if PurePath(each.name).suffix in _TYPES}
 
-    def respond(self, path: str) -> Response:
+    def find(self, path: str) -> Response | None:
+        """None if the path is not the console's."""
+        if path != CONSOLE_PATH and not path.startswith(f"{CONSOLE_PATH}/"):
+            return None
         name = "index.html" if path == CONSOLE_PATH else path.removeprefix(f"{CONSOLE_PATH}/")
         if name not in self._files:
             return PlainTextResponse("Not Found", 404)

@@ -9,11 +9,10 @@ from typing import Any
 
 import msgspec
 from starlette.requests import Request
-from starlette.routing import Route
 
-from plugbridge.admin.confined import status_for
+from plugbridge.admin.confined import Sight
 from plugbridge.admin.console.activity import Activity
-from plugbridge.admin.guard import admin_route
+from plugbridge.admin.guard import AdminRoute
 from plugbridge.bridge import Bridge
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
@@ -33,19 +32,16 @@ class ConsoleRoutes:
         bridge.recorder.readers.append(self._activity.record)
         watch_output(self._activity.hear)
 
-    def routes(self) -> list[Route]:
+    def routes(self) -> list[AdminRoute]:
         return [
-            admin_route(self._bridge, method, path, handler)
-            for method, path, handler in (
-                ("GET", "bridge", self._overview),
-                ("GET", "plugins", self._plugins),
-                ("GET", "activity", self._running),
-                ("GET", "calls", self._recent),
-                ("GET", "history", self._history),
-                ("POST", "calls/{id}/cancel", self._cancel_call),
-                ("POST", "tasks/{id}/cancel", self._cancel_task),
-                ("GET", "spending", self._spending),
-            )
+            ("GET", "bridge", self._overview),
+            ("GET", "plugins", self._plugins),
+            ("GET", "activity", self._running),
+            ("GET", "calls", self._recent),
+            ("GET", "history", self._history),
+            ("POST", "calls/{id}/cancel", self._cancel_call),
+            ("POST", "tasks/{id}/cancel", self._cancel_task),
+            ("GET", "spending", self._spending),
         ]
 
     async def _overview(self, request: Request, caller: Caller) -> Any:
@@ -73,7 +69,7 @@ class ConsoleRoutes:
         return sum(caller.sees(each.origin.tool) for each in waiting)
 
     async def _plugins(self, request: Request, caller: Caller) -> Any:
-        plugins = status_for(self._bridge, caller)
+        plugins = Sight(self._bridge, caller).status()
         for status in plugins:
             plugin = self._bridge.registry.plugins[status["id"]]
             status["name"] = plugin.manifest.name if plugin.manifest else None

@@ -9,23 +9,18 @@ from typing import Any, cast
 
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from msgspec.structs import replace
 from opentelemetry.context import Context
 
-from plugbridge.access.authentication import Identity
+from plugbridge.access.authentication import MAX_ID_LENGTH, Identity
 from plugbridge.core import jsontext
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.telemetry import tracing
+from plugbridge.web.gate import HEADERS, IDENTITY, REAUTHENTICATE
 
 McpRequest = ServerRequestContext[Any, Any]
 
 TIMEOUT_KEY = "plugbridge/timeoutMs"
-# The ids go into every log line and span of the call. A UUID has 36 characters.
-MAX_ID_LENGTH = 256
-# Where the gate leaves its findings in an HTTP request's scope.
-IDENTITY, HEADERS = "plugbridge.identity", "plugbridge.headers"
-REAUTHENTICATE = "plugbridge.reauthenticate"
 
 # Whoever is at the other end of stdio.
 LOCAL = Identity(scopes=(), unrestricted=True)
@@ -46,8 +41,7 @@ def read_identity(request: McpRequest) -> Identity:
 
 def read_caller(request: McpRequest) -> Caller:
     correlation_id = _read_id(request, "plugbridge/correlationId", "x-correlation-id")
-    return replace(
-        caller_of(read_identity(request)),
+    return read_identity(request).as_caller(
         correlation_id=correlation_id or os.urandom(16).hex(),
         session_id=_read_id(request, "plugbridge/sessionId", "x-llm-session"),
         capabilities=_capabilities(request),
@@ -110,18 +104,6 @@ def _meta(request: McpRequest) -> Mapping[str, Any]:
 
 def read_headers(request: McpRequest) -> Mapping[str, str]:
     return request.request[HEADERS] if request.request is not None else {}
-
-
-def caller_of(identity: Identity) -> Caller:
-    """All that is known before there is a call, as for a stream of notifications."""
-    return Caller(
-        tenant=identity.tenant,
-        user=identity.user,
-        scopes=identity.scopes,
-        unrestricted=identity.unrestricted,
-        view=identity.view,
-        correlation_id="",
-    )
 
 
 def find_id(message: bytes) -> Any:

@@ -14,6 +14,7 @@ from mcp.server.models import InitializationOptions
 
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
+from plugbridge.config import Config
 from plugbridge.core.capabilities import TASKS_EXTENSION
 from plugbridge.core.shares import Shares
 from plugbridge.core.unread import Unread
@@ -21,14 +22,12 @@ from plugbridge.mcp_edge.protocol import session, shortcut, tasks
 from plugbridge.mcp_edge.protocol.calls import CallHandlers
 from plugbridge.mcp_edge.protocol.lists import LISTS, list_page
 from plugbridge.mcp_edge.protocol.questions import Sealer
-from plugbridge.mcp_edge.protocol.requests import McpRequest, caller_of, read_caller
+from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
 from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge.mcp_edge.protocol.subscriptions import Subscriptions
 
 # Room for a handshake, however low the limit on requests is set.
 MIN_MESSAGE_LIMIT = 64 * 1024
-# At shutdown, how long the last answers have to reach their clients.
-LAST_OUTPUT_WAIT = 2.0
 # How long a greeting waits for starting plugins and their instructions.
 # Clients give up on it sooner than on a list.
 GREETING_WAIT = 3.0
@@ -83,7 +82,7 @@ class McpServer(Server[Any]):
     def schema_with_headers(self, identity: Identity, name: str) -> Json | None:
         """The tool's input schema, if it may ask for an argument to be repeated in a header."""
         tool = self._bridge.catalog.tools.get(name)
-        if tool and tool.mentions_headers and caller_of(identity).sees(name):
+        if tool and tool.mentions_headers and identity.as_caller().sees(name):
             return cast(Json, tool.listing["inputSchema"])
         return None
 
@@ -105,6 +104,6 @@ class McpServer(Server[Any]):
         return result
 
 
-def message_limit(bridge: Bridge) -> int:
+def message_limit(config: Config) -> int:
     """The most that a transport reads. It is past the limit, so a near miss gets an error for the model."""
-    return max(2 * bridge.config.limits.request_size, MIN_MESSAGE_LIMIT)
+    return max(2 * config.limits.request_size, MIN_MESSAGE_LIMIT)

@@ -19,9 +19,9 @@ from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import too_large
 from plugbridge.core.shares import Hold
 from plugbridge.mcp_edge.protocol import bulk
-from plugbridge.mcp_edge.protocol.requests import LOCAL, caller_of, find_id
+from plugbridge.mcp_edge.protocol.requests import LOCAL, find_id
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
-from plugbridge.mcp_edge.protocol.server import LAST_OUTPUT_WAIT, McpServer, message_limit
+from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
 from plugbridge.mcp_edge.protocol.session import Session
 from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
 from plugbridge.mcp_edge.transports.exchange import (
@@ -37,6 +37,8 @@ from plugbridge.telemetry.log import log
 # After stdin ends, quick requests are still answered, as `echo ... | plugbridge serve` expects.
 # Slower ones are cancelled, since the client has gone.
 LAST_ANSWERS_WAIT = 0.5
+# At shutdown, how long the last answers have to reach the client.
+LAST_OUTPUT_WAIT = 2.0
 
 
 class _StdioSession(Session):
@@ -54,7 +56,7 @@ async def serve_stdio(
     client = _Client(bridge, server, writer, identity)
     reading, finishing = asyncio.create_task(client.read(stdin)), asyncio.create_task(finish.wait())
     try:
-        with relay_notices(bridge.notices, caller_of(identity), client.session.watched, client.notify):
+        with relay_notices(bridge.notices, identity.as_caller(), client.session.watched, client.notify):
             await asyncio.wait([reading, finishing], return_when=asyncio.FIRST_COMPLETED)
         if reading.done():
             reading.result()
@@ -89,7 +91,7 @@ class _Client:
         self._connection.initialized = anyio.Event()  # An envelope needs no handshake, but this does.
 
     async def read(self, stdin: int) -> None:
-        async for line in pipes.read_lines(stdin, message_limit(self._bridge)):
+        async for line in pipes.read_lines(stdin, message_limit(self._bridge.config)):
             if isinstance(line, pipes.Overlong):
                 limit = self._bridge.config.limits.request_size
                 reason = too_large("The request", line.size, limit, "limits.request_size").message

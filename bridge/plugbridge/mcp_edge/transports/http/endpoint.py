@@ -1,75 +1,270 @@
-"""The route /mcp. It reads a request, and hands it to the code for its era."""
+"""The route /mcp: the rules of Streamable HTTP, in the era with sessions and in the stateless one."""
 
+import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import mcp_types as types
+from mcp.server.connection import Connection
+from mcp.shared import inbound
 from mcp.shared.dispatcher import as_request_id
-from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp_types import methods
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION
+from msgspec import Raw
+from pydantic import ValidationError
+from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
-from plugbridge.bridge import Bridge
+from plugbridge.config import Config
 from plugbridge.config.settings import CANCEL_TASK
-from plugbridge.mcp_edge.protocol.requests import HEADERS, IDENTITY
-from plugbridge.mcp_edge.protocol.server import McpServer
-from plugbridge.mcp_edge.transports.exchange import InvalidMessage, claims_to_be_stateless
-from plugbridge.mcp_edge.transports.http.bodies import Body, room_for_bodies
-from plugbridge.mcp_edge.transports.http.handshake import SESSION_HEADER, Handshake
-from plugbridge.mcp_edge.transports.http.replies import Refused, Reply
-from plugbridge.mcp_edge.transports.http.sessions import Sessions
-from plugbridge.mcp_edge.transports.http.stateless import serve_stateless
+from plugbridge.core import jsontext
+from plugbridge.core.notices import Notices
+from plugbridge.core.shares import Hold, Shares
+from plugbridge.mcp_edge.protocol import bulk, tasks
+from plugbridge.mcp_edge.protocol.lists import LISTS
+from plugbridge.mcp_edge.protocol.requests import find_id
+from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
+from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
+from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
+from plugbridge.mcp_edge.transports.exchange import (
+    DUPLICATE_ID,
+    Exchange,
+    InvalidMessage,
+    claims_to_be_stateless,
+    connection_for,
+    read_message,
+)
+from plugbridge.mcp_edge.transports.http.round_trip import Refused, RoundTrip
+from plugbridge.mcp_edge.transports.http.sessions import HttpSession, Sessions
+
+SESSION_HEADER = "mcp-session-id"
+# What the specification says to assume of a request that names no version. It is also the last with batches.
+ASSUMED_VERSION = "2025-03-26"
+# A session keeps these. Real clients declare a few hundred bytes.
+MAX_CAPABILITIES_BYTES = 16 * 1024
+_GENERAL_CODES = (types.PARSE_ERROR, types.INVALID_REQUEST, types.INVALID_PARAMS)
 
 
 class Endpoint:
-    def __init__(self, bridge: Bridge, server: McpServer, sessions: Sessions) -> None:
-        self._bridge = bridge
+    def __init__(
+        self, server: McpServer, sessions: Sessions, notices: Notices, config: Callable[[], Config]
+    ) -> None:
         self._server = server
-        self._bodies = room_for_bodies(bridge)
-        self._handshake = Handshake(bridge, server, sessions)
+        self._sessions = sessions
+        self._notices = notices
+        self._config = config
+        # A user's half is always enough for one request.
+        self._bodies = Shares(lambda: max(config().http.in_flight_size, 2 * message_limit(config())))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        prefer_json = self._bridge.config.http.json_response
-        with Reply(scope, send, self._server.unread, prefer_json=prefer_json) as reply:
-            try:
-                await self._serve(scope, receive, reply)
-            except InvalidMessage as invalid:
-                await reply.end(invalid.answer, 400)
-            except Refused as refusal:
-                if refusal.status in (429, 503):
-                    reply.headers.append((b"retry-after", b"1"))
-                await reply.end(refusal.answer, refusal.status)
-
-    async def _serve(self, scope: Scope, receive: Receive, reply: Reply) -> None:
-        method, version = scope["method"], scope[HEADERS].get(MCP_PROTOCOL_VERSION_HEADER)
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        config = self._config()
+        trip = RoundTrip(scope, receive, send, self._server.unread, prefer_json=config.http.json_response)
+        method, version = scope["method"], trip.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER)
         # An unknown version is for the newer era to refuse, since only it can say which ones are served.
         is_stateless = version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS
-        if method == "POST":
-            if not any(reply.accepted):
-                raise Refused(406, "Accept must allow application/json or text/event-stream.")
-            with Body(self._bridge, self._bodies, scope, receive) as unread:
-                body = await unread.read_json(partial(self._server.schema_with_headers, scope[IDENTITY]))
-                self._take_place(reply, body)
-                if is_stateless or _is_stateless_without_header(scope, body):
-                    await serve_stateless(self._server, scope, body, reply)
+        try:
+            if method == "POST":
+                body = self._parse(await trip.read_body(message_limit(config), self._bodies), trip)
+                self._take_place(body, trip)
+                if is_stateless or _is_stateless_without_header(body, trip):
+                    await self._post_stateless(body, trip)
                 else:
-                    await self._handshake.post(scope, body, reply)
-        elif method == "GET" and not is_stateless:
-            self._take_place(reply, None)
-            await self._handshake.get(scope, reply)
-        elif method == "DELETE" and not is_stateless:
-            await self._handshake.delete(scope, reply)
-        else:
-            reply.headers.append((b"allow", b"POST" if is_stateless else b"GET, POST, DELETE"))
-            raise Refused(405, f"{method} is not served at /mcp in this version of the protocol.")
+                    await self._post(body, trip)
+            elif method == "GET" and not is_stateless:
+                self._take_place(None, trip)
+                await self._get(trip)
+            elif method == "DELETE" and not is_stateless:
+                await self._sessions.end(await self._required_session(trip))
+                await trip.end(None)
+            else:
+                trip.response_headers.append((b"allow", b"POST" if is_stateless else b"GET, POST, DELETE"))
+                raise Refused(405, f"{method} is not served at /mcp in this version of the protocol.")
+        except InvalidMessage as invalid:
+            await trip.end(invalid.answer, 400)
+        except Refused as refusal:
+            if refusal.status in (429, 503):
+                trip.response_headers.append((b"retry-after", b"1"))
+            await trip.end(refusal.answer, refusal.status)
+        finally:
+            trip.close()
 
-    def _take_place(self, reply: Reply, body: Any) -> None:
+    def _parse(self, text: bytes, trip: RoundTrip) -> Any:
+        try:
+            return bulk.parse(text, partial(self._server.schema_with_headers, trip.identity))
+        except bulk.TooManyValues as error:
+            raise Refused(413, str(error), id=find_id(text)) from None
+        except ValueError as error:
+            raise Refused(400, f"Parse error: {error}", types.PARSE_ERROR, id=find_id(text)) from None
+
+    def _take_place(self, body: Any, trip: RoundTrip) -> None:
         """Raises Refused past the user's share of the connections. With no [auth], there is only one user."""
-        if self._bridge.config.auth is None or reply.connection.take_place():
+        if self._config().auth is None or trip.connection.take_place():
             return
-        reply.headers.append((b"connection", b"close"))
+        trip.response_headers.append((b"connection", b"close"))
         if not _ends_work(body):
             id = as_request_id(body.get("id")) if isinstance(body, dict) else None
             raise Refused(429, "Too many requests and streams are open. Let some end, and try again.", id=id)
+
+    async def _post_stateless(self, body: Any, trip: RoundTrip) -> None:
+        """The request stands alone, and is cancelled if its connection closes."""
+        request = read_message(body)
+        if isinstance(request, types.JSONRPCNotification):
+            # None has a meaning in this era, but clients still send them.
+            version = trip.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, "")
+            rejection = inbound.unsupported_protocol_version_rejection(version)
+            if rejection:
+                raise _refusal(rejection, None)
+            await trip.end(None, 202)
+            return
+        if not isinstance(request, types.JSONRPCRequest):
+            raise Refused(400, "The body must be one JSON-RPC request or notification.")
+        route = _check_headers(self._server, trip, body, request)
+        if request.method == "subscriptions/listen":
+            trip.require_stream()
+        exchange = Exchange(request, trip.event, trip.user, http_scope=trip.scope)
+        trip.connection.when_lost(exchange.cancel)
+        trip.keep_alive()
+        connection = connection_for(route.protocol_version, jsontext.encode(route.client_capabilities))
+        answer = await exchange.answer(self._server, connection)
+        await trip.end(answer, _status(answer, request, route.protocol_version))
+
+    async def _post(self, body: Any, trip: RoundTrip) -> None:
+        if isinstance(body, list):
+            await self._post_batch(body, trip)
+            return
+        message = read_message(body)
+        if isinstance(message, types.JSONRPCRequest) and message.method == "initialize":
+            await self._initialize(message, trip)
+            return
+        session = await self._session(trip)
+        if not isinstance(message, types.JSONRPCRequest):
+            await self._pass_on(message, session)
+            await trip.end(None, 202)
+        elif session and message.id in session.running:
+            raise Refused(400, DUPLICATE_ID, id=message.id)
+        else:
+            answer = await self._answer(message, trip, session)
+            await trip.end(answer)
+
+    async def _get(self, trip: RoundTrip) -> None:
+        """The stream of notifications that belong to no request. A session has one: the newest."""
+        trip.require_stream()
+        session = await self._required_session(trip)
+        trip.connection.body_read()
+
+        async def send(method: str, params: Json | None) -> None:
+            await trip.event(notification(method, params))
+
+        with self._sessions.stream(session) as ended:
+            trip.connection.when_lost(ended.set)
+            # It hears what the token that opened it allows, not what an earlier token did.
+            with relay_notices(self._notices, trip.identity.as_caller(), session.watched, send):
+                await trip.start_stream()
+                await ended.wait()
+        await trip.end(None)
+
+    async def _initialize(self, request: types.JSONRPCRequest, trip: RoundTrip) -> None:
+        capabilities = jsontext.encode((request.params or {}).get("capabilities"))
+        if len(capabilities) > MAX_CAPABILITIES_BYTES:
+            raise Refused(413, f"The capabilities are over {MAX_CAPABILITIES_BYTES:,} bytes.", id=request.id)
+        connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
+        exchange = Exchange(request, trip.event, trip.user, http_scope=trip.scope)
+        answer = await exchange.answer(self._server, connection)
+        if "result" in answer:
+            session = await self._sessions.open(trip.user, connection.protocol_version, capabilities)
+            trip.response_headers.append((SESSION_HEADER.encode(), session.id.encode()))
+        trip.prefer_stream(start_soon=False)
+        await trip.end(answer)
+
+    async def _post_batch(self, body: list[Any], trip: RoundTrip) -> None:
+        session = await self._session(trip)
+        if _version(trip, session) > ASSUMED_VERSION:
+            raise Refused(400, f"Batches ended with {ASSUMED_VERSION}: send one message in each request.")
+        most = self._config().http.batch_size
+        if not 0 < len(body) <= most:
+            raise Refused(400, f"A batch holds from 1 to {most:,} messages (http.batch_size).")
+        messages = list(map(read_message, body))
+        requests = [each for each in messages if isinstance(each, types.JSONRPCRequest)]
+        if any(each.method == "initialize" for each in requests):
+            raise Refused(400, "initialize cannot be part of a batch.")
+        for message in messages:
+            if not isinstance(message, types.JSONRPCRequest):
+                await self._pass_on(message, session)
+        if not requests:
+            await trip.end(None, 202)
+            return
+        answers: list[Raw] = []
+        gathered = Hold(self._server.unread, trip.user)
+
+        async def serve(request: types.JSONRPCRequest) -> None:
+            if session and request.id in session.running:
+                answer = error_answer(request.id, types.INVALID_REQUEST, DUPLICATE_ID)
+            else:
+                answer = await self._answer(request, trip, session)
+            if trip.can_stream:
+                await trip.event(answer)
+            else:
+                answers.append(Raw(bulk.encode(answer)))
+                gathered.set(gathered.amount + len(answers[-1]))
+
+        with gathered:
+            await asyncio.gather(*map(serve, requests))
+        await trip.end(answers or None)
+
+    async def _answer(
+        self, request: types.JSONRPCRequest, trip: RoundTrip, session: HttpSession | None
+    ) -> Json:
+        exchange = Exchange(
+            request, trip.event, trip.user, http_scope=trip.scope, session=session, can_ask=trip.can_stream
+        )
+        capabilities = bytes(session.record.capabilities) if session else b"null"
+        connection = connection_for(_version(trip, session), capabilities)
+        # A list may turn out too large for an event, and sends nothing before its answer.
+        trip.prefer_stream(start_soon=request.method not in LISTS)
+        if session is None:
+            # With no session there is no other way to cancel.
+            trip.connection.when_lost(exchange.cancel)
+            return await exchange.answer(self._server, connection)
+        # In a session, a closed connection is no cancel: the call runs on.
+        session.running[request.id] = exchange.cancel
+        try:
+            return await exchange.answer(self._server, connection)
+        finally:
+            del session.running[request.id]
+            self._sessions.mark_used(session)
+
+    async def _pass_on(self, message: types.JSONRPCMessage, session: HttpSession | None) -> None:
+        """A cancel or an answer is for a request that any bridge may be running. The rest need no action."""
+        if session is None:
+            return
+        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
+            await self._sessions.answer(session, message)
+        elif message.method == "notifications/cancelled":
+            id = as_request_id((message.params or {}).get("requestId"))
+            if id is not None:
+                await self._sessions.cancel(session, id)
+
+    async def _session(self, trip: RoundTrip) -> HttpSession | None:
+        """Hosted clients may leave out the id. Such a request is served with no capabilities."""
+        id = trip.headers.get(SESSION_HEADER)
+        if not id:
+            return None
+        session = await self._sessions.find(id, trip.user)
+        trip.response_headers.append((SESSION_HEADER.encode(), session.id.encode()))
+        return session
+
+    async def _required_session(self, trip: RoundTrip) -> HttpSession:
+        session = await self._session(trip)
+        if session is None:
+            raise Refused(400, "This request needs an Mcp-Session-Id header, which `initialize` gives.")
+        return session
+
+
+def _version(trip: RoundTrip, session: HttpSession | None) -> str:
+    if session:
+        return session.record.version
+    return trip.headers.get(inbound.MCP_PROTOCOL_VERSION_HEADER, ASSUMED_VERSION)
 
 
 def _ends_work(body: Any) -> bool:
@@ -84,8 +279,56 @@ def _ends_work(body: Any) -> bool:
     return method in (None, "notifications/cancelled", "tasks/cancel", "tasks/update")
 
 
-def _is_stateless_without_header(scope: Scope, body: Any) -> bool:
+def _is_stateless_without_header(body: Any, trip: RoundTrip) -> bool:
     """Such a request is refused as one of its own era, not served as an older one that has no session."""
-    if SESSION_HEADER in scope[HEADERS] or not isinstance(body, dict):
+    if SESSION_HEADER in trip.headers or not isinstance(body, dict):
         return False
     return claims_to_be_stateless(body.get("method"), body.get("params"))
+
+
+def _check_headers(
+    server: McpServer, trip: RoundTrip, body: Json, request: types.JSONRPCRequest
+) -> inbound.InboundModernRoute:
+    """A proxy may have acted on the headers, so they must agree with the body."""
+    if len(trip.headers) < len(trip.scope["headers"]):
+        repeated = inbound.find_duplicated_routing_header(Headers(scope=trip.scope).items())
+        if repeated:
+            raise Refused(
+                400, f"{repeated} header appears more than once", types.HEADER_MISMATCH, id=request.id
+            )
+    name_param = "taskId" if request.method in tasks.METHODS else None
+    route = inbound.classify_inbound_request(body, headers=trip.headers, name_param=name_param)
+    if isinstance(route, inbound.InboundLadderRejection):
+        raise _refusal(route, request.id)
+    name, arguments = body["params"].get("name"), body["params"].get("arguments") or {}
+    if request.method == "tools/call" and isinstance(name, str) and isinstance(arguments, dict):
+        schema = server.schema_with_headers(trip.identity, name)
+        if schema:
+            rejection = inbound.validate_mcp_param_headers(schema, arguments, Headers(scope=trip.scope))
+            if rejection:
+                raise _refusal(rejection, request.id)
+    return route
+
+
+def _refusal(rejection: inbound.InboundLadderRejection, id: types.RequestId | None) -> Refused:
+    status = inbound.ERROR_CODE_HTTP_STATUS[rejection.code]
+    return Refused(status, rejection.message, rejection.code, id=id, data=rejection.data)
+
+
+def _status(answer: Json, request: types.JSONRPCRequest, version: str) -> int:
+    if "error" not in answer:
+        return 200
+    code = answer["error"]["code"]
+    # Handlers use these codes too, as for an unknown tool. Only a malformed `_meta` makes one a bad request.
+    if code in _GENERAL_CODES and _has_valid_meta(request, version):
+        return 200
+    return inbound.ERROR_CODE_HTTP_STATUS.get(code, 200)
+
+
+def _has_valid_meta(request: types.JSONRPCRequest, version: str) -> bool:
+    try:
+        methods.validate_client_request("server/discover", version, request.params)  # It has no other params.
+        types.RequestParams.model_validate(request.params, by_name=False)
+    except ValidationError:
+        return False
+    return True

@@ -4,21 +4,20 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import mcp_types as types
 from msgspec import Raw
 from pydantic import TypeAdapter
 
-from plugbridge.access.authentication import Identity
-from plugbridge.bridge import Bridge
+from plugbridge.config import HttpConfig
 from plugbridge.core.errors import CallError
-from plugbridge.core.shares import Hold, Shares
+from plugbridge.core.shares import Hold, Shares, User
 from plugbridge.mcp_edge.protocol.session import Answer, Session
-from plugbridge.mcp_edge.transports.http.replies import Refused
+from plugbridge.mcp_edge.transports.http.round_trip import Refused
 from plugbridge.state import sessions as stored
-from plugbridge.state.peers import SessionEvent
+from plugbridge.state.peers import Peers, SessionEvent
 
 MAX_SWEEP_INTERVAL = 10.0
 # How long a busy session may look idle to other bridges, which end a user's idlest one at the cap.
@@ -34,6 +33,7 @@ class HttpSession(Session):
         super().__init__(Hold(sessions.watches, record.owner))
         self.id = id
         self.record = record
+        self.owner = record.owner
         self.last_used = time.monotonic()
         self.unsaved = False
         """Whether it changed while the store was down."""
@@ -53,44 +53,44 @@ class HttpSession(Session):
 class Sessions:
     """With a store, that is the truth, and these are copies that serve while it is down."""
 
-    def __init__(self, bridge: Bridge, watches: Shares) -> None:
+    def __init__(
+        self, settings: Callable[[], HttpConfig], store: stored.SessionStore, peers: Peers, watches: Shares
+    ) -> None:
         self.watches = watches
-        self._bridge = bridge
-        self._store = bridge.state.sessions
-        self._peers = bridge.peers
+        self._settings = settings
+        self._store = store
+        self._peers = peers
         self._by_id: dict[str, HttpSession] = {}
-        self._by_user: dict[tuple[str, str], dict[str, HttpSession]] = {}
+        self._by_user: dict[User, dict[str, HttpSession]] = {}
         """Each user's, the least recently used first."""
         self._peers.on(SessionEvent, self._receive)
 
     def __len__(self) -> int:
         return len(self._by_id)
 
-    async def open(self, identity: Identity, version: str, capabilities: bytes) -> HttpSession:
-        record = stored.Record(identity.tenant, identity.user, version, Raw(capabilities))
+    async def open(self, owner: User, version: str, capabilities: bytes) -> HttpSession:
+        record = stored.Record(*owner, version, Raw(capabilities))
         session = self._remember(os.urandom(16).hex(), record)
         session.unsaved = True
         with suppress(CallError):
             await self._save(session)
         return session
 
-    async def find(self, id: str, identity: Identity) -> HttpSession:
+    async def find(self, id: str, owner: User) -> HttpSession:
         """Raises Refused. Another user's session looks like none."""
-        owner = identity.tenant, identity.user
         session = self._by_id.get(id)
         if session is None and _ID.fullmatch(id):
             session = await self._fetch(id, owner)
-        elif session and session.record.owner == owner:
-            with suppress(CallError):
-                await self._sync(session)
-        if session is None or session.record.owner != owner or self._by_id.get(id) is not session:
+        elif session and session.owner == owner:
+            await self._sync(session)
+        if session is None or session.owner != owner or self._by_id.get(id) is not session:
             raise Refused(404, "Session not found")
         self.mark_used(session)
         return session
 
     def mark_used(self, session: HttpSession) -> None:
         session.last_used = time.monotonic()
-        own = self._by_user.get(session.record.owner, {})
+        own = self._by_user.get(session.owner, {})
         if own.get(session.id) is session:
             own[session.id] = own.pop(session.id)
 
@@ -102,7 +102,7 @@ class Sessions:
         self._peers.tell_all(SessionEvent(session.id, "change", stored.encode_change(change)))
 
     async def end(self, session: HttpSession) -> None:
-        await self._end(session.id, session.record.owner)
+        await self._end(session.id, session.owner)
 
     async def cancel(self, session: HttpSession, id: types.RequestId) -> None:
         if not session.cancel(id):
@@ -129,7 +129,7 @@ class Sessions:
     async def expire(self) -> None:
         """Runs for ever. It forgets idle sessions, and keeps busy ones from expiring in the store."""
         while True:
-            timeout = self._bridge.config.http.session_timeout
+            timeout = self._settings().session_timeout
             await asyncio.sleep(min(timeout / 4, MAX_SWEEP_INTERVAL))
             for session in list(self._by_id.values()):
                 idle = time.monotonic() - session.last_used
@@ -138,8 +138,7 @@ class Sessions:
                         self._forget(session)
                 elif idle > min(timeout / 4, MAX_BUSY_REFRESH):
                     self.mark_used(session)
-                    with suppress(CallError):
-                        await self._sync(session)
+                    await self._sync(session)
 
     def close(self) -> None:
         """Ends this bridge's streams. With a store, the sessions go on at other bridges."""
@@ -147,9 +146,9 @@ class Sessions:
             if session.stream_ended:
                 session.stream_ended.set()
 
-    async def _fetch(self, id: str, owner: tuple[str, str]) -> HttpSession | None:
+    async def _fetch(self, id: str, owner: User) -> HttpSession | None:
         try:
-            found = await self._store.use(id, owner, self._bridge.config.http.session_timeout)
+            found = await self._store.use(id, owner, self._settings().session_timeout)
         except CallError as error:
             raise Refused(503, error.message, types.INTERNAL_ERROR) from None
         if not isinstance(found, stored.Stored):
@@ -159,20 +158,21 @@ class Sessions:
         return session
 
     async def _sync(self, session: HttpSession) -> None:
-        """Makes the copy and the store agree. Raises CallError if the store is down."""
-        settings, owner = self._bridge.config.http, session.record.owner
-        has_expired = not session.is_busy and time.monotonic() - session.last_used > settings.session_timeout
-        found = await self._store.use(session.id, owner, settings.session_timeout)
-        if found is stored.UNUSABLE or (found is None and has_expired):
-            self._forget(session)
-        elif isinstance(found, stored.Stored) and not session.unsaved:
-            session.restore(found.changes)
-        else:
-            # It changed during an outage, or the store does not have it.
-            await self._save(session)
+        """Makes the copy and the store agree, unless the store is down."""
+        timeout = self._settings().session_timeout
+        has_expired = time.monotonic() - session.last_used > timeout and not session.is_busy
+        with suppress(CallError):
+            found = await self._store.use(session.id, session.owner, timeout)
+            if found is stored.UNUSABLE or (found is None and has_expired):
+                self._forget(session)
+            elif isinstance(found, stored.Stored) and not session.unsaved:
+                session.restore(found.changes)
+            else:
+                # It changed during an outage, or the store does not have it.
+                await self._save(session)
 
     async def _save(self, session: HttpSession) -> None:
-        settings, owner = self._bridge.config.http, session.record.owner
+        settings, owner = self._settings(), session.owner
         whole = stored.Stored(session.record, session.changes())
         oldest = await self._store.save(
             session.id, whole, settings.session_timeout, settings.sessions_per_user
@@ -184,14 +184,14 @@ class Sessions:
             else:
                 await self._end(id, owner)
 
-    async def _end(self, id: str, owner: tuple[str, str]) -> None:
+    async def _end(self, id: str, owner: User) -> None:
         with suppress(CallError):
-            await self._store.end(id, owner, self._bridge.config.http.session_timeout)
+            await self._store.end(id, owner, self._settings().session_timeout)
         self._peers.tell_all(SessionEvent(id, "end"))
 
     def _remember(self, id: str, record: stored.Record) -> HttpSession:
         own = self._by_user.get(record.owner, {})
-        if len(own) >= self._bridge.config.http.sessions_per_user:
+        if len(own) >= self._settings().sessions_per_user:
             idle = (each for each in own.values() if not each.is_busy)
             self._forget(next(idle, None) or next(iter(own.values())))
         session = self._by_id[id] = HttpSession(id, record, self)
@@ -201,10 +201,10 @@ class Sessions:
     def _forget(self, session: HttpSession) -> None:
         if self._by_id.get(session.id) is not session:
             return
-        own = self._by_user[session.record.owner]
+        own = self._by_user[session.owner]
         del self._by_id[session.id], own[session.id]
         if not own:
-            del self._by_user[session.record.owner]
+            del self._by_user[session.owner]
         session.watched.close()
         for cancel in session.running.values():
             cancel()

@@ -1,12 +1,12 @@
 """What a client needs in order to sign in, and a plugin in order to trust the bridge. All of it is public."""
 
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from plugbridge.access.authentication import Refusal
-from plugbridge.bridge import Bridge
 from plugbridge.config import Config
 
 PUBLIC_PREFIX = "/.well-known/"
@@ -14,10 +14,10 @@ METADATA_PATH = "/.well-known/oauth-protected-resource"
 KEYS_PATH = "/.well-known/jwks.json"
 
 
-def publish(request: Request, bridge: Bridge) -> Response:
-    path, config = request.scope["path"], bridge.config
-    if path == KEYS_PATH and bridge.signer:
-        return JSONResponse(bridge.signer.key_set)
+def publish(request: Request, config: Config, key_set: dict[str, Any] | None) -> Response:
+    path = request.scope["path"]
+    if path == KEYS_PATH and key_set:
+        return JSONResponse(key_set)
     if path.startswith(METADATA_PATH) and config.auth and config.auth.jwt:
         metadata = {
             "resource": _resource(request, config),

@@ -1,0 +1,216 @@
+"""What every HTTP request passes before it reaches MCP or any detail of the bridge."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import anyio
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from msgspec import structs
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from plugbridge.access.authentication import Authenticator, Identity, Refusal, choose_toolsets
+from plugbridge.config import Config, HttpConfig
+from plugbridge.core.call import Caller
+from plugbridge.core.errors import CallError
+from plugbridge.core.view import View
+from plugbridge.telemetry.log import log
+from plugbridge.web import discovery
+from plugbridge.web.connections import CONNECTION, Connection
+
+# Where the gate leaves its findings in a request's scope.
+IDENTITY, HEADERS, REAUTHENTICATE = "plugbridge.identity", "plugbridge.headers", "plugbridge.reauthenticate"
+# No other origin may read what is under this, whatever http.allowed_origins says.
+ADMIN_PREFIX = "/admin/"
+
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+_LOOPBACK_ORIGINS = [f"http://{host}{port}" for host in _LOOPBACK for port in ("", ":*")]
+
+
+class Routes(NamedTuple):
+    mcp: ASGIApp
+    """Serves /mcp, and each toolset's /mcp/<name>."""
+    others: ASGIApp
+    """Serves every other path that needs a credential."""
+    probes: Mapping[str, ASGIApp]
+    """By path. Probes come with any Host and no credential, and learn nothing but yes or no."""
+    page: Callable[[str], Response | None] | None
+    """Finds the console's file for a path, if the console is served. It needs no credential."""
+    key_set: Callable[[], dict[str, Any] | None]
+    """Gives the bridge's public keys, if it has any."""
+
+
+class _Credential(NamedTuple):
+    """All that decides who a request is from."""
+
+    peer: str
+    path: str
+    headers: dict[str, str]
+
+
+class Gate:
+    def __init__(
+        self,
+        routes: Routes,
+        config: Callable[[], Config],
+        view: Callable[[Collection[str], tuple[str, ...]], View],
+        body_limit: Callable[[Config], int],
+        admin_key: str,
+        on_reload: Callable[[], None],
+    ) -> None:
+        """The first request after a reload calls `on_reload`."""
+        self._routes = routes
+        self._config = config
+        self._view = view
+        self._body_limit = body_limit
+        self._admin_key = admin_key
+        self._on_reload = on_reload
+        self._last_config = config()
+        self._authenticator = Authenticator(self._last_config, admin_key)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A redirect would name http://, since the bridge cannot know that a proxy added TLS.
+        path = scope["path"] = scope["path"].rstrip("/") or "/"
+        headers = scope[HEADERS] = _headers(scope)
+        connection: Connection = scope["state"][CONNECTION]
+        connection.begin_request()
+        try:
+            app = self._routes.probes.get(path) or await self._choose_app(scope)
+            await app(scope, receive, send)
+        finally:
+            if "transfer-encoding" in headers:
+                connection.end_request(self._body_limit(self._config()))
+            else:
+                connection.end_request(int(headers.get("content-length", 0)))
+
+    async def _choose_app(self, scope: Scope) -> ASGIApp:
+        """A foreign Host or Origin gets a refusal."""
+        settings, headers, find_page = self._config().http, scope[HEADERS], self._routes.page
+        # The console calls from its own origin, which is the Host; and that must pass by itself.
+        origin = headers.get("origin")
+        is_console = find_page and origin == f"http://{headers.get('host')}"
+        checker = _checker(settings, scope["server"][0], origin if is_console else None)
+        if refusal := await checker.validate_request(Request(scope)):
+            return refusal
+        if find_page and (page := find_page(scope["path"])):
+            return page
+        if settings.allowed_origins and "origin" in headers and not scope["path"].startswith(ADMIN_PREFIX):
+            return _with_cors(self._admit, settings.allowed_origins)
+        return self._admit
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, headers, config = scope["path"], scope[HEADERS], self._config()
+        if path.startswith(discovery.PUBLIC_PREFIX):
+            await discovery.publish(Request(scope), config, self._routes.key_set())(scope, receive, send)
+            return
+        credential = _Credential((scope.get("client") or ("",))[0], path, headers)
+        try:
+            identity = scope[IDENTITY] = await self._identify(credential)
+        except Refusal as refusal:
+            log.info("refused %s with %d: %s", credential.peer, refusal.status, refusal.reason)
+            await discovery.refuse(Request(scope), self._config(), refusal)(scope, receive, send)
+            return
+        scope[REAUTHENTICATE] = partial(self._reauthenticate, credential, identity, config)
+        if path != "/mcp" and not path.startswith("/mcp/"):
+            await self._routes.others(scope, receive, send)
+        elif scope["method"] != "POST" or headers.get("mcp-method") == "subscriptions/listen":
+            await self._subscribe(credential, scope, receive, send)
+        else:
+            await self._routes.mcp(scope, receive, send)
+
+    async def _reauthenticate(
+        self, credential: _Credential, first: Identity, config: Config, caller: Caller
+    ) -> Caller:
+        """`first` is who the credential stood for under `config`, when the request came.
+
+        A JWT that has merely expired since then still counts, since clients renew theirs every few minutes.
+        """
+        if config is self._config() and time.time() < first.expires:
+            return caller
+        auth = self._config().auth
+        if first.issuer and auth and auth.jwt == first.issuer:
+            return caller
+        try:
+            now = await self._identify(credential)
+            if (now.tenant, now.user) != (first.tenant, first.user):
+                raise Refusal(403, "forbidden", "the token now stands for another user")
+        except Refusal as refusal:
+            message = f"Your access ended while the call was waiting: {refusal.reason}."
+            raise CallError("permission_denied", message) from None
+        return structs.replace(caller, scopes=now.scopes, view=now.view)
+
+    async def _identify(self, credential: _Credential) -> Identity:
+        config = self._config()
+        if config is not self._last_config:
+            self._last_config = config
+            self._authenticator = Authenticator(config, self._admin_key, self._authenticator)
+            self._on_reload()
+        identity = await self._authenticator.identify(credential.peer, credential.headers)
+        asked_for = credential.path.removeprefix("/mcp/") if credential.path.startswith("/mcp/") else None
+        toolsets = choose_toolsets(identity, asked_for, self._last_config)
+        if toolsets is None:
+            return identity
+        return replace(identity, view=self._view(toolsets, identity.scopes))
+
+    async def _subscribe(self, credential: _Credential, scope: Scope, receive: Receive, send: Send) -> None:
+        """A stream may outlast its credential, so that is checked again before each event."""
+
+        async def send_if_allowed(message: Message) -> None:
+            if stream.cancel_called:
+                return
+            if message.get("more_body") and not await self._still_allowed(credential, scope[IDENTITY]):
+                await send({"type": "http.response.body"})
+                stream.cancel()
+            else:
+                await send(message)
+
+        with anyio.CancelScope() as stream:
+            await self._routes.mcp(scope, receive, send_if_allowed)
+
+    async def _still_allowed(self, credential: _Credential, identity: Identity) -> bool:
+        try:
+            return await self._identify(credential) == identity
+        except Refusal:
+            return False
+
+
+def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
+    """Only these origins may read an answer in a browser, though loopback ones may send a request too."""
+    patterns = (re.escape(each).replace(r"://\*", "://.+").replace(r":\*", ":[0-9]+") for each in origins)
+    return CORSMiddleware(
+        app,
+        allow_origin_regex=f"(?i:{'|'.join(patterns)})",
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["*"],
+        expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"],
+    )
+
+
+def _headers(scope: Scope) -> dict[str, str]:
+    """As UTF-8, so that an id means the same in a header as in `_meta`."""
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
+
+
+def _checker(config: HttpConfig, own_address: str, own_origin: str | None) -> TransportSecurityMiddleware:
+    """The IP address that the request came to is allowed as a Host too. DNS rebinding needs a name."""
+    own_address = own_address.removeprefix("::ffff:")
+    hosts = [*_LOOPBACK, f"[{own_address}]" if ":" in own_address else own_address, *config.allowed_hosts]
+    if config.public_url:
+        public = urlsplit(config.public_url)
+        hosts.append(public.netloc.removesuffix(f":{public.port}"))
+    hosts += [f"{host}:*" for host in hosts]
+    origins = [*_LOOPBACK_ORIGINS, *config.allowed_origins, *filter(None, [config.public_origin, own_origin])]
+    return TransportSecurityMiddleware(
+        TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
+    )
