@@ -2,13 +2,15 @@
 
 import json
 import re
+import shlex
 import sys
 
 import pytest
 
 from harness import ROOT
-from harness.bridge import shell
+from harness.bridge import COMMAND, shell
 from harness.docs import blocks, commands
+from harness.programs import Program
 
 CLI_EXAMPLES = commands(ROOT / "docs/reference/cli.md")
 # Where the page supposes that the project is.
@@ -28,6 +30,27 @@ def test_the_readme_plugin_works_as_shown(tmp_path):
             assert (entry["command"], entry["args"][-2:]) == (sys.executable, ["serve", str(script)])
         else:
             assert printed == shown
+
+
+def test_the_tutorial_works_as_shown(tmp_path):
+    page = ROOT / "docs/tutorial.md"
+    plugin, client = blocks(page, "python")
+    (config,) = blocks(page, "toml")
+    (serve,) = blocks(page, "sh")
+    (call, answer), (run_client, answers), (connect, _) = commands(page)
+    (tmp_path / "shop.py").write_text(plugin)
+    (tmp_path / "plugbridge.toml").write_text(config)
+    assert shell(call, tmp_path) == answer
+
+    # The page's port may be taken, so the bridge picks one.
+    _, *arguments = shlex.split(serve.replace("8000", "0"))
+    with Program([*COMMAND, *arguments], cwd=tmp_path) as bridge:
+        address = re.search(r"127\.0\.0\.1:\d+", bridge.line_with("http://127.0.0.1:", "/mcp"))[0]
+        (tmp_path / "client.py").write_text(client.replace("127.0.0.1:8000", address))
+        assert shell(run_client, tmp_path) == answers
+
+    (entry,) = json.loads(shell(connect, tmp_path))["mcpServers"].values()
+    assert entry["args"][-2:] == ["serve", str(tmp_path / "plugbridge.toml")]
 
 
 @pytest.mark.parametrize(("command", "shown"), CLI_EXAMPLES, ids=[command for command, _ in CLI_EXAMPLES])

@@ -45,6 +45,12 @@ def test_a_link_to_a_missing_file_or_heading_is_found(tmp_path):
     assert broken_links(page) == ["#comment", "a.md#gone", "b.md"]
 
 
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    pages = [page.relative_to(ROOT) for page in PAGES if page.parent.name not in (ROOT.name, "contributors")]
+    assert [page for page in pages if f"]({page})" not in readme] == []
+
+
 def test_troubleshooting_is_headed_by_real_error_texts():
     source = "".join(file.read_text() for file in (ROOT / "bridge").rglob("*.py"))
     source += inspect.getsource(transport_security)

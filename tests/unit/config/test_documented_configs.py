@@ -1,15 +1,16 @@
-"""Every configuration in the documentation loads, and every key is documented."""
+"""Every configuration in the documentation loads, and the reference defines every key exactly once."""
 
 import re
 import textwrap
 import tomllib
 import typing
+from collections import Counter
 
 import pytest
 import trustme
 
 from harness import ROOT
-from harness.docs import sections
+from harness.docs import PAGES, sections
 from plugbridge.config import Config, load
 from plugbridge.config.kinds import PLUGIN_TYPES
 from plugbridge.config.plugins import PluginConfig
@@ -46,54 +47,50 @@ def test_a_documented_configuration_loads(block, tmp_path, monkeypatch):
     load([str(folder / "earlier.toml"), str(folder / "plugbridge.toml")])
 
 
-REFERENCE = "reference/configuration.md"
-ACCESS, BUDGETS, LLM = "operators/access.md", "operators/budgets.md", "operators/llm.md"
-# The page that documents each table, and the headings of its sections there.
+REFERENCE = ROOT / "docs/reference/configuration.md"
+# The section of the reference that defines each table's keys.
 SECTIONS = {
-    "Config": (REFERENCE, "The bridge"),
-    "HttpConfig": (REFERENCE, "HTTP"),
-    "Limits": (REFERENCE, "Limits"),
-    "StateConfig": (REFERENCE, "Shared state"),
-    "PluginConfig": (REFERENCE, "Plugins"),
-    "ScriptPlugin": (REFERENCE, "Plugins", "Launch keys"),
-    "CommandPlugin": (REFERENCE, "Plugins", "Launch keys"),
-    "RemotePlugin": (REFERENCE, "Plugins"),
-    "GrpcService": ("operators/grpc.md", "An existing gRPC service as tools"),
-    "McpPlugin": ("operators/mcp-servers.md", "Existing MCP servers"),
-    "CollectConfig": ("operators/grpc.md", "An existing gRPC service as tools"),
-    "BreakerConfig": (REFERENCE, "Plugins"),
-    "PromptConfig": (REFERENCE, "Plugins"),
-    "ToolConfig": (REFERENCE, "Tools"),
-    "ToolsetConfig": ("operators/toolsets.md", "Toolsets"),
-    "TasksConfig": ("operators/long-calls.md", "`[tasks]`"),
-    "HistoryConfig": ("operators/history.md", "`[history]`"),
-    "AuthConfig": (ACCESS, "`[auth]`"),
-    "TokenConfig": (ACCESS, "`[auth]`"),
-    "JwtConfig": (ACCESS, "`[auth]`"),
-    "RateLimit": (ACCESS, "Scopes and rate limits"),
-    "TlsConfig": (ACCESS, "Remote plugins"),
-    "IdentityConfig": (ACCESS, "Remote plugins"),
-    "BudgetConfig": (BUDGETS, "Budgets"),
-    "Allowance": (BUDGETS, "Budgets"),
-    "Reserve": (BUDGETS, "Budgets"),
-    "LlmConfig": (LLM, "Calling a model"),
-    "LlmGrant": (LLM, "Calling a model"),
-    "ModelConfig": (LLM, "Calling a model"),
-    "GuardrailConfig": ("operators/guardrails.md", "Guardrails", "A plugin as the judge"),
+    "Config": "Top-level keys",
+    "PluginConfig": "Plugins",
+    "BreakerConfig": "Plugins",
+    "LlmGrant": "Plugins",
+    "ScriptPlugin": "Launched plugins",
+    "CommandPlugin": "Launched plugins",
+    "LaunchedPlugin": "Launch keys",
+    "RemotePlugin": "Remote plugins",
+    "McpPlugin": "MCP servers",
+    "GrpcService": "gRPC services",
+    "CollectConfig": "gRPC services",
+    "PromptConfig": "Tools and prompts",
+    "ToolConfig": "Tools only",
+    "Reserve": "Tools only",
+    "RateLimit": "Rate limits",
+    "TlsConfig": "TLS",
+    "HttpConfig": "HTTP",
+    "Limits": "Limits",
+    "AuthConfig": "Authentication",
+    "TokenConfig": "Tokens",
+    "JwtConfig": "JWTs",
+    "IdentityConfig": "Identity",
+    "ToolsetConfig": "Toolsets",
+    "GuardrailConfig": "Guardrails",
+    "BudgetConfig": "Budget",
+    "Allowance": "Allowances",
+    "LlmConfig": "LLM gateway",
+    "ModelConfig": "LLM gateway",
+    "TasksConfig": "Tasks",
+    "HistoryConfig": "History",
+    "StateConfig": "State",
 }
-# These tables share a section with others, so a row counts for one only if it also has this name.
-NAMED_IN_ROW = {
-    "BreakerConfig": "breaker",
-    "CollectConfig": "collect",
-    "PromptConfig": "prompts",
-    "TokenConfig": "tokens",
-    "JwtConfig": "jwt",
-    "TlsConfig": "tls",
-    "IdentityConfig": "[identity]",
-    "Reserve": "reserve",
-    "LlmGrant": "llm",
-    "ModelConfig": "models.<model>",
+# These tables are defined in their parent's section, as dotted keys.
+PREFIXES = {
+    "BreakerConfig": "breaker.",
+    "LlmGrant": "llm.",
+    "CollectConfig": "collect.",
+    "Reserve": "reserve.",
+    "ModelConfig": "models.<model>.",
 }
+KEY_TABLE = re.compile(r"^\| Key\b.*\n((?:\|.*\n)+)", re.MULTILINE)
 
 
 def is_table(annotation):
@@ -112,58 +109,33 @@ def parts(annotation):
 def tables(annotation):
     found = set().union(*map(tables, parts(annotation)))
     if is_table(annotation):
-        found.add(annotation)
+        found.update(base for base in annotation.__mro__ if base.__module__.startswith("plugbridge."))
     return found
 
 
-def keys_to_document(table):
-    keys = set(table.__struct_fields__) - {"debug"}  # Set by `call --debug`, and not a key.
+def own_keys(table):
+    """A table's keys, less those that it inherits."""
     if table is Config:
         # Its tables have sections of their own, and `sources` is set by `load`.
         return {key for key, kind in typing.get_type_hints(Config).items() if not tables(kind)} - {"sources"}
-    if table.__name__ in ("GrpcService", "McpPlugin"):
-        # Its page leaves the keys of every launched plugin to the reference.
-        return keys - set(PLUGIN_TYPES["command"].__struct_fields__)
-    if table in PLUGIN_TYPES.values():
-        return keys - set(PluginConfig.__struct_fields__)
-    return keys
+    inherited = {key for base in table.__bases__ for key in getattr(base, "__struct_fields__", ())}
+    return set(table.__struct_fields__) - inherited - {"debug"}  # Set by `call --debug`, and not a key.
 
 
-def keys_in_rows(text, table):
-    name = NAMED_IN_ROW.get(table.__name__)
-    for row in re.findall(r"^\|(.*)", text, re.MULTILINE):
-        if name is None:
-            yield from re.findall("`([^`]+)`", row.split("|")[0])
-        elif f"`{name}`" in row:
-            yield from re.findall("`([^`]+)`", row)
+def definitions(page):
+    """Each key in the first column of a table headed "Key", with its page and section."""
+    for heading, text in sections(page):
+        for row in "".join(KEY_TABLE.findall(text)).splitlines():
+            for key in re.findall("`([^`]+)`", row.split("|")[1]):
+                yield page, heading, key
 
 
-def keys_in_example(value, annotation, table):
-    """The keys that parsed TOML sets in `table`, and not in another table that has keys of the same name."""
-    if isinstance(value, list):
-        for item in value:
-            yield from keys_in_example(item, annotation, table)
-    elif not isinstance(value, dict):
-        return
-    elif typing.get_origin(annotation) is dict:
-        yield from keys_in_example(list(value.values()), typing.get_args(annotation)[1], table)
-    elif is_table(annotation) and annotation is not PluginConfig:
-        if issubclass(annotation, table):
-            yield from value
-        for key, kind in typing.get_type_hints(annotation).items():
-            yield from keys_in_example(value.get(key), kind, table)
-    else:
-        for part in parts(annotation):
-            yield from keys_in_example(value, part, table)
-
-
-@pytest.mark.parametrize("table", sorted(tables(Config), key=str), ids=lambda table: table.__name__)
-def test_every_key_is_documented(table):
-    """In a table row or a TOML example, in the section that is about its table."""
-    page, *headings = SECTIONS[table.__name__]
-    texts = dict(sections(ROOT / "docs" / page))
-    text = "".join(texts[heading] for heading in headings)
-    documented = set(keys_in_rows(text, table))
-    for example in FENCE.findall(text):
-        documented.update(keys_in_example(tomllib.loads(example), Config, table))
-    assert keys_to_document(table) - documented == set()
+def test_the_reference_defines_each_key_once_and_no_other_page_defines_any():
+    expected = Counter(
+        (REFERENCE, SECTIONS[table.__name__], PREFIXES.get(table.__name__, "") + key)
+        for table in tables(Config)
+        for key in own_keys(table)
+    )
+    defined = Counter(definition for page in PAGES for definition in definitions(page))
+    assert list(expected - defined) == [], "these keys are not defined"
+    assert list(defined - expected) == [], "these are defined twice, in the wrong place, or are not keys"
