@@ -231,5 +231,4 @@ def _background_places(replicas: list[Replica]) -> int:
 
 def _size_of(call: Call) -> int:
     """The bytes that it holds while it waits."""
-    answers = jsontext.encode([call.resume.responses, call.resume.state]) if call.resume else b""
-    return len(jsontext.encode(call.arguments)) + len(answers)
+    return len(call.arguments.data) + (len(jsontext.encode(call.resume)) if call.resume else 0)

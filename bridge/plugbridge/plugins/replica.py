@@ -9,6 +9,7 @@ from typing import NamedTuple
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
+from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
 from plugbridge.plugins.connections import Connect, Connection, DescribeFailed, Lost, Setup, Sign, connect
@@ -18,8 +19,6 @@ from plugbridge.plugins.runners.local import LocalRunner
 # How long an answer is held for the new manifest that it announced. After that, the next probe will do.
 REFRESH_WAIT = 1.0
 
-# A tenant and a user's name.
-User = tuple[str, str]
 # Whose work it is, and whether it is a background call.
 Holder = tuple[User, bool]
 

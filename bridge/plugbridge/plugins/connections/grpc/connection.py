@@ -35,11 +35,6 @@ Rpc = grpc.aio.UnaryUnaryCall[Any, pb.InvokeResponse] | asyncio.Task[pb.InvokeRe
 SERVICE = "plugbridge.v1.PluginService"
 # OpenTelemetry's conventions have renamed `rpc.system`, and dashboards may use either name.
 _RPC_ATTRIBUTES = {"rpc.system": "grpc", "rpc.system.name": "grpc", "rpc.service": SERVICE}
-# A call's span and its attributes, by whether it streams.
-_SPANS = [
-    (f"{SERVICE}/{method}", {**_RPC_ATTRIBUTES, "rpc.method": method})
-    for method in ("Invoke", "InvokeStream")
-]
 # How long a stream may stay open after `done`.
 FINISH_WAIT = 0.1
 # A client that holds up a stream for more than this share of its timeout has left the plugin short of time.
@@ -148,7 +143,7 @@ class GrpcConnection(Connection):
         number = next(self._describes)
         response = await self._describe(request, timeout)
         if not known or not (response == known[0] or response.revision == known[0].revision != ""):
-            known = response, read_manifest(response, known)
+            known = response, read_manifest(response)
         if number > self._newest_describe:  # A late answer must not undo a later change.
             self._newest_describe, self._described = number, known
         return (self._described or known)[1]
@@ -179,11 +174,12 @@ class GrpcConnection(Connection):
             raise too_large("The request", len(attempt.request), limit, f"what plugin {self._plugin} accepts")
         if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
             await self._until_ready(call)
-        name, attributes = _SPANS[call.target.streaming]
-        span, within = tracing.start(name, call.trace, trace.SpanKind.CLIENT, attributes)
+        method = "InvokeStream" if call.target.streaming else "Invoke"
+        attributes = _RPC_ATTRIBUTES | {"rpc.method": method}
+        span, within = tracing.start(f"{SERVICE}/{method}", call.trace, trace.SpanKind.CLIENT, attributes)
         metadata = (*self._credentials(call.caller), *tracing.metadata(within))
         try:
-            outcome = await self._exchange(call, attempt, metadata, span)
+            outcome = self._outcome(call, await self._exchange(call, attempt, metadata, span))
         except BaseException as error:
             if self._closed and isinstance(error, CallError) and error.code == "cancelled":
                 # The plugin has obeyed the cancel that `close` sent, which its caller did not ask for.
@@ -191,9 +187,7 @@ class GrpcConnection(Connection):
                 raise unavailable(call, "was stopped during the call") from None
             tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
             raise
-        if span is not trace.INVALID_SPAN:
-            span.set_attribute("rpc.status_code", "OK")
-            span.end()
+        span.end()
         return outcome
 
     async def close(self) -> None:
@@ -267,7 +261,7 @@ class GrpcConnection(Connection):
 
     async def _exchange(
         self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...], span: trace.Span
-    ) -> Outcome:
+    ) -> pb.InvokeResponse:
         """Cancelling this tells the plugin first and drops the RPC second."""
         rpc: Rpc = (
             self._spawn(self._stream(call, attempt, metadata))
@@ -299,12 +293,8 @@ class GrpcConnection(Connection):
             del self._running[attempt.call_id]
         if response is None:
             raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
-        try:
-            return self._outcome(call, response)
-        except CallError:
-            # The RPC succeeded, and the error is in its answer.
-            span.set_attribute("rpc.status_code", "OK")
-            raise
+        span.set_attribute("rpc.status_code", "OK")
+        return response
 
     async def _stream(
         self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...]

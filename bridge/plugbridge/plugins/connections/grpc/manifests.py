@@ -8,17 +8,11 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 DEFAULT_MAX_REQUEST_BYTES = 4 * 1024 * 1024
 
 
-def read_manifest(
-    response: pb.DescribeResponse, previous: tuple[pb.DescribeResponse, Manifest] | None = None
-) -> Manifest:
-    """A tool that is as it was in the `previous` response is not read again."""
-    known: dict[bytes, ToolManifest] = {}
-    if previous:
-        known = dict(zip(map(pb.Tool.SerializeToString, previous[0].tools), previous[1].tools, strict=True))
+def read_manifest(response: pb.DescribeResponse) -> Manifest:
     return Manifest(
         name=response.name,
         version=response.version,
-        tools=tuple(known.get(tool.SerializeToString()) or _tool(tool) for tool in response.tools),
+        tools=tuple(_tool(tool) for tool in response.tools),
         resources=tuple(_resource(resource) for resource in response.resources),
         prompts=tuple(_prompt(prompt) for prompt in response.prompts),
         instructions=response.instructions,
