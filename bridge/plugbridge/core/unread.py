@@ -27,7 +27,7 @@ class Unread(Shares):
         self._will_admit = False
 
     def has_room(self, user: User, more: int) -> bool:
-        return self.held_by(user) < ALWAYS_ALLOWED or super().has_room(user, more)
+        return self._by_user.get(user, 0) < ALWAYS_ALLOWED or super().has_room(user, more)
 
     def add(self, user: User, amount: int) -> None:
         super().add(user, amount)

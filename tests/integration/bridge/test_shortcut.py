@@ -1,12 +1,12 @@
 """A tools/call gets the same answer by the shortcut as through the SDK's kernel."""
 
-import os
 import random
 
 import pytest
 
 from harness import ERAS
 from harness.bridge import plugin
+from harness.startup import run_at_startup
 
 CALLS = [
     ("good__same", {"text": "a"}),
@@ -26,20 +26,46 @@ ODD = [None, True, 1.5, -1, "", "debug", [], {}, {"elicitation": 3}]
 META_KEYS = ["progressToken", "progress_token", "plugbridge/timeoutMs", "other"]
 META_KEYS += [f"io.modelcontextprotocol/{name}" for name in ("logLevel", "clientInfo", "clientCapabilities")]
 
+# Each tools/call that the kernel handles adds a byte to the file.
+COUNT_IN_KERNEL = """
+from mcp.server.runner import ServerRunner
+
+def counted(self, exchange, method, params, on_request=ServerRunner._on_request):
+    if method == "tools/call":
+        with open({file!r}, "a") as file:
+            file.write(".")
+    return on_request(self, exchange, method, params)
+
+ServerRunner._on_request = counted
+"""
+NO_SHORTCUT = "from plugbridge.mcp_edge.protocol import server\nserver._is_ordinary_call = lambda _: False"
+
 
 @pytest.fixture(scope="module")
 def both(serve_for_module, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kernel")
-    (folder / "sitecustomize.py").write_text(
-        "from plugbridge.mcp_edge.protocol import shortcut\nshortcut.applies = lambda *_: False"
-    )
-    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    return serve_for_module(plugin("good")), serve_for_module(plugin("good"), env={"PYTHONPATH": path})
+    """A bridge with the shortcut and one without, each with the file that counts its kernel's calls."""
+    bridges = []
+    for code in ("", NO_SHORTCUT):
+        file = tmp_path_factory.mktemp("kernel") / "calls"
+        file.touch()
+        env = run_at_startup(file.parent, COUNT_IN_KERNEL.format(file=str(file)) + code, only_in="serve")
+        bridges.append((serve_for_module(plugin("good"), env=env), file))
+    return bridges
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_an_ordinary_call_takes_the_shortcut(both, era):
+    in_kernel = []
+    for bridge, file in both:
+        before = file.stat().st_size
+        bridge.client(era).call("good__same", text="a").value()
+        in_kernel.append(file.stat().st_size - before)
+    assert in_kernel == [0, 1]
 
 
 @pytest.mark.parametrize("era", ERAS)
 def test_both_ways_give_the_same_answer(both, era):
-    clients, chance, kinds = [bridge.client(era) for bridge in both], random.Random(16), set()
+    clients, chance, kinds = [bridge.client(era) for bridge, _ in both], random.Random(16), set()
     for _ in range(120):
         name, arguments = chance.choice(CALLS)
         params, meta = {"name": name, "arguments": arguments}, {}

@@ -32,6 +32,12 @@ _ARGUMENTS = "plugbridge/argumentsJson"
 MAX_OTHER_VALUES = 20_000
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
+_END_BYTES = 512
+_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
+_OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"'
+_LEADING_ID = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{\s*(?:" + _OTHER + rb"\s*,\s*)*" + _ID + rb"\s*[,}]")
+_TRAILING_ID = re.compile(_ID + rb"(?:\s*,\s*" + _OTHER + rb")*\s*\}\s*\Z")
+
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 InputSchema = Callable[[str], dict[str, Any] | None]
@@ -58,11 +64,22 @@ class TooManyValues(Exception):
 def parse(message: bytes, input_schema: InputSchema) -> Any:
     """Raises TooManyValues, or ValueError for text that is not JSON."""
     # PowerShell begins what it sends with a byte order mark.
-    message = _pack_arguments(message.removeprefix(b"\xef\xbb\xbf"), input_schema)
+    message = message.removeprefix(b"\xef\xbb\xbf")
+    if len(message) > jsontext.BULKY_BYTES and not _is_mostly_strings(message):
+        message = _pack_arguments(message, input_schema)
     value = pydantic_core.from_json(message)
     if type(value) is dict and value.get("method") == "tools/call" and type(value.get("params")) is dict:
         _keep_digits(value["params"], message)
     return value
+
+
+def find_id(message: bytes) -> Any:
+    """The id of a message that cannot be parsed, or None. Clients write it before or after the params."""
+    found = _LEADING_ID.match(message[:_END_BYTES]) or _TRAILING_ID.search(message[-_END_BYTES:])
+    try:
+        return jsontext.decode(found[1]) if found else None
+    except ValueError:
+        return None
 
 
 def _keep_digits(params: dict[str, Any], message: bytes) -> None:
@@ -87,8 +104,6 @@ def _pack_arguments(message: bytes, input_schema: InputSchema) -> bytes:
 
     Raises TooManyValues if what the SDK is left to parse would hold up other calls.
     """
-    if len(message) <= jsontext.BULKY_BYTES or _is_mostly_strings(message):
-        return message
     try:
         message = _packed(message, input_schema)
     except RecursionError:

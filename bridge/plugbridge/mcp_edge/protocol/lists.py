@@ -5,13 +5,14 @@ import base64
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
 
-from plugbridge.bridge import Bridge
 from plugbridge.catalog.warnings import PAGE_BYTES, PAGED
 from plugbridge.core import jsontext, unread
 from plugbridge.core.errors import CallError
-from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
+from plugbridge.mcp_edge.protocol.exchange import Exchange
 from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge.mcp_edge.protocol.tasks import rpc_error
+from plugbridge.own_tools import OwnTools
+from plugbridge.plugins.registry import Registry
 from plugbridge.telemetry.log import log
 
 # How stale a list may be for a client that does not listen for changes. It need not then list on every turn.
@@ -27,27 +28,29 @@ LISTS = {
 }
 
 
-async def list_page(bridge: Bridge, request: McpRequest, params: types.PaginatedRequestParams) -> Json:
+async def list_page(
+    registry: Registry, own_tools: OwnTools, exchange: Exchange, params: types.PaginatedRequestParams
+) -> Json:
     """A cursor names the last entry, not a position, so no change to the catalog can skip or repeat
     another.
     """
     after = _read_cursor(params.cursor) if params.cursor else ""
-    await bridge.registry.started()
-    key, attribute = LISTS[request.method]
+    await registry.started()
+    key, attribute = LISTS[exchange.method]
     page: list[Json] = []
     result: Json = {key: page, "ttlMs": TTL_MS, "cacheScope": "private", "resultType": "complete"}
-    size, caller = 0, read_caller(request)
+    size, caller = 0, exchange.caller()
     if key == "tools":
-        targets = bridge.own_tools.tools_for(caller)
+        targets = own_tools.tools_for(caller)
     else:
-        targets = caller.usable(getattr(bridge.catalog, attribute))
+        targets = caller.usable(getattr(registry.catalog, attribute))
     for name, target in targets.items():
         if name > after:
             size += len(jsontext.encode(target.listing))
             if page and size > PAGE_BYTES:
                 result["nextCursor"] = base64.b64encode(f"{_CURSOR_PREFIX}{after}".encode()).decode()
                 if not params.cursor:
-                    log.warning("%s: %s", request.method, PAGED)
+                    log.warning("%s: %s", exchange.method, PAGED)
                 break
             page.append(target.listing)
             after = name

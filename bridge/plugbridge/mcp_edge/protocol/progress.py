@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Self
 
 from plugbridge.core.call import CLOCK_SLACK
 from plugbridge.core.outcome import Chunk, JsonChunk, Progress, TextChunk
@@ -43,6 +43,20 @@ class ProgressRelay:
         self._held: Event | None = None
         self._timer: asyncio.Task[None] | None = None
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """What is held back is sent, unless the request was cancelled."""
+        try:
+            if error is None or isinstance(error, Exception):
+                async with self._lock:
+                    await self._release()
+        finally:
+            self._pulse.cancel()
+            if self._timer:
+                self._timer.cancel()
+
     async def emit(self, event: Event) -> None:
         async with self._lock:
             if self._held and (joined := _join(self._held, event)):
@@ -54,15 +68,6 @@ class ProgressRelay:
                 self._timer = self._timer or asyncio.create_task(self._flush_later())
             else:
                 await self._notify(event)
-
-    async def flush(self) -> None:
-        async with self._lock:
-            await self._release()
-
-    def close(self) -> None:
-        self._pulse.cancel()
-        if self._timer:
-            self._timer.cancel()
 
     def _start_beating(self) -> None:
         self._pulse = asyncio.create_task(self._beat())

@@ -3,26 +3,26 @@ bridge's own.
 """
 
 import os
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 import anyio
 import mcp_types as types
 import msgspec
-from mcp.server.context import CallNext, HandlerResult
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.server.session import ServerSession
 from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from mcp_types import methods
 from mcp_types.version import LATEST_MODERN_VERSION
 from pydantic import TypeAdapter, ValidationError
 
-from plugbridge.bridge import Bridge
 from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError, invalid_response
 from plugbridge.core.outcome import Questions, Resume
 from plugbridge.core.shares import Hold, Shares
-from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller, read_identity
+from plugbridge.mcp_edge.protocol.exchange import Exchange
 from plugbridge.mcp_edge.protocol.results import Json
 
 # How long a person has to answer. Sealed state can be replayed for as long.
@@ -30,6 +30,8 @@ ANSWER_WAIT = 600.0
 # The memory of all calls that wait for an answer. Each holds its questions, and about this much besides.
 MAX_WAITING_BYTES = 256 * 1024 * 1024
 _WAITING_CALL_BYTES = 32 * 1024
+
+KernelContext = ServerRequestContext[Any, Any]
 
 _REQUEST = TypeAdapter[Any](types.InputRequest)
 RESULTS: dict[str, type[types.Result]] = {
@@ -48,36 +50,43 @@ class _Sealed(msgspec.Struct):
 class Sealer:
     """Middleware that encrypts outgoing state, and refuses any that is not this caller's for this request."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, read_keys: Callable[[], tuple[str, ...]]) -> None:
+        self._read_keys = read_keys
         self._own_key = os.urandom(32).hex()
         self._keys: tuple[str, ...] | None = None
 
-    def __call__(self, request: McpRequest, call_next: CallNext) -> Awaitable[HandlerResult]:
-        if (keys := self._bridge.config.state.seal_keys) != self._keys:
+    def __call__(self, request: KernelContext, call_next: CallNext) -> Awaitable[HandlerResult]:
+        if (keys := self._read_keys()) != self._keys:
             security = RequestStateSecurity(
                 keys=list(dict.fromkeys(keys)) or [self._own_key], ttl=ANSWER_WAIT, bind_principal=_principal
             )
             self._keys, self._boundary = keys, RequestStateBoundary(security, default_audience="plugbridge")
         return self._boundary(request, call_next)
 
-    async def seal(self, request: McpRequest, result: Json) -> Json:
-        """For a request that brought no state."""
+    async def seal(self, exchange: Exchange, result: Json) -> Json:
+        """For a request that brought no state, and did not pass through the kernel."""
 
-        async def answer(_: McpRequest) -> Json:
+        async def answer(_: KernelContext) -> Json:
             return result
 
-        return cast(Json, await self(request, answer))
+        context = KernelContext(
+            session=ServerSession(exchange, exchange.connection),
+            lifespan_context=None,
+            protocol_version=exchange.version,
+            method=exchange.method,
+            params=exchange.params,
+            request=exchange,
+        )
+        return cast(Json, await self(context, answer))
 
 
-def _principal(request: McpRequest) -> str:
-    caller = read_caller(request)
-    return jsontext.dumps([caller.tenant, caller.user])
+def _principal(context: KernelContext) -> str:
+    return jsontext.dumps(cast(Exchange, context.request).user)
 
 
-def read_resume(request: McpRequest) -> tuple[Resume | None, int]:
+def read_resume(exchange: Exchange) -> tuple[Resume | None, int]:
     """The answers that a stateless request brings, and how many rounds came before it."""
-    params = request.params or {}
+    params = exchange.params or {}
     responses, state = params.get("inputResponses") or {}, params.get("requestState")
     if state is None:
         return (Resume(responses, "") if responses else None), 0
@@ -117,9 +126,8 @@ class SessionAsker:
         self._waiting = Shares(lambda: MAX_WAITING_BYTES)
         self._closed = False
 
-    async def ask(self, request: McpRequest, questions: Questions) -> Resume:
-        identity = read_identity(request)
-        with Hold(self._waiting, (identity.tenant, identity.user)) as hold:
+    async def ask(self, exchange: Exchange, questions: Questions) -> Resume:
+        with Hold(self._waiting, exchange.user) as hold:
             size = len(jsontext.encode(questions.by_key)) + len(questions.state)
             if not hold.take(_WAITING_CALL_BYTES + size):
                 raise CallError(
@@ -128,15 +136,15 @@ class SessionAsker:
                     may_have_run=True,
                     suggestion="Answer or cancel the earlier calls first.",
                 )
-            return await self._wait_for_answers(request, questions)
+            return await self._wait_for_answers(exchange, questions)
 
-    async def _wait_for_answers(self, request: McpRequest, questions: Questions) -> Resume:
+    async def _wait_for_answers(self, exchange: Exchange, questions: Questions) -> Resume:
         with anyio.move_on_after(ANSWER_WAIT) as wait:
             self._waits.add(wait)
             try:
                 responses = {}
                 for key, question in msgspec.to_builtins(questions.by_key).items():
-                    responses[key] = await _ask(request, question)
+                    responses[key] = await _ask(exchange, question)
                 return Resume(responses, questions.state)
             finally:
                 self._waits.discard(wait)
@@ -152,13 +160,13 @@ class SessionAsker:
             wait.cancel()
 
 
-async def _ask(request: McpRequest, question: Json) -> Json:
+async def _ask(exchange: Exchange, question: Json) -> Json:
     method = question["method"]
     try:
-        answer = await request.session.send_request(
+        answer = await ServerSession(exchange, exchange.connection).send_request(
             _REQUEST.validate_python(question, by_name=False),
             RESULTS[method],
-            metadata=ServerMessageMetadata(related_request_id=request.request_id),
+            metadata=ServerMessageMetadata(related_request_id=exchange.request_id),
         )
     except (MCPError, ValidationError) as error:
         reason = error.message if isinstance(error, MCPError) else "its answer is not valid"

@@ -10,7 +10,6 @@ from mcp.shared.exceptions import MCPError
 
 from plugbridge.core import uris
 from plugbridge.core.shares import Hold
-from plugbridge.mcp_edge.protocol.requests import McpRequest
 from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge.state.sessions import Change
 
@@ -69,8 +68,6 @@ def _cost(uri: str, spelling: str | None) -> int:
 
 
 class Session:
-    """A transport gives it to the handlers as the SDK's lifespan state."""
-
     def __init__(self, watches: Hold | None = None) -> None:
         self.log_level = DEFAULT_LOG_LEVEL
         self.watched = Watched(watches)
@@ -101,6 +98,20 @@ class Session:
             waiting.set_result(answer)
         return waiting is not None
 
+    async def set_log_level(self, level: str) -> Json:
+        await self.change(Change(_LOG_LEVEL, level))
+        return {}
+
+    async def subscribe(self, spelling: str) -> Json:
+        await self.change(Change(_WATCH + self.watched.admit(spelling), spelling))
+        return {}
+
+    async def unsubscribe(self, spelling: str) -> Json:
+        uri = uris.normalise(spelling[: uris.MAX_LENGTH + 1])
+        if uri in self.watched.spellings:
+            await self.change(Change(_WATCH + uri, None))
+        return {}
+
     async def change(self, change: Change) -> None:
         """A transport whose sessions are shared also passes it on."""
         self.apply(change)
@@ -120,26 +131,3 @@ class Session:
         self.watched.clear()
         for change in changes:
             self.apply(change)
-
-
-def session_of(request: McpRequest) -> Session:
-    """A request that named no session gets one that is forgotten at once."""
-    return request.lifespan_context or Session()
-
-
-async def set_log_level(request: McpRequest, params: types.SetLevelRequestParams) -> Json:
-    await session_of(request).change(Change(_LOG_LEVEL, params.level))
-    return {}
-
-
-async def subscribe(request: McpRequest, params: types.SubscribeRequestParams) -> Json:
-    session = session_of(request)
-    await session.change(Change(_WATCH + session.watched.admit(params.uri), params.uri))
-    return {}
-
-
-async def unsubscribe(request: McpRequest, params: types.UnsubscribeRequestParams) -> Json:
-    session, uri = session_of(request), uris.normalise(params.uri[: uris.MAX_LENGTH + 1])
-    if uri in session.watched.spellings:
-        await session.change(Change(_WATCH + uri, None))
-    return {}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
@@ -17,7 +17,7 @@ from plugbridge.core.notices import ListChanged, Notice, Notices
 from plugbridge.core.shares import Hold, Shares
 from plugbridge.core.unread import Answering, Unread
 from plugbridge.mcp_edge.protocol import tasks
-from plugbridge.mcp_edge.protocol.requests import McpRequest, read_caller
+from plugbridge.mcp_edge.protocol.exchange import Exchange
 from plugbridge.mcp_edge.protocol.results import Json, Notify
 from plugbridge.mcp_edge.protocol.session import Watched
 
@@ -54,10 +54,10 @@ class Subscriptions:
         self._unread = unread
         self._closed = asyncio.Event()
 
-    async def listen(self, request: McpRequest, params: types.SubscriptionsListenRequestParams) -> Json:
-        caller = read_caller(request)
+    async def listen(self, exchange: Exchange, params: types.SubscriptionsListenRequestParams) -> Json:
+        caller = exchange.caller()
         user = caller.tenant, caller.user
-        task_ids = _TaskFilter.model_validate((request.params or {})["notifications"]).ids or []
+        task_ids = _TaskFilter.model_validate((exchange.params or {})["notifications"]).ids or []
         with (
             Hold(self._streams, user) as for_stream,
             Hold(self._watches, user) as for_tasks,
@@ -76,13 +76,13 @@ class Subscriptions:
             }
             followed: list[str] = []
             if task_ids:
-                tasks.require_extension(request, caller)
+                tasks.require_extension(exchange, caller)
                 followed = await self._tasks.readable(task_ids, caller)
                 honoured["taskIds"] = followed
-            stream = _Stream(request, honoured)
+            stream = _Stream(exchange, honoured)
             with relay_notices(self._notices, caller, watched, stream.notify):
                 await stream.acknowledge()
-                await self._relay_tasks(followed, caller, request.protocol_version, stream.notify)
+                await self._relay_tasks(followed, caller, exchange.version, stream.notify)
         return {"_meta": stream.meta, "resultType": "complete"}
 
     def close(self) -> None:
@@ -107,9 +107,9 @@ class Subscriptions:
 class _Stream:
     """The acknowledgement goes first, and only what it names follows."""
 
-    def __init__(self, request: McpRequest, honoured: Json) -> None:
-        self.meta = {SUBSCRIPTION_ID_META_KEY: request.request_id}
-        self._request = request
+    def __init__(self, exchange: Exchange, honoured: Json) -> None:
+        self.meta = {SUBSCRIPTION_ID_META_KEY: exchange.request_id}
+        self._exchange = exchange
         self._honoured = honoured
         self._acknowledged = asyncio.Event()
 
@@ -123,8 +123,7 @@ class _Stream:
             await self._send(method, params or {})
 
     async def _send(self, method: str, params: Json) -> None:
-        notification: Any = types.Notification[Json, str](method=method, params=params | {"_meta": self.meta})
-        await self._request.session.send_notification(notification, self._request.request_id)
+        await self._exchange.notify(method, params | {"_meta": self.meta})
 
 
 @contextmanager

@@ -10,19 +10,19 @@ import msgspec
 from mcp.shared.exceptions import MCPError
 from mcp_types import methods
 
-from plugbridge.bridge import Bridge
 from plugbridge.config.settings import MAX_JSON_DEPTH
 from plugbridge.core import jsontext
 from plugbridge.core.call import Caller
-from plugbridge.core.capabilities import TASKS_EXTENSION, lacks_tasks
+from plugbridge.core.capabilities import lacks_tasks
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Task
 from plugbridge.mcp_edge.protocol import bulk, results
+from plugbridge.mcp_edge.protocol.exchange import Exchange
 from plugbridge.mcp_edge.protocol.questions import RESULTS
-from plugbridge.mcp_edge.protocol.requests import McpRequest, is_stateless, read_caller
 from plugbridge.mcp_edge.protocol.results import Json, Notify
 from plugbridge.tasks.storage import patiently
+from plugbridge.tasks.tasks import Tasks
 
 # Progress is stored once a second.
 POLL_INTERVAL_MS = 1000
@@ -44,21 +44,21 @@ METHODS: dict[str, type[TaskParams]] = {
 
 
 class TaskHandlers:
-    def __init__(self, bridge: Bridge) -> None:
-        self._tasks = bridge.tasks
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
 
-    async def handle(self, request: McpRequest, params: TaskParams) -> Json:
-        if not is_stateless(request):
-            raise MCPError(types.METHOD_NOT_FOUND, "Method not found", request.method)
-        caller = read_caller(request)
-        require_extension(request, caller)
+    async def handle(self, exchange: Exchange, params: TaskParams) -> Json:
+        if not exchange.is_stateless:
+            raise MCPError(types.METHOD_NOT_FOUND, "Method not found", exchange.method)
+        caller = exchange.caller()
+        require_extension(exchange, caller)
         try:
-            if request.method == "tasks/cancel":
+            if exchange.method == "tasks/cancel":
                 await self._tasks.cancel_own(params.task_id, caller)
                 return {}
             task = await self._tasks.get(params.task_id, caller)
             if not isinstance(params, UpdateParams):
-                return await self.detailed(task, request.protocol_version)
+                return await self.detailed(task, exchange.version)
             await self._tasks.answer(task.id, _checked_answers(task, params.input_responses))
         except CallError as error:
             raise rpc_error(error) from None
@@ -128,12 +128,8 @@ def summary(task: Task) -> Json:
     return fields
 
 
-def is_declared(request: McpRequest, caller: Caller) -> bool:
-    return is_stateless(request) and TASKS_EXTENSION in caller.capabilities.get("extensions", ())
-
-
-def require_extension(request: McpRequest, caller: Caller) -> None:
-    if not is_declared(request, caller):
+def require_extension(exchange: Exchange, caller: Caller) -> None:
+    if not exchange.takes_tasks(caller):
         error = lacks_tasks()
         raise MCPError(
             types.MISSING_REQUIRED_CLIENT_CAPABILITY, error.message, {"requiredCapabilities": error.details}

@@ -1,8 +1,8 @@
 """The stdio transport. The SDK's own has no limit on a line, and does its I/O in threads."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import anyio
 import mcp_types as types
@@ -14,24 +14,23 @@ from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
-from plugbridge.core import jsontext, pipes
+from plugbridge.config import Config
+from plugbridge.core import pipes
 from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import too_large
 from plugbridge.core.shares import Hold
 from plugbridge.mcp_edge.protocol import bulk
-from plugbridge.mcp_edge.protocol.requests import LOCAL, find_id
-from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
-from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
-from plugbridge.mcp_edge.protocol.session import Session
-from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
-from plugbridge.mcp_edge.transports.exchange import (
+from plugbridge.mcp_edge.protocol.exchange import (
     DUPLICATE_ID,
     Exchange,
     InvalidMessage,
     claims_to_be_stateless,
-    connection_for,
     read_message,
 )
+from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
+from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
+from plugbridge.mcp_edge.protocol.session import Session
+from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
 from plugbridge.telemetry.log import log
 
 # After stdin ends, quick requests are still answered, as `echo ... | plugbridge serve` expects.
@@ -41,20 +40,17 @@ LAST_ANSWERS_WAIT = 0.5
 LAST_OUTPUT_WAIT = 2.0
 
 
-class _StdioSession(Session):
-    def __init__(self, identity: Identity) -> None:
-        super().__init__()
-        self.identity = identity
-
-
 async def serve_stdio(
     bridge: Bridge, stdin: int, stdout: int, toolset: str | None, finish: asyncio.Event
 ) -> None:
     """Serves until stdin ends or `finish` is set, and then lets the last answers leave."""
     server, writer = McpServer(bridge), pipes.LineWriter(stdout)
-    identity = LOCAL if toolset is None else replace(LOCAL, view=bridge.view([toolset], None))
-    client = _Client(bridge, server, writer, identity)
-    reading, finishing = asyncio.create_task(client.read(stdin)), asyncio.create_task(finish.wait())
+    view = None if toolset is None else bridge.view([toolset], None)
+    # Whoever is at the other end has the configuration, so scopes do not apply to them.
+    identity = Identity(scopes=(), unrestricted=True, view=view)
+    client = _Client(server, writer, identity)
+    reading = asyncio.create_task(client.read(stdin, lambda: bridge.config, bridge.registry.started))
+    finishing = asyncio.create_task(finish.wait())
     try:
         with relay_notices(bridge.notices, identity.as_caller(), client.session.watched, client.notify):
             await asyncio.wait([reading, finishing], return_when=asyncio.FIRST_COMPLETED)
@@ -74,33 +70,33 @@ async def serve_stdio(
 class _Client:
     """The one client at the other end. Its first request decides its era."""
 
-    def __init__(
-        self, bridge: Bridge, server: McpServer, writer: pipes.LineWriter, identity: Identity
-    ) -> None:
-        self.session = _StdioSession(identity)
+    def __init__(self, server: McpServer, writer: pipes.LineWriter, identity: Identity) -> None:
+        self.session = Session()
         self.requests = InFlight()
         self._calls = InFlight()
         """The requests that will end by themselves, which a subscription will not."""
-        self._bridge = bridge
         self._server = server
         self._writer = writer
-        self._user = identity.tenant, identity.user
+        self._identity = identity
         self._is_stateless: bool | None = None
         self._hung_up = False
         self._connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
         self._connection.initialized = anyio.Event()  # An envelope needs no handshake, but this does.
 
-    async def read(self, stdin: int) -> None:
-        async for line in pipes.read_lines(stdin, message_limit(self._bridge.config)):
+    async def read(
+        self, stdin: int, config: Callable[[], Config], started: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`started` returns once the plugins have started."""
+        async for line in pipes.read_lines(stdin, message_limit(config())):
             if isinstance(line, pipes.Overlong):
-                limit = self._bridge.config.limits.request_size
+                limit = config().limits.request_size
                 reason = too_large("The request", line.size, limit, "limits.request_size").message
-                await self._refuse(error_answer(find_id(line.ends), types.INVALID_REQUEST, reason))
+                await self._refuse(error_answer(bulk.find_id(line.ends), types.INVALID_REQUEST, reason))
             elif line and not line.isspace():
                 await self._take(line)
             del line  # Or it would be held until the next one comes.
         if self._calls.count:
-            await self._bridge.registry.started()
+            await started()
             # A file of requests has no client behind it that could have gone away.
             await self._calls.drained(LAST_ANSWERS_WAIT if pipes.is_stream(stdin) else None)
 
@@ -119,11 +115,11 @@ class _Client:
         try:
             message = read_message(bulk.parse(line, lambda name: None))  # There are no headers here.
         except bulk.TooManyValues as error:
-            await self._refuse(error_answer(find_id(line), types.INVALID_REQUEST, str(error)))
+            await self._refuse(error_answer(bulk.find_id(line), types.INVALID_REQUEST, str(error)))
         except InvalidMessage as invalid:
             await self._refuse(invalid.answer)
         except ValueError as error:
-            await self._refuse(error_answer(find_id(line), types.PARSE_ERROR, f"Parse error: {error}"))
+            await self._refuse(error_answer(bulk.find_id(line), types.PARSE_ERROR, f"Parse error: {error}"))
         else:
             await self._act_on(message)
 
@@ -146,19 +142,24 @@ class _Client:
             await self._send(error_answer(request.id, error.code, error.message, error.data))
             return
         exchange = Exchange(
-            request, self._send, self._user, session=self.session, can_ask=not self._is_stateless
+            request,
+            connection,
+            self._identity,
+            self._send,
+            session=self.session,
+            can_ask=not self._is_stateless,
         )
         counts = [self.requests] if request.method == "subscriptions/listen" else [self.requests, self._calls]
         for count in counts:
             count.up()
         self.session.running[request.id] = exchange.cancel
-        serving = spawn(self._serve(exchange, connection, counts), f"serving {request.method}")
+        serving = spawn(self._serve(exchange, counts), f"serving {request.method}")
         if request.method == "initialize":
             await asyncio.wait([serving])  # A client may send its next request without waiting.
 
-    async def _serve(self, exchange: Exchange, connection: Connection, counts: list[InFlight]) -> None:
+    async def _serve(self, exchange: Exchange, counts: list[InFlight]) -> None:
         try:
-            answer = await exchange.answer(self._server, connection)
+            answer = await exchange.answer(self._server.handle)
             del self.session.running[exchange.request_id]
             if not exchange.cancelled:
                 sending = self._send(answer)
@@ -196,7 +197,7 @@ class _Client:
         route = inbound.classify_inbound_request({"method": request.method, "params": request.params})
         if isinstance(route, inbound.InboundLadderRejection):
             raise MCPError(route.code, route.message, route.data)
-        return connection_for(route.protocol_version, jsontext.encode(route.client_capabilities))
+        return Connection.from_envelope(route.protocol_version, None, route.client_capabilities)
 
     async def _refuse(self, answer: Json) -> None:
         log.warning("refused a line on stdin: %s", answer["error"]["message"])
@@ -206,7 +207,7 @@ class _Client:
         line = bulk.encode(message, after=b"\n")
         del message
         if self._writer.is_full:
-            with Hold(self._server.unread, self._user) as waiting:
+            with Hold(self._server.unread, (self._identity.tenant, self._identity.user)) as waiting:
                 waiting.set(len(line))
                 await self._writer.write(line)
         else:

@@ -22,21 +22,20 @@ from plugbridge.core import jsontext
 from plugbridge.core.notices import Notices
 from plugbridge.core.shares import Hold, Shares
 from plugbridge.mcp_edge.protocol import bulk, tasks
-from plugbridge.mcp_edge.protocol.lists import LISTS
-from plugbridge.mcp_edge.protocol.requests import find_id
-from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
-from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
-from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
-from plugbridge.mcp_edge.transports.exchange import (
+from plugbridge.mcp_edge.protocol.exchange import (
     DUPLICATE_ID,
     Exchange,
     InvalidMessage,
     claims_to_be_stateless,
-    connection_for,
     read_message,
 )
+from plugbridge.mcp_edge.protocol.lists import LISTS
+from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
+from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
+from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
 from plugbridge.mcp_edge.transports.http.round_trip import Refused, RoundTrip
 from plugbridge.mcp_edge.transports.http.sessions import HttpSession, Sessions
+from plugbridge.web.gate import REAUTHENTICATE
 
 SESSION_HEADER = "mcp-session-id"
 # What the specification says to assume of a request that names no version. It is also the last with batches.
@@ -93,9 +92,9 @@ class Endpoint:
         try:
             return bulk.parse(text, partial(self._server.schema_with_headers, trip.identity))
         except bulk.TooManyValues as error:
-            raise Refused(413, str(error), id=find_id(text)) from None
+            raise Refused(413, str(error), id=bulk.find_id(text)) from None
         except ValueError as error:
-            raise Refused(400, f"Parse error: {error}", types.PARSE_ERROR, id=find_id(text)) from None
+            raise Refused(400, f"Parse error: {error}", types.PARSE_ERROR, id=bulk.find_id(text)) from None
 
     def _take_place(self, body: Any, trip: RoundTrip) -> None:
         """Raises Refused past the user's share of the connections. With no [auth], there is only one user."""
@@ -122,11 +121,11 @@ class Endpoint:
         route = _check_headers(self._server, trip, body, request)
         if request.method == "subscriptions/listen":
             trip.require_stream()
-        exchange = Exchange(request, trip.event, trip.user, http_scope=trip.scope)
+        connection = Connection.from_envelope(route.protocol_version, None, route.client_capabilities)
+        exchange = _exchange(request, connection, trip)
         trip.connection.when_lost(exchange.cancel)
         trip.keep_alive()
-        connection = connection_for(route.protocol_version, jsontext.encode(route.client_capabilities))
-        answer = await exchange.answer(self._server, connection)
+        answer = await exchange.answer(self._server.handle)
         await trip.end(answer, _status(answer, request, route.protocol_version))
 
     async def _post(self, body: Any, trip: RoundTrip) -> None:
@@ -169,8 +168,7 @@ class Endpoint:
         if len(capabilities) > MAX_CAPABILITIES_BYTES:
             raise Refused(413, f"The capabilities are over {MAX_CAPABILITIES_BYTES:,} bytes.", id=request.id)
         connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
-        exchange = Exchange(request, trip.event, trip.user, http_scope=trip.scope)
-        answer = await exchange.answer(self._server, connection)
+        answer = await _exchange(request, connection, trip).answer(self._server.handle)
         if "result" in answer:
             session = await self._sessions.open(trip.user, connection.protocol_version, capabilities)
             trip.response_headers.append((SESSION_HEADER.encode(), session.id.encode()))
@@ -215,21 +213,19 @@ class Endpoint:
     async def _answer(
         self, request: types.JSONRPCRequest, trip: RoundTrip, session: HttpSession | None
     ) -> Json:
-        exchange = Exchange(
-            request, trip.event, trip.user, http_scope=trip.scope, session=session, can_ask=trip.can_stream
-        )
-        capabilities = bytes(session.record.capabilities) if session else b"null"
-        connection = connection_for(_version(trip, session), capabilities)
+        capabilities = jsontext.decode(session.record.capabilities) if session else None
+        connection = Connection.from_envelope(_version(trip, session), None, capabilities)
+        exchange = _exchange(request, connection, trip, session)
         # A list may turn out too large for an event, and sends nothing before its answer.
         trip.prefer_stream(start_soon=request.method not in LISTS)
         if session is None:
             # With no session there is no other way to cancel.
             trip.connection.when_lost(exchange.cancel)
-            return await exchange.answer(self._server, connection)
+            return await exchange.answer(self._server.handle)
         # In a session, a closed connection is no cancel: the call runs on.
         session.running[request.id] = exchange.cancel
         try:
-            return await exchange.answer(self._server, connection)
+            return await exchange.answer(self._server.handle)
         finally:
             del session.running[request.id]
             self._sessions.mark_used(session)
@@ -259,6 +255,21 @@ class Endpoint:
         if session is None:
             raise Refused(400, "This request needs an Mcp-Session-Id header, which `initialize` gives.")
         return session
+
+
+def _exchange(
+    request: types.JSONRPCRequest, connection: Connection, trip: RoundTrip, session: HttpSession | None = None
+) -> Exchange:
+    return Exchange(
+        request,
+        connection,
+        trip.identity,
+        trip.event,
+        session=session,
+        can_ask=trip.can_stream,
+        headers=trip.headers,
+        reauthenticate=trip.scope[REAUTHENTICATE],
+    )
 
 
 def _version(trip: RoundTrip, session: HttpSession | None) -> str:

@@ -1,38 +1,36 @@
-"""One JSON-RPC request on its way through the SDK's kernel, on either transport."""
+"""One JSON-RPC request, on either transport, from its arrival to its answer."""
 
 import asyncio
-import functools
+import math
+import os
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import anyio
 import mcp_types as types
 from mcp.server.connection import Connection
-from mcp.server.context import ServerRequestContext
-from mcp.server.runner import ServerRunner
-from mcp.server.session import ServerSession
 from mcp.shared.dispatcher import CallOptions, as_request_id
 from mcp.shared.exceptions import MCPError, NoBackChannelError
 from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.transport_context import TransportContext
-from pydantic import ValidationError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel, ValidationError
 
-from plugbridge.core import jsontext
-from plugbridge.core.shares import User
-from plugbridge.core.unread import Answering
-from plugbridge.mcp_edge.protocol import shortcut
+from plugbridge.access.authentication import MAX_ID_LENGTH, Identity
+from plugbridge.core.call import Caller
+from plugbridge.core.capabilities import TASKS_EXTENSION
+from plugbridge.core.errors import CallError
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
-from plugbridge.mcp_edge.protocol.server import McpServer
 from plugbridge.mcp_edge.protocol.session import Session
 from plugbridge.telemetry.log import log
 
 # MCP wants no answer to a cancelled request, but an HTTP response must end. The SDKs use this code.
 REQUEST_CANCELLED = -32800
 DUPLICATE_ID = "A request with this id is still running."
+TIMEOUT_KEY = "plugbridge/timeoutMs"
 # For a client that is not reading.
 _WITHDRAW_WAIT = 0.1
-# Real clients declare a few hundred bytes.
-_MAX_SHARED_CAPABILITIES = 4096
 
 
 class InvalidMessage(Exception):
@@ -59,48 +57,90 @@ def claims_to_be_stateless(method: Any, params: Any) -> bool:
     return method != "initialize" and isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
 
 
-def connection_for(version: str, capabilities_json: bytes) -> Connection:
-    """What the kernel knows of a client that needs no `initialize`. Like clients share one."""
-    if len(capabilities_json) > _MAX_SHARED_CAPABILITIES:
-        return _shared_connection.__wrapped__(version, capabilities_json)
-    return _shared_connection(version, capabilities_json)
-
-
-@functools.lru_cache(64)
-def _shared_connection(version: str, capabilities_json: bytes) -> Connection:
-    return Connection.from_envelope(version, None, jsontext.decode(capabilities_json))
-
-
 class Exchange:
-    """It is the SDK's `DispatchContext`: what a handler sends before its answer goes to `send`."""
+    """What a handler knows of its request, and its way back to the client.
+
+    It is also the SDK's `DispatchContext`: what a handler sends before its answer goes to `send`.
+    """
 
     def __init__(
         self,
         request: types.JSONRPCRequest,
+        connection: Connection,
+        identity: Identity,
         send: Callable[[Json], Awaitable[None]],
-        user: User,
         *,
-        http_scope: Mapping[str, Any] | None = None,
         session: Session | None = None,
         can_ask: bool = False,
+        headers: Mapping[str, str] | None = None,
+        reauthenticate: Callable[[Caller], Awaitable[Caller]] | None = None,
     ) -> None:
+        """`connection` is what the SDK knows of the client. The last two arguments are only for HTTP."""
         self.request_id = request.id
-        self.message_metadata = ServerMessageMetadata(request_context=http_scope)
+        self.method = request.method
+        self.params: Mapping[str, Any] | None = request.params
+        self.meta: Mapping[str, Any] = {}
+        """The `_meta` of the params, as the SDK spells its keys. It is set once they have been validated."""
+        self.connection = connection
+        self.version = connection.protocol_version
+        self.is_stateless = self.version in MODERN_PROTOCOL_VERSIONS
+        self.identity = identity
+        self.user = identity.tenant, identity.user
+        self.headers = headers or {}
         self.can_send_request = can_ask and session is not None
         self.cancelled = False
-        self._request = request
         self._send = send
-        self._user = user
         self._session = session
+        self._reauthenticate = reauthenticate
         # This timeout has no time set. `cancel` makes it expire, which cancels just the handler.
         self._running: asyncio.Timeout | None = None
 
-    async def answer(self, server: McpServer, connection: Connection) -> Json:
+    @property
+    def session(self) -> Session:
+        """A request that named no session gets one that is forgotten at once."""
+        return self._session or Session()
+
+    def caller(self) -> Caller:
+        return self.identity.as_caller(
+            self._read_id("plugbridge/correlationId", "x-correlation-id") or os.urandom(16).hex(),
+            session_id=self._read_id("plugbridge/sessionId", "x-llm-session"),
+            capabilities=self._capabilities(),
+            reauthenticate=self._reauthenticate,
+        )
+
+    def takes_tasks(self, caller: Caller) -> bool:
+        return self.is_stateless and TASKS_EXTENSION in caller.capabilities.get("extensions", ())
+
+    def timeout(self) -> float:
+        """The seconds that the client allows."""
+        timeout = self.meta.get(TIMEOUT_KEY)
+        if timeout is None:
+            return math.inf
+        if type(timeout) not in (int, float) or not timeout > 0:
+            raise CallError(
+                "invalid_argument", f'_meta["{TIMEOUT_KEY}"] must be a positive number of milliseconds.'
+            )
+        return float(min(timeout, sys.maxsize)) / 1000
+
+    def _read_id(self, key: str, header: str) -> str:
+        value = self.meta.get(key) or self.headers.get(header)
+        if not isinstance(value, str | int):
+            return ""
+        return str(value)[:MAX_ID_LENGTH].encode(errors="replace").decode()
+
+    def _capabilities(self) -> Json:
+        """An older client that is answered with one JSON body can be asked nothing, whatever it declared."""
+        declared = self.connection.client_capabilities
+        if declared and declared.model_fields_set and (self.is_stateless or self.can_send_request):
+            return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
+        return {}
+
+    async def answer(self, handle: Callable[["Exchange"], Awaitable[Json]]) -> Json:
+        """The JSON-RPC response, with the result that `handle` returns or the error that it raises."""
         try:
             if not self.cancelled:
                 async with asyncio.timeout(None) as self._running:
-                    with Answering(server.unread, self._user):
-                        result = await self._handle(server, connection)
+                    result = await handle(self)
                 return {"jsonrpc": "2.0", "id": self.request_id, "result": result}
         except MCPError as error:
             return error_answer(self.request_id, error.code, error.message, error.data)
@@ -108,34 +148,22 @@ class Exchange:
             return error_answer(self.request_id, types.INVALID_PARAMS, "Invalid request parameters", "")
         except Exception:
             if not self.cancelled:
-                log.exception("the bridge failed on %s", self._request.method)
+                log.exception("the bridge failed on %s", self.method)
                 return error_answer(self.request_id, types.INTERNAL_ERROR, "Internal server error")
         finally:
             self._running = None
         return error_answer(self.request_id, REQUEST_CANCELLED, "Request cancelled")
 
-    def _handle(self, server: McpServer, connection: Connection) -> Awaitable[Json]:
-        method, params = self._request.method, self._request.params
-        if not (params and shortcut.applies(self._request, connection)):
-            return ServerRunner(server, connection, self._session).on_request(self, method, params)
-        meta = shortcut.read_meta(params)
-        return server.call_tool_directly(
-            ServerRequestContext(
-                session=ServerSession(self, connection, request_meta=meta),
-                lifespan_context=self._session,
-                protocol_version=connection.protocol_version,
-                method=method,
-                params=params,
-                request_id=self.request_id,
-                meta=meta,
-                request=self.message_metadata.request_context,
-            )
-        )
-
     def cancel(self) -> None:
         if self._running and not self.cancelled:
             self._running.reschedule(0)
         self.cancelled = True
+
+    async def tell(self, notice: BaseModel) -> None:
+        """Sends a notification, given as one of the SDK's types."""
+        await self._send(
+            {"jsonrpc": "2.0", **notice.model_dump(by_alias=True, mode="json", exclude_none=True)}
+        )
 
     async def notify(
         self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
@@ -159,6 +187,11 @@ class Exchange:
         if isinstance(answer, types.JSONRPCError):
             raise MCPError.from_error_data(answer.error)
         return answer.result
+
+    @property
+    def message_metadata(self) -> ServerMessageMetadata:
+        """The kernel hands this exchange on, as the `request` of its own context."""
+        return ServerMessageMetadata(request_context=self)
 
     # The SDK's interface asks for the rest. The bridge's handlers use none of it.
 
