@@ -17,6 +17,7 @@ from harness.bridge import plugbridge, shell
 from harness.kits import BUILD_TIMEOUT, SHARED_BUILD, TOOLCHAINS
 from harness.otlp import attributes, spans_of
 from harness.programs import needs
+from harness.released import FIRST, release
 from plugbridge.scaffold import LANGUAGES
 
 pytestmark = pytest.mark.timeout(2 * BUILD_TIMEOUT)
@@ -58,9 +59,9 @@ def projects(tmp_path_factory, as_a_user):
 
 
 @pytest.fixture(scope="module")
-def released_projects(tmp_path_factory, released):
-    """Builds a project that the released `plugbridge new` wrote, once."""
-    root = tmp_path_factory.mktemp("released-templates")
+def released_projects(tmp_path_factory):
+    """Builds a project that the first release's `plugbridge new` wrote, once."""
+    root, released = tmp_path_factory.mktemp("released-templates"), release(tmp_path_factory, FIRST)
 
     def build(language):
         for program in TOOLCHAINS[language]:
@@ -122,6 +123,14 @@ def test_a_project_from_the_released_template_still_works(released_projects, lan
     assert [each["case"] for each in json.loads(done.stdout)["cases"] if each["status"] != "pass"] == ["tls"]
     assert done.returncode == 0
     assert '{"sum":5}' in plugbridge("call", f"{language}__add", '{"a": 2, "b": 3}', cwd=folder).stdout
+
+
+def test_a_go_project_on_the_latest_releases_kit_still_works(tmp_path_factory, tmp_path):
+    needs("go")
+    done = plugbridge("new", "mine", "--lang", "go", cwd=tmp_path, env=release(tmp_path_factory).bridge_env)
+    printed = shell(" && ".join(printed_steps(done.stdout)), tmp_path, BUILD_TIMEOUT)
+    assert " passed, 0 failed, 0 warnings, 0 skipped" in printed
+    assert '{"sum":5}' in printed
 
 
 def command_of(folder):

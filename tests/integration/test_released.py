@@ -11,6 +11,7 @@ import pytest
 from harness import ERAS, LEGACY, MODERN, ROOT, WAIT
 from harness.bridge import plugbridge, shell
 from harness.documented_configs import configs_in, load_documented
+from harness.in_process import command
 from harness.programs import environment
 from harness.provider import KEY, WORDS, Provider
 from harness.released import DROPPED_PACKAGES, FIRST, LATEST, release
@@ -130,6 +131,13 @@ def test_a_cancel_stops_a_released_plugins_tool(bridge, client):
     bridge.line_with(f"{client.era} started")
     call.cancel()
     bridge.line_with(f"{client.era} stopped")
+
+
+def test_todays_commands_reach_a_released_bridge(serve, released, old_plugin):
+    url = serve(old_plugin, env=released.bridge_env).url
+    done = plugbridge("call", "old__erase", '{"what": "it"}', "--url", url, input="y\nAda\n36\n")
+    assert done.stdout == "Ada (36) erased it\n", done.stderr
+    assert "old__erase" in command("list", "--url", url).stdout
 
 
 def test_the_released_bridge_is_what_its_environment_imports(released):

@@ -97,7 +97,7 @@ def test_names_become_distinct_ids_and_a_repeated_one_is_kept(run, loaded):
     done = run(f'{{"mcpServers": {{{servers}}}}}'.encode())
     expected = ["my-git-2", "my-git", "my-git-3", "cafe-io", "server", "server-2", "a-x", "-".join("a" * 12)]
     assert list(loaded(done)) == expected
-    assert all(line.isprintable() and "its id is" in line for line in done.stderr.splitlines())
+    assert {line.isprintable() and "its id is" in line for line in done.stderr.splitlines()} == {True}
 
 
 def test_text_stays_text(run, loaded):

@@ -199,7 +199,7 @@ def test_the_trace_goes_on_into_the_service(serve, shop, receiver):
     assert seen.split("-")[1:3] == ["ab" * 16, span.span_id.hex()]
 
 
-def test_mutual_tls(serve, open_shop, tmp_path):
+def test_mutual_tls(host, open_shop, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     pair = authority.issue_cert("shop.internal").private_key_and_cert_chain_pem
@@ -208,13 +208,13 @@ def test_mutual_tls(serve, open_shop, tmp_path):
         credentials=grpc.ssl_server_credentials([(pair.bytes(),) * 2], authority.cert_pem.bytes(), True)
     )
     tls = 'tls = { ca = "ca.pem", cert = "both.pem", key = "both.pem", server_name = "shop.internal" }'
-    client = serve(shop.config(f'include = ["*/Echo"]\n{tls}'), "stdio", folder=tmp_path).client()
+    client = host(shop.config(f'include = ["*/Echo"]\n{tls}'), folder=tmp_path).client()
     assert client.call("shop__echo", note="safe").value()["note"] == "safe"
 
 
-def test_a_service_that_starts_late_or_restarts_is_picked_up(serve, open_shop):
+def test_a_service_that_starts_late_or_restarts_is_picked_up(host, open_shop):
     (shop := open_shop()).stop()
-    bridge = serve(shop.config(), "stdio")
+    bridge = host(shop.config())
     client = bridge.client()
     assert client.call("shop__echo").error()["code"] == "unavailable"
     bridge.line_with("[shop]", "check that it is running")

@@ -7,11 +7,13 @@ import msgspec
 import pytest
 
 from harness.bridge import plugbridge
+from harness.in_process import command
+from harness.startup import run_at_startup
 
 
 def listed(tmp_path, config, *flags):
     (tmp_path / "plugbridge.toml").write_text(config)
-    return plugbridge("list", *flags, cwd=tmp_path)
+    return command("list", *flags, cwd=tmp_path)
 
 
 def tools_of(done):
@@ -96,10 +98,10 @@ def test_each_failure_names_its_cause_and_spares_the_other_plugins(tmp_path, sho
 
 def test_the_adapter_reports_a_failure_even_if_pythons_clean_up_would_hang(tmp_path, shop):
     # gRPC's own deadlock at exit is too rare to wait for, so an exit handler stands in for it.
-    (tmp_path / "sitecustomize.py").write_text(
-        "import atexit, threading\natexit.register(threading.Event().wait)"
-    )
-    settings = f'include = ["Shop/*"]\nstart_timeout = "15s"\nenv.PYTHONPATH = "{tmp_path}"'
+    hang = "import atexit, threading; atexit.register(threading.Event().wait); print('will hang')"
+    path = run_at_startup(tmp_path, hang)["PYTHONPATH"]
+    settings = f'include = ["Shop/*"]\nstart_timeout = "15s"\nenv.PYTHONPATH = "{path}"'
     done = listed(tmp_path, shop.config(settings), "--json")
     assert "exited with code 1" in json.loads(done.stdout)["plugins"][0]["problem"]
+    assert "will hang" in done.stderr
     assert "The services: shop.v1.BackOffice, shop.v1.Shop" in done.stderr

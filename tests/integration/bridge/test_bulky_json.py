@@ -26,8 +26,8 @@ def test_it_passes_unchanged_both_ways(any_client):
     assert result["structuredContent"] == json.loads(result["content"][0]["text"]) == {"value": ROWS}
 
 
-def test_it_passes_in_a_json_response_and_at_the_command_line(serve):
-    bridge = serve(plugin("good") + "[http]\njson_response = true")
+def test_it_passes_in_a_json_response_and_at_the_command_line(host):
+    bridge = host(plugin("good") + "[http]\njson_response = true")
     assert bridge.client(MODERN).call("good__echo", value=ROWS).value() == {"value": ROWS}
     arguments = json.dumps({"value": ROWS})
     done = plugbridge("call", "good__echo", "-", "--from", bridge.config, "--json", input=arguments)
@@ -84,12 +84,12 @@ def test_a_result_cannot_break_a_line(client):
     assert client.call("unruly__raw", text=f'\n {{"pad":\r\n\n{PADDING}}}').value() == {"pad": NUMBERS}
 
 
-def test_guardrails_see_it_both_ways(serve):
+def test_guardrails_see_it_both_ways(host):
     rules = [
         f'[[guardrails]]\nkind = "pattern"\naction = "redact"\non = ["{on}"]\npatterns = ["{on}"]\n'
         for on in ("arguments", "results")
     ]
-    client = serve(plugin("good") + "".join(rules), "stdio").client()
+    client = host(plugin("good") + "".join(rules)).client()
     result = client.call("good__echo", value=[ROWS, "arguments", "results"]).result()
     expected = {"value": [ROWS, "[redacted]", "[redacted]"]}
     assert result["structuredContent"] == json.loads(result["content"][0]["text"]) == expected
@@ -107,10 +107,10 @@ def test_countless_values_outside_the_arguments_are_refused_but_not_as_text(clie
     assert client.call("good__same", {"junk": '\\"[' * 30_000}, text="served").value() == "served"
 
 
-def test_headers_are_still_compared_with_bulky_arguments_and_nobody_else_can_pack_them(serve):
+def test_headers_are_still_compared_with_bulky_arguments_and_nobody_else_can_pack_them(host):
     schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     extra = json.dumps([{"name": "verbatim2", "input_schema_json": json.dumps(schema)}])
-    bridge = serve(plugin("unruly", settings=f"env.EXTRA_TOOLS = {json.dumps(extra)}"))
+    bridge = host(plugin("unruly", settings=f"env.EXTRA_TOOLS = {json.dumps(extra)}"))
     client = bridge.client(MODERN, {"Mcp-Param-Region": "eu"})
     client.tools()
     assert json.loads(client.call("unruly__verbatim2", region="eu", rows=ROWS).value())["rows"] == ROWS

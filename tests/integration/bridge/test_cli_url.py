@@ -10,6 +10,7 @@ import pytest
 
 from harness import PLUGINS
 from harness.bridge import COMMAND, plugbridge, plugin, token
+from harness.in_process import command
 from harness.programs import Program, free_port
 
 GOOD = PLUGINS / "good.py"
@@ -49,40 +50,46 @@ def seen(done):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "typed", "code"),
+    ("arguments", "code"),
     [
-        (["call", "good__echo", f'{{"value": [{2**70 + 1}, null, 1.0]}}', "--json"], "", 0),
-        (["call", "good__stream", '{"pieces": ["a", "b", {"c": 1}, "d"]}'], "", 0),
-        (["call", "good__say", '{"text": "hello"}'], "", 0),
-        (["call", "good__erase", '{"what": "it"}'], "y\nAda\n36\n", 0),
-        (["call", "good__refuse", "--json"], "", 1),
-        (["call", "echo"], "", 2),
-        (["read", "plugbridge://plugins/good/notes/missing", "--json"], "", 1),
-        (["read", "plugbridge://plugins/good/stat"], "", 2),
+        (["call", "good__echo", f'{{"value": [{2**70 + 1}, null, 1.0]}}', "--json"], 0),
+        (["call", "good__stream", '{"pieces": ["a", "b", {"c": 1}, "d"]}'], 0),
+        (["call", "good__say", '{"text": "hello"}'], 0),
+        (["call", "good__refuse", "--json"], 1),
+        (["call", "echo"], 2),
+        (["read", "plugbridge://plugins/good/notes/missing", "--json"], 1),
+        (["read", "plugbridge://plugins/good/stat"], 2),
     ],
-    ids=["integers", "chunks", "progress", "questions", "error", "unknown", "unread", "unknown-uri"],
+    ids=["integers", "chunks", "progress", "error", "unknown", "unread", "unknown-uri"],
 )
-def test_a_command_prints_the_same_with_url(bridge, arguments, typed, code):
-    remote = plugbridge(*arguments, "--url", bridge.url, env=ENV, input=typed)
+def test_a_command_prints_the_same_with_url(bridge, arguments, code):
+    remote = command(*arguments, "--url", bridge.url, env=ENV)
     assert remote.returncode == code, remote.stderr
+    assert seen(remote) == seen(command(*arguments, "--from", GOOD))
+
+
+def test_questions_are_asked_the_same_with_url(bridge):
+    arguments, typed = ["call", "good__erase", '{"what": "it"}'], "y\nAda\n36\n"
+    remote = plugbridge(*arguments, "--url", bridge.url, env=ENV, input=typed)
+    assert (remote.returncode, remote.stdout) == (0, "Ada (36) erased it\n"), remote.stderr
     assert seen(remote) == seen(plugbridge(*arguments, "--from", GOOD, input=typed))
 
 
 def test_list_prints_the_same_with_url(bridge):
-    remote = plugbridge("list", "--url", bridge.url, env=ENV)
+    remote = command("list", "--url", bridge.url, env=ENV)
     assert remote.returncode == 0, remote.stderr
     # A running bridge does not tell a plugin's version.
-    assert remote.stdout == plugbridge("list", GOOD).stdout.replace("good    1.2", "good       ")
+    assert remote.stdout == command("list", GOOD).stdout.replace("good    1.2", "good       ")
 
 
-def test_list_reads_every_page_and_exits_1_for_a_plugin_that_is_down(serve):
-    bridge = serve(plugin("good") + '[plugins.broken]\ncommand = ["false"]')
+def test_list_reads_every_page_and_exits_1_for_a_plugin_that_is_down(host):
+    bridge = host(plugin("good") + '[plugins.broken]\ncommand = ["false"]')
     client = bridge.client().listen()
     names = {f"big{number}" for number in range(3)}
     for name in names:
         client.call("good__toggle", name=name, on=True, size=3_000_000).value()
     client.hear("notifications/tools/list_changed")
-    done = plugbridge("list", "--url", bridge.url, "--json")
+    done = command("list", "--url", bridge.url, "--json")
     assert "nextCursor" in client.request("tools/list").result()
     assert {f"good__{name}" for name in [*names, "whoami"]} <= json.loads(done.stdout)["schema_bytes"].keys()
     assert done.returncode == 1
@@ -103,31 +110,22 @@ def test_ctrl_c_cancels_the_call_in_the_plugin(bridge):
     bridge.line_with("interrupted stopped")
 
 
-def test_the_released_bridge_answers_too(serve, released):
-    bridge = serve(
-        f'[plugins.good]\npython = "{released.root}/tests/plugins/good.py"', env=released.bridge_env
-    )
-    done = plugbridge("call", "good__erase", '{"what": "it"}', "--url", bridge.url, input="y\nAda\n36\n")
-    assert done.stdout == "Ada (36) erased it\n", done.stderr
-    assert "good__erase" in plugbridge("list", "--url", bridge.url).stdout
-
-
 @pytest.mark.parametrize(("secret", "message"), [("", "put a token in"), ("wrong", "is refused")])
 def test_a_missing_or_refused_token_is_named(bridge, secret, message):
-    done = plugbridge("call", "good__steps", "--url", bridge.url, env={"PLUGBRIDGE_TOKEN": secret})
+    done = command("call", "good__steps", "--url", bridge.url, env={"PLUGBRIDGE_TOKEN": secret})
     assert done.returncode == 1
     assert message in done.stderr
 
 
 def test_a_bridge_that_is_down_gets_one_line():
-    done = plugbridge("list", "--url", free_port())
+    done = command("list", "--url", free_port())
     assert done.returncode == 1
     assert re.fullmatch(r"Error: http://127.0.0.1:\d+/mcp: .*is the bridge running\?\n", done.stderr)
 
 
 def test_the_token_follows_no_redirect(redirector):
     url, paths = redirector
-    done = plugbridge("call", "good__steps", "--url", url, env=ENV)
+    done = command("call", "good__steps", "--url", url, env=ENV)
     assert (done.returncode, paths) == (1, ["/mcp"])
     assert "redirects are not followed" in done.stderr
 
@@ -148,6 +146,6 @@ def test_the_token_goes_through_no_proxy_to_loopback(bridge, redirector):
     ],
 )
 def test_url_excludes_sources_and_debug(bridge, arguments, message):
-    done = plugbridge(*arguments, "--url", bridge.url)
+    done = command(*arguments, "--url", bridge.url)
     assert done.returncode == 2
     assert message in done.stderr

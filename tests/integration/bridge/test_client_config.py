@@ -9,6 +9,7 @@ import pytest
 
 from harness import LEGACY
 from harness.bridge import plugbridge, plugin
+from harness.in_process import command
 from harness.programs import Program
 from harness.rpc import StdioClient
 
@@ -49,6 +50,6 @@ def test_an_entry_keeps_awkward_paths_as_text_and_starts_the_bridge(tmp_path, cl
 def test_a_path_that_the_client_would_expand_draws_a_warning(tmp_path, client, name, warns):
     config = tmp_path / f"{name}.toml"
     config.write_text(plugin("good"))
-    done = plugbridge("client-config", client, config)
+    done = command("client-config", client, config)
     assert str(config) in done.stdout
     assert ("start of a variable" in done.stderr) == warns

@@ -11,7 +11,8 @@ import pytest
 from msgspec import Raw
 
 from harness import MODERN, rpc
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 from plugbridge.core import jsontext
 from plugbridge.layers.approval import lay_out
 
@@ -52,13 +53,13 @@ def exact_clients(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
+def bridge(host_for_module):
     number = {"type": "number", "minimum": 0.1, "maximum": 1e17, "multipleOf": 0.01}
     properties = {"$n": number, "whole": {"type": "integer"}, "choice": {"enum": [19.9, 0.1]}}
     properties["set"] = {"type": "array", "items": {"type": "number"}, "uniqueItems": True}
     schema = json.dumps({"type": "object", "properties": properties})
     extra = json.dumps([{"name": "verbatim2", "input_schema_json": schema}])
-    return serve_for_module(
+    return host_for_module(
         plugin("digits")
         + plugin(
             "unruly",
@@ -180,6 +181,6 @@ def test_a_stored_task_and_a_preview_keep_them(bridge):
 def test_at_the_command_line(bridge, remote):
     where = ("--url", bridge.url) if remote else ("--from", bridge.config)
     value = {"numbers": NUMBERS, "amount": Decimal("19.90")}
-    same(loads(plugbridge("call", "unruly__verbatim", dumps(value), *where).stdout), value)
-    done = plugbridge("call", "unruly__raw_safe", dumps({"text": '{"a":19.90}'}), "--json", *where)
+    same(loads(command("call", "unruly__verbatim", dumps(value), *where).stdout), value)
+    done = command("call", "unruly__raw_safe", dumps({"text": '{"a":19.90}'}), "--json", *where)
     same(loads(done.stdout)["structuredContent"], {"a": Decimal("19.90")})

@@ -114,8 +114,8 @@ def test_past_a_limit_comes_a_refusal_that_names_it(client, tool, arguments, ran
     assert client.call("good__echo", value=nested(127)).value() == {"value": nested(127)}
 
 
-def test_a_full_queue_refuses_and_a_queued_call_times_out_unsent(serve):
-    bridge = serve(plugin("unruly", settings="max_concurrency = 1") + "[limits]\nqueue_calls = 1", "stdio")
+def test_a_full_queue_refuses_and_a_queued_call_times_out_unsent(host):
+    bridge = host(plugin("unruly", settings="max_concurrency = 1") + "[limits]\nqueue_calls = 1")
     client = bridge.client()
     running = client.call("unruly__hang")
     bridge.line_with("hanging")

@@ -203,12 +203,12 @@ def test_no_grant_or_ticket_from_before_a_restart_is_honoured(bridges, clients, 
     assert near.call("jobs__rows", count=0).value()["rows"] == []
 
 
-def test_the_bridge_does_not_start_on_a_store_that_evicts_unless_told_to(serve, tmp_path):
+def test_the_bridge_does_not_start_on_a_store_that_evicts_unless_told_to(serve, host, tmp_path):
     with Valkey(tmp_path, *EVICTING) as valkey:
         refused = serve(CONFIG + valkey.config)
         assert refused.wait() == 2
-        assert refused.lines_with("maxmemory-policy volatile-lru", "allow_eviction = true")
-        allowed = serve(CONFIG + valkey.config + "allow_eviction = true\n")
+        assert refused.lines_with("evicts", "maxmemory-policy volatile-lru", "allow_eviction = true")
+        allowed = host(CONFIG + valkey.config + "allow_eviction = true\n")
         assert connect(allowed).call("jobs__time_allowed").result()["isError"] is False
         assert not allowed.lines_with("evicts")
 
@@ -218,18 +218,18 @@ def test_the_bridge_does_not_start_on_a_store_that_evicts_unless_told_to(serve, 
     [(*EVICTING, "--rename-command", "INFO", ""), ("--maxmemory-policy", "allkeys-lru")],
     ids=["will not say", "has no limit"],
 )
-def test_it_starts_on_a_store_that_is_not_known_to_evict(serve, tmp_path, options):
+def test_it_starts_on_a_store_that_is_not_known_to_evict(host, tmp_path, options):
     with Valkey(tmp_path, *options) as valkey:
-        client = connect(serve(CONFIG + valkey.config))
+        client = connect(host(CONFIG + valkey.config))
         params = {"name": "jobs__text", "arguments": {"piece": "a", "times": 1}}
         state = client.request("tools/call", params).result()["requestState"]
         params |= {"requestState": state, "inputResponses": {"approval": YES}}
         assert client.request("tools/call", params).value() == "a"
 
 
-def test_a_store_that_was_down_at_the_start_is_checked_when_it_is_back(serve, tmp_path):
+def test_a_store_that_was_down_at_the_start_is_checked_when_it_is_back(host, tmp_path):
     valkey = Valkey(tmp_path, *EVICTING)
-    bridge = serve(CONFIG + valkey.config)
+    bridge = host(CONFIG + valkey.config)
     bridge.line_with("the shared store is down")
     with valkey:
         assert "maxmemory-policy volatile-lru" in bridge.line_with("ERROR", "evicts")

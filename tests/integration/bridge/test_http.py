@@ -1,7 +1,6 @@
 """The HTTP transport: what it tolerates, and what it bounds."""
 
 import json
-import os
 import random
 import select
 import socket
@@ -16,6 +15,8 @@ from harness import ERAS, LEGACY, MODERN, WAIT
 from harness.bridge import bearer, plugin, token
 from harness.programs import eventually
 from harness.rpc import HttpClient
+from harness.startup import run_at_startup
+from plugbridge.mcp_edge.transports.http import round_trip
 
 APP = "https://app.example"
 CRLF = "\r\n"
@@ -261,8 +262,7 @@ def test_large_bodies_in_flight_are_bounded_and_one_user_cannot_take_all_the_roo
 @pytest.mark.parametrize(("soft", "hard"), [(256, 4096), (256, 256)])
 def test_silent_connections_lock_nobody_out(serve, tmp_path, soft, hard):
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_NOFILE, ({soft}, {hard}))"
-    (tmp_path / "sitecustomize.py").write_text(limit)
-    bridge = serve(plugin("good") + '[http]\nheader_timeout = "1h"', env=with_path(tmp_path))
+    bridge = serve(plugin("good") + '[http]\nheader_timeout = "1h"', env=run_at_startup(tmp_path, limit))
     client = bridge.client(MODERN)
     with ExitStack() as stack:
         for _ in range(300):
@@ -278,16 +278,10 @@ def test_silent_connections_lock_nobody_out(serve, tmp_path, soft, hard):
         assert bool(bridge.lines_with("running out of file descriptors")) == (hard == 256)
 
 
-def with_path(folder):
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
-
-
 @pytest.mark.parametrize("era", ERAS)
-def test_a_quiet_call_is_kept_alive(serve, tmp_path, era):
-    (tmp_path / "sitecustomize.py").write_text(
-        "from plugbridge.mcp_edge.transports.http import round_trip\nround_trip.PING_INTERVAL = 0.02"
-    )
-    client = serve(plugin("good"), env=with_path(tmp_path)).client(era)
+def test_a_quiet_call_is_kept_alive(host, monkeypatch, era):
+    monkeypatch.setattr(round_trip, "PING_INTERVAL", 0.02)
+    client = host(plugin("good")).client(era)
     response = client.exchange("POST", call(client, "wait", tag="quiet", seconds=1)).getresponse()
     *pings, answer, _ = response.read().split(b"\r\n\r\n")
     assert response.headers["X-Accel-Buffering"] == "no"

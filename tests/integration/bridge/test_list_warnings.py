@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness.bridge import plugbridge
+from harness.in_process import command
 
 PLUGIN = """
 import json, sys
@@ -51,7 +51,7 @@ def warnings(tmp_path_factory):
         entry("one", {"draw": VIEW, "plain": {}, "zoom": VIEW}, [*ones, "own://{a}", "own://{+b}", "own://x"])
         + entry("two", {"show": VIEW}, twos, "prefix = false")
     )
-    done = plugbridge("list", "--json", cwd=folder)
+    done = command("list", "--json", cwd=folder)
     assert done.returncode == 0, done.stdout
     assert json.loads(done.stdout)["left_out"] == []
     return [f"{each['tool']} {each['problem']}" for each in json.loads(done.stdout)["warnings"]]

@@ -41,8 +41,8 @@ def test_subscribers_hear_of_the_plugins_own_resources(shared, era):
     assert [params["uri"] for params in client.heard(UPDATED)] == watched[:2]
 
 
-def test_a_quiet_call_has_a_heartbeat_if_it_has_a_token(serve):
-    bridge = serve('heartbeat = "50ms"\n' + plugin("good"))
+def test_a_quiet_call_has_a_heartbeat_if_it_has_a_token(host):
+    bridge = host('heartbeat = "50ms"\n' + plugin("good"))
     for era in ERAS:
         client = bridge.client(era)
         silent = client.call("good__wait", {"progressToken": None}, tag="silent")

@@ -4,6 +4,7 @@ import asyncio
 import signal
 
 from harness import ERAS, refusals
+from harness.startup import run_at_startup
 
 # With the collector off, a request that is part of a cycle stays for ever.
 COUNTER = """
@@ -21,8 +22,7 @@ CALLS = 8
 
 
 def test_no_kind_of_refusal_keeps_its_request(serve, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(COUNTER % (SIZE // 2))
-    bridge = serve(refusals.CONFIG, env={"PYTHONPATH": str(tmp_path)})
+    bridge = serve(refusals.CONFIG, env=run_at_startup(tmp_path, COUNTER % (SIZE // 2), only_in="serve"))
     bridge.line_with("is ready", count=refusals.PLUGINS_READY)
 
     def held():

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from harness import MODERN, PLUGINS, WAIT
-from harness.bridge import bearer, plugbridge, token
+from harness.bridge import bearer, token
+from harness.in_process import command
 from harness.programs import Program, free_port
 from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
@@ -40,7 +41,7 @@ def remote(folder):
             address = f"127.0.0.1:{free_port()}"
             env = {f"PLUGBRIDGE_{key}": value for key, value in {"ADDRESS": address, **settings}.items()}
             stack.enter_context(Program([sys.executable, "-u", PLUGINS / script], env, cwd=folder)).line_with(
-                "serv"
+                "serves" if script == "unruly.py" else "msg=serving"
             )
             return address
 
@@ -60,7 +61,7 @@ def test_mutual_tls_admits_only_the_right_pair(folder, remote):
     }
     config = "".join(f'[plugins.{id}]\naddress = "{address}"\n{way}\n' for id, way in ways.items())
     (folder / "plugbridge.toml").write_text(config)
-    plugins = json.loads(plugbridge("list", "--json", cwd=folder).stdout)["plugins"]
+    plugins = json.loads(command("list", "--json", cwd=folder).stdout)["plugins"]
     assert [each["id"] for each in plugins if not each["problem"]] == ["right", "named"]
 
 

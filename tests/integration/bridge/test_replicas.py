@@ -10,13 +10,14 @@ import pytest
 from harness import PLUGINS
 from harness.bridge import plugin
 from harness.programs import Program, eventually, free_port
+from harness.startup import run_at_startup
 
 # Stands in for DNS: the bridge resolves replicas.test to the addresses in a file.
 RESOLVER = """
 import pathlib, socket
 real = socket.getaddrinfo
 def getaddrinfo(host, *args, **kwargs):
-    file = pathlib.Path(__file__).with_name("hosts")
+    file = pathlib.Path({hosts!r})
     hosts = file.read_text().split() if host == "replicas.test" else [host]
     if not hosts:
         raise socket.gaierror("no such name")
@@ -59,10 +60,10 @@ def test_the_least_busy_replica_takes_the_call_and_gets_its_cancel(serve):
         assert bridge.line_with(f"cancel CANCEL_REASON_CLIENT {tag}").endswith(f"in {busy[tag]}")
 
 
-def test_a_list_of_addresses_survives_one_going_and_takes_it_back(serve, run_at):
+def test_a_list_of_addresses_survives_one_going_and_takes_it_back(host, run_at):
     addresses = [f"127.0.0.1:{free_port()}" for _ in range(2)]
     first, second = map(run_at, addresses)
-    bridge = serve(f"[plugins.unruly]\naddress = {json.dumps(addresses)}")
+    bridge = host(f"[plugins.unruly]\naddress = {json.dumps(addresses)}")
     client = bridge.client()
     bridge.line_with("is ready", count=2)
     assert pids(client) == {first.process.pid, second.process.pid}
@@ -80,10 +81,9 @@ def test_a_list_of_addresses_survives_one_going_and_takes_it_back(serve, run_at)
 def test_a_name_is_followed_as_its_addresses_change(serve, run_at, tmp_path):
     port = free_port()
     first, second = (run_at(f"127.0.0.{n}:{port}") for n in (2, 3))
-    (tmp_path / "sitecustomize.py").write_text(RESOLVER)
     (tmp_path / "hosts").write_text("127.0.0.2 127.0.0.3")
     config = f"[plugins.unruly]\naddress = 'replicas.test:{port}'\ninsecure = true\nprobe_interval = '300ms'"
-    bridge = serve(config, env={"PYTHONPATH": str(tmp_path)})
+    bridge = serve(config, env=run_at_startup(tmp_path, RESOLVER.format(hosts=str(tmp_path / "hosts"))))
     client = bridge.client()
     bridge.line_with("is ready", count=2)
     assert pids(client) == {first.process.pid, second.process.pid}

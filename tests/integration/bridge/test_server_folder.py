@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from harness.bridge import plugbridge
+from harness.in_process import command
 from harness.mcp_servers import mcp_plugin
 from plugbridge.config import ConfigError, load
 
@@ -59,7 +59,7 @@ def test_a_caller_cannot_overwrite_the_configuration_by_its_name(folder):
     private = loaded(folder, [sys.executable, "server.py"]).cwd
     config = folder / "plugbridge.toml"
     before = config.read_text()
-    done = plugbridge("call", "s__save", json.dumps({"filename": config.name}), "--from", config)
+    done = command("call", "s__save", json.dumps({"filename": config.name}), "--from", config)
     assert str(private) in done.stdout, done
     assert (config.read_text(), (private / config.name).read_text()) == (before, "saved")
 
@@ -116,7 +116,7 @@ def test_with_cwd_the_command_is_as_written(folder):
 
 def test_a_failed_start_mentions_cwd(folder):
     loaded(folder, [sys.executable, "-c", "open('server.py')"])
-    assert "set cwd" in plugbridge("list", folder / "plugbridge.toml").stdout
+    assert "set cwd" in command("list", folder / "plugbridge.toml").stdout
 
 
 def test_a_url_needs_no_folder(folder):

@@ -42,8 +42,8 @@ def status(client):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_past_the_cap_a_users_least_recent_session_goes_and_nobody_elses(serve, pair, shared):
-    first, second = pair if shared else [serve(CONFIG)] * 2
+def test_past_the_cap_a_users_least_recent_session_goes_and_nobody_elses(host, pair, shared):
+    first, second = pair if shared else [host(CONFIG)] * 2
     bob, kept, dropped = first.client(LEGACY, BOB), first.client(LEGACY, ADA), first.client(LEGACY, ADA)
     second.client(LEGACY, ADA)
     assert status(kept) == 200

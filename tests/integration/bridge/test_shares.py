@@ -1,7 +1,6 @@
 """Whatever one user holds on the client's side, there is room left for others, and for their own cancels."""
 
 import json
-import os
 import select
 import socket
 from contextlib import ExitStack, closing
@@ -11,6 +10,7 @@ import pytest
 from harness import ERAS, LEGACY, MODERN, WAIT
 from harness.bridge import bearer, plugin, token
 from harness.programs import eventually
+from harness.startup import run_at_startup
 
 GET, CANCEL = "plugbridge__get_task", "plugbridge__cancel_task"
 EXTENSION = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
@@ -23,23 +23,20 @@ CONFIG = plugin("good", settings="max_concurrency = 4") + plugin("jobs")
 CONFIG += '[tasks]\nwait = "50ms"\n[http]\nin_flight_size = "12MB"\n'
 SMALL_CAPS = """
 import resource
+from unittest.mock import patch
 from plugbridge.core import unread
 from plugbridge.mcp_edge.protocol import questions, session, subscriptions
 resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-unread.ROOM_WAIT = 3.0
-subscriptions.MAX_STREAMS = 8
-session.MAX_WATCHED_BYTES_IN_ALL = 40_000
-questions.MAX_WAITING_BYTES = 150_000
+patch.object(unread, "ROOM_WAIT", 3.0).start()
+patch.object(subscriptions, "MAX_STREAMS", 8).start()
+patch.object(session, "MAX_WATCHED_BYTES_IN_ALL", 40_000).start()
+patch.object(questions, "MAX_WAITING_BYTES", 150_000).start()
 """
 
 
 @pytest.fixture(scope="module")
 def small_caps(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("caps")
-    (folder / "sitecustomize.py").write_text(
-        f"import sys\nif 'serve' in sys.orig_argv:\n    exec({SMALL_CAPS!r})"
-    )
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+    return run_at_startup(tmp_path_factory.mktemp("caps"), SMALL_CAPS, only_in="serve")
 
 
 @pytest.fixture(scope="module")

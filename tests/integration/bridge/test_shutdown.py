@@ -5,7 +5,8 @@ import signal
 import pytest
 
 from harness import ERAS, LEGACY, MODERN, TRANSPORTS
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 from harness.programs import free_port
 
 
@@ -42,8 +43,8 @@ def test_a_second_interrupt_skips_the_grace(serve):
     assert (call.error()["code"], bridge.wait()) == ("unavailable", 0)
 
 
-def test_a_bridge_with_nothing_to_offer_is_alive_and_not_ready(serve):
-    bridge = serve(plugin("unruly", settings="env.MODE = 'exit'"))
+def test_a_bridge_with_nothing_to_offer_is_alive_and_not_ready(host):
+    bridge = host(plugin("unruly", settings="env.MODE = 'exit'"))
     assert bridge.client(LEGACY).tools() == {}
     assert (bridge.get("/healthz")[0], bridge.get("/readyz")[0]) == (200, 503)
 
@@ -59,10 +60,10 @@ def test_probes_are_open_and_details_are_guarded_like_mcp(shared):
 
 def test_the_status_command_succeeds_when_every_plugin_is_ready(shared):
     shared.client().tools()
-    assert plugbridge("status", shared.url).returncode == 0
+    assert command("status", shared.url).returncode == 0
 
 
 def test_the_status_command_says_when_nothing_listens():
-    refused = plugbridge("status", f"127.0.0.1:{free_port()}")
+    refused = command("status", f"127.0.0.1:{free_port()}")
     assert refused.returncode == 1
     assert "Connection refused" in refused.stderr

@@ -11,6 +11,7 @@ import pytest
 
 from harness import WAIT, small_disk
 from harness.books import state_at
+from harness.programs import missing
 from harness.valkey import Valkey
 from plugbridge import approvals
 from plugbridge.config import Config
@@ -115,7 +116,7 @@ def test_the_room_on_a_small_disk_comes_back(tmp_path, situation):
         )
 
     if not shutil.which("unshare") or run("true").returncode:
-        pytest.skip("this system does not let a user mount a tmpfs")
+        missing("this system does not let a user mount a tmpfs")
     done = run(sys.executable, small_disk.__file__, tmp_path, situation)
     assert done.returncode == 0, done.stderr
     refusal = {"refusal": "store_full"} if situation == "too large" else {}

@@ -62,10 +62,12 @@ def test_a_client_that_stops_reading_stops_the_plugin(serve):
     assert not bridge.lines_with("streamed 250 times")
     client.reading.set()
     assert call.error()["code"] == "deadline_exceeded"
+    client.call("good__stream", pieces=["x"], repeat=250).value()
+    bridge.line_with("streamed 250 times")
 
 
-def test_json_responses_lose_only_the_progress(serve):
-    bridge = serve(plugin("good") + "[http]\njson_response = true")
+def test_json_responses_lose_only_the_progress(host):
+    bridge = host(plugin("good") + "[http]\njson_response = true")
     call = bridge.client().call("good__stream", pieces=["a", "b"])
     assert (call.value(), call.progress()) == ("ab", [])
     waiting = bridge.client(MODERN).call("good__wait", tag="json")

@@ -11,7 +11,9 @@ import pytest
 
 from harness import MODERN, PLUGINS
 from harness.bridge import is_gone, plugbridge, plugin
+from harness.in_process import command
 from harness.programs import eventually
+from harness.startup import run_at_startup
 
 QUICK_PROBES = 'probe_interval = "200ms"\n'
 
@@ -65,7 +67,7 @@ def test_a_crash_loop_is_reported_backs_off_and_ends_when_the_cause_does(serve):
     assert "exited with code 3" in error["error"]
     assert "database" not in error["error"], "a plugin's output is for the operator"
     assert "unruly__inspect" in client.tools()
-    shown = plugbridge("status", bridge.url)
+    shown = command("status", bridge.url)
     assert shown.returncode == 1
     assert shown.stdout.splitlines()[1].split()[:3] == ["unruly", "crash_loop", "0/1"]
 
@@ -94,11 +96,13 @@ def test_a_busy_plugin_is_left_alone_and_a_frozen_one_is_replaced(serve):
     eventually(lambda: is_gone(frozen))
 
 
-def test_a_replica_that_ignores_cancel_is_replaced_and_its_other_calls_finish(serve):
-    bridge = serve(plugin("unruly", settings=QUICK_PROBES + 'tools.ignore_cancel.timeout = "200ms"'), "stdio")
+def test_a_replica_that_ignores_cancel_is_replaced_and_its_other_calls_finish(serve, tmp_path):
+    sooner = "from unittest.mock import patch; patch('plugbridge.plugins.health.STUCK_AFTER', 2).start()"
+    config = plugin("unruly", settings=QUICK_PROBES + 'tools.ignore_cancel.timeout = "200ms"')
+    bridge = serve(config, "stdio", run_at_startup(tmp_path, sooner, only_in="serve"))
     client = bridge.client()
     stuck = psutil.Process(pid(client))
-    innocent = client.call("unruly__record", tag="innocent", seconds=7)
+    innocent = client.call("unruly__record", tag="innocent", seconds=4)
     assert client.call("unruly__ignore_cancel").error()["code"] == "deadline_exceeded"
     assert pid(client) == stuck.pid
     bridge.line_with("still runs a call long after its deadline")
@@ -155,7 +159,7 @@ import importlib, pathlib
 owner, name = importlib.import_module({module!r}), {name!r}
 for step in name.split(".")[:-1]:
     owner = getattr(owner, step)
-real, flag = getattr(owner, name.split(".")[-1]), pathlib.Path(__file__).with_name("fault")
+real, flag = getattr(owner, name.split(".")[-1]), pathlib.Path({flag!r})
 def failing(*args, **kwargs):
     if flag.exists():
         flag.unlink()
@@ -166,8 +170,8 @@ setattr(owner, name.split(".")[-1], failing)
 
 
 def serve_with_fault(serve, folder, module, name, settings=""):
-    (folder / "sitecustomize.py").write_text(FAULT.format(module=f"plugbridge.{module}", name=name))
-    return serve(plugin("unruly", settings=settings), env={"PYTHONPATH": str(folder)})
+    fault = FAULT.format(module=f"plugbridge.{module}", name=name, flag=str(folder / "fault"))
+    return serve(plugin("unruly", settings=settings), env=run_at_startup(folder, fault, only_in="serve"))
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ ALONE = [f"typed__{name}" for name in SAMPLES]
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
-    return serve_for_module(plugin("typed"))
+def bridge(host_for_module):
+    return host_for_module(plugin("typed"))
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import trustme
 
 from harness import PLUGINS, ROOT
 from harness.bridge import plugbridge
+from harness.in_process import command
 from harness.programs import Program, free_port
 
 FLAWED = Path(__file__).with_name("flawed.py")
@@ -115,13 +117,19 @@ def test_every_wrong_sample_is_named(tmp_path):
     assert re.search(r'FAIL +results .*absent.*expected {"sum":true}, but got {"sum":1}', done.stdout)
 
 
-def test_by_default_no_tool_runs():
+def test_by_default_no_tool_runs(tmp_path):
+    (tmp_path / "samples.json").write_text('[{"tool": "add", "arguments": {"a": 1, "b": 2}}]')
     address = f"127.0.0.1:{free_port()}"
-    with Program([sys.executable, "-u", FLAWED], {"PLUGBRIDGE_ADDRESS": address}) as plugin:
+    flawed = partial(Program, [sys.executable, "-u", FLAWED], {"PLUGBRIDGE_ADDRESS": address})
+    with flawed() as plugin:
         plugin.line_with("serving")
-        assert plugbridge("check", "--address", address).returncode == 0
+        assert command("check", "--address", address).returncode == 0
     assert not plugin.lines_with("a tool ran")
-    done = plugbridge("check", "--address", address)
+    with flawed() as plugin:
+        plugin.line_with("serving")
+        command("check", "--address", address, "--samples", tmp_path / "samples.json")
+    assert plugin.lines_with("a tool ran")
+    done = command("check", "--address", address)
     assert done.returncode == 1
     assert "FAIL  start-address" in done.stdout
 
@@ -134,7 +142,7 @@ def test_a_running_plugin_is_checked_over_mutual_tls(tmp_path):
     with Program([sys.executable, FLAWED], {f"PLUGBRIDGE_{k}": v for k, v in settings.items()}) as plugin:
         plugin.line_with("serving")
         flags = "--tls-ca", ca, "--tls-cert", pem, "--tls-key", pem
-        done = plugbridge("check", "--address", settings["ADDRESS"], *flags)
+        done = command("check", "--address", settings["ADDRESS"], *flags)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -160,6 +168,6 @@ def test_too_few_answers_too_many_and_a_wrong_prompt_are_named(tmp_path):
 )
 def test_bad_samples_are_bad_usage(tmp_path, samples, message):
     (tmp_path / "samples.json").write_text("\ufeff" + samples)
-    done = plugbridge("check", "--samples", tmp_path / "samples.json", "--", FLAWED)
+    done = command("check", "--samples", tmp_path / "samples.json", "--", FLAWED)
     assert done.returncode == 2
     assert message in done.stderr

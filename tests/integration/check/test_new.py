@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from harness import ROOT
-from harness.bridge import plugbridge
+from harness.in_process import command
 from plugbridge import scaffold
 
 GO_KIT = ROOT / "go_plugin_kit"
@@ -15,7 +15,7 @@ GO_KIT = ROOT / "go_plugin_kit"
 
 @pytest.mark.parametrize(("folder", "id"), [("My_Notes 2", "my-notes-2"), ("заметки", "my-plugin")])
 def test_the_id_comes_from_the_folder(tmp_path, folder, id):
-    done = plugbridge("new", folder, "--lang", "go", cwd=tmp_path)
+    done = command("new", folder, "--lang", "go", cwd=tmp_path)
     assert f"cd '{folder}'" in done.stdout
     assert f"plugbridge call {id}__add" in done.stdout
     assert list(tomllib.loads((tmp_path / folder / "plugbridge.toml").read_text())["plugins"]) == [id]
@@ -26,7 +26,7 @@ def test_the_id_comes_from_the_folder(tmp_path, folder, id):
 @pytest.mark.parametrize("taken", ["README.md", "plugbridge-kit"])
 def test_nothing_is_written_if_anything_is_in_the_way(tmp_path, taken):
     (tmp_path / taken).write_text("mine")
-    done = plugbridge("new", tmp_path, "--lang", "rust")
+    done = command("new", tmp_path, "--lang", "rust")
     assert done.returncode == 2
     assert f"{tmp_path / taken} already exists" in done.stderr
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [(taken, "mine")]
@@ -54,23 +54,23 @@ def test_an_update_replaces_the_kit_whatever_builds_and_checkouts_left_in_it(old
     (old_kit / ".DS_Store").write_bytes(b"\xff")
     (old_kit / "dist").mkdir()
     (old_kit / "dist/built").write_text("")
-    assert "files changed: 2." in plugbridge("kit", "update", cwd=old_kit.parent).stdout
+    assert "files changed: 2." in command("kit", "update", cwd=old_kit.parent).stdout
     assert (old_kit / "go.mod").read_text() == (GO_KIT / "go.mod").read_text()
     assert not (old_kit / "dropped.go").exists()
-    assert "is up to date" in plugbridge("kit", "update", old_kit.parent).stdout
+    assert "is up to date" in command("kit", "update", old_kit.parent).stdout
 
 
 @pytest.mark.parametrize("name", ["go.mod", "mine.go"])
 def test_an_edited_kit_is_left_as_it_is(old_kit, name):
     (old_kit / name).write_text("mine")
     before = snapshot(old_kit)
-    done = plugbridge("kit", "update", old_kit.parent)
+    done = command("kit", "update", old_kit.parent)
     assert done.returncode == 1
     assert f"was edited, so nothing was changed: {name}." in done.stderr
     assert snapshot(old_kit) == before
 
 
 def test_an_update_says_which_folder_it_needs(tmp_path):
-    done = plugbridge("kit", "update", tmp_path)
+    done = command("kit", "update", tmp_path)
     assert done.returncode == 1
     assert "Give the folder of a TypeScript, Go, Rust or Java project" in done.stderr

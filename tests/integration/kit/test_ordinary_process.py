@@ -74,7 +74,6 @@ def test_breakpoints_read_the_terminal_in_plain_and_async_tools(launch):
 
 
 def test_the_opentelemetry_sdk_without_its_grpc_instrumentation_does_no_harm(launch, tmp_path):
-    pytest.importorskip("opentelemetry.sdk.trace", reason="the kit is being tested without its extras")
     script = tmp_path / "traced.py"
     script.write_text(
         "import runpy, sys, opentelemetry.sdk.trace\n"

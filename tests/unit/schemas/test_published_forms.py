@@ -93,7 +93,7 @@ def test_growth_and_depth_are_bounded_and_no_property_is_starved(width):
     schema = level(0) | {"$defs": {str(n): level(n + 1) for n in range(levels)} | {str(levels): {}}}
     form = portable(schema)
     assert len(json.dumps(form)) < 2 * len(json.dumps(schema)) + 20_000
-    assert all("properties" in part for part in form["properties"].values())
+    assert ["properties" in part for part in form["properties"].values()] == [True] * width
 
 
 @pytest.mark.parametrize("is_portable", [True, False])
