@@ -178,7 +178,7 @@ def serve_with_fault(serve, folder, module, name, settings=""):
     ("module", "name"),
     [
         ("plugins.replica", "Replica.until_probe"),
-        ("plugins.plugin", "Plugin.probed"),
+        ("plugins.replica", "Replica.revive"),
     ],
 )
 def test_a_fault_in_supervision_is_logged_and_the_plugin_is_supervised_again(serve, tmp_path, module, name):
