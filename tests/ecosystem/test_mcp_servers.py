@@ -1,4 +1,4 @@
-"""Through the MCP adapter: the official conformance suite, and real servers."""
+"""Through `mcp =`: the official conformance suite, and real servers."""
 
 import os
 import subprocess
@@ -71,8 +71,7 @@ def bridge(serve_for_module, repository):
 
 def server_of(bridge, id):
     (replica,) = bridge.status(id)["replicas"]
-    (server,) = psutil.Process(replica["pid"]).children()
-    return server
+    return psutil.Process(replica["pid"])
 
 
 def comes_back(call):

@@ -1,4 +1,4 @@
-"""An MCP server on the official SDK, for the adapter's tests and for the official conformance suite.
+"""An MCP server on the official SDK, for the tests of `mcp =` and for the official conformance suite.
 
 Usage: mcp_server.py ERA [PORT]. It speaks only that era, on stdio or, given a port, on HTTP.
 """
@@ -131,7 +131,7 @@ async def say(ctx, words):
     await ctx.session.send_log_message("info", words, related_request_id=ctx.request_id)
 
 
-# For the adapter's tests.
+# For the tests of `mcp =`.
 
 
 @tool(

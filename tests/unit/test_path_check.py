@@ -1,10 +1,9 @@
 """Which of a template's variables are unsafe as paths."""
 
-import mcp_types as types
 import pytest
 
-from plugbridge.adapters.mcp.catalog import _resource
 from plugbridge.core.uris import compile_template
+from plugbridge.plugins.connections.mcp.listing import variables_of
 from plugbridge_kit._common.path_check import find_unsafe
 
 
@@ -58,6 +57,6 @@ def test_an_empty_value_in_a_query_is_no_leading_slash():
 
 
 def test_every_variable_of_an_mcp_servers_template_is_exempt():
-    template = types.ResourceTemplate(name="t", uri_template="t://a,b/{w:1}/{w}{/parts*}{.a.b}{?q,limit}")
-    variables = compile_template(template.uri_template).variables
-    assert list(_resource(template).unchecked_variables) == [each.name for each in variables]
+    template = "t://a,b/{w:1}/{w}{/parts*}{.a.b}{?q,limit}"
+    variables = compile_template(template).variables
+    assert list(variables_of(template)) == [each.name for each in variables]

@@ -9,7 +9,7 @@ from importlib.metadata import version
 import psutil
 import uvloop
 
-from bench import adapter, contenders, history, overhead, scale, speed, stalls, stored
+from bench import contenders, history, mcp_servers, overhead, scale, speed, stalls, stored
 from bench.report import Report
 
 PARTS = {
@@ -18,7 +18,7 @@ PARTS = {
         speed.calls,
         overhead.overhead,
         overhead.peak,
-        adapter.adapter,
+        mcp_servers.mcp,
         speed.start,
         scale.memory,
         scale.tools,
@@ -62,7 +62,7 @@ soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
 if {"calls", "overhead", "start", "features"} & set(options.parts):
     contenders.build()
-if "adapter" in options.parts:
+if "mcp" in options.parts:
     contenders.install_fastmcp()
 # The driver shares the machine, so its own pauses would show as the contenders'.
 gc.freeze()

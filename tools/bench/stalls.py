@@ -1,4 +1,4 @@
-"""How long one client's costly arguments make another client wait."""
+"""How long one client's costly arguments, or an MCP server's bulky answer, make another client wait."""
 
 import asyncio
 import json
@@ -8,6 +8,7 @@ import time
 import msgspec
 
 from bench.contenders import KIT, Bridged, kit_plugin, serving
+from bench.mcp_servers import launching
 from harness import LEGACY, MODERN
 from harness.bridge import plugin
 from harness.driver import HttpDriver
@@ -25,6 +26,16 @@ kind = "pattern"
 action = "redact"
 patterns = ['7', 'q.*z|q']
 """
+# By name, a tool of servers/bulky.py. The list is last, since it stays.
+FROM_A_SERVER = {
+    "An MCP server: `structuredContent`, arrays 60 deep": "structured",
+    "An MCP server: the same in `_meta`": "meta",
+    "An MCP server: the same in a failed result": "failure",
+    "An MCP server: 38,000 blocks of text": "blocks",
+    "An MCP server: 21,000 links": "links",
+    "An MCP server: 10,000 log lines": "logs",
+    "An MCP server: a list of 20,000 new tools": "list",
+}
 
 
 def filled(item):
@@ -66,7 +77,13 @@ def cases():
         "Guardrails: short keys, redacted": ("anything", keys),
         "Guardrails: arrays 100 deep, redacted": ("echo", f'["7",{nests}]'),
     }
-    return {"": plain, GUARDRAILS: guarded}
+    return {
+        CONFIG: plain,
+        CONFIG + GUARDRAILS: guarded,
+        kit_plugin() + launching("costly", "bulky.py"): {
+            name: (tool, "0") for name, tool in FROM_A_SERVER.items()
+        },
+    }
 
 
 async def longest_wait(running, other, tool, text):
@@ -84,7 +101,7 @@ async def longest_wait(running, other, tool, text):
         await asyncio.sleep(0.005)
     result = costly.result()[-1]["result"]
     outcome = result["_meta"]["plugbridge/error"]["code"] if result.get("isError") else "served"
-    assert outcome in ("served", "deadline_exceeded", "invalid_argument"), str(result)[:500]
+    assert outcome in ("served", "deadline_exceeded", "invalid_argument", "tool_error"), str(result)[:500]
     return longest * 1000, outcome
 
 
@@ -93,8 +110,8 @@ async def stalls(report, options):
         "Another client's longest wait in ms, beside a call of 1 MB (HTTP)", "", LEGACY, MODERN, "It ends"
     )
     waits = []
-    for guardrails, named in cases().items():
-        contender = Bridged(KIT, CONFIG + guardrails)
+    for config, named in cases().items():
+        contender = Bridged(KIT, config)
         async with serving(contender, "sse", LEGACY) as old, serving(contender, "sse", MODERN) as new:
             for name, (tool, text) in named.items():
                 row = []
@@ -109,4 +126,4 @@ async def stalls(report, options):
                     row.append(wait)
                 report.row(name, *row, outcome)
                 waits += row
-    report.target("Another client's wait, beside the costliest arguments", waits, at_most=250, unit=" ms")
+    report.target("Another client's wait, beside the costliest call", waits, at_most=250, unit=" ms")

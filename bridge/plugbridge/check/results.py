@@ -19,7 +19,7 @@ from plugbridge.core.outcome import Outcome
 from plugbridge.layers.chunks import join_chunks
 from plugbridge.layers.validation import validate_arguments, validate_result, verify_answers
 from plugbridge.plugins.connections.grpc import codec
-from plugbridge.plugins.connections.grpc.codec import Reader
+from plugbridge.plugins.connections.grpc.codec import ResponseReader
 from plugbridge.schemas import Validator
 from plugbridge.workers.checks import Checker
 
@@ -104,7 +104,7 @@ async def _problem(subject: Subject, position: int, sample: Sample) -> str:
 
 async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
     """What the bridge would make of the sample's answer. Raises CallError as it would."""
-    reader = Reader(ID, LIMITS)
+    reader = ResponseReader(ID, LIMITS)
 
     async def converse(call: Call) -> Outcome:
         answers = iter(sample.answers)

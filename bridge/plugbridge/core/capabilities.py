@@ -7,6 +7,12 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Question, Questions
 
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+# By the capability that a client needs for it.
+QUESTION_METHODS = {
+    "elicitation": "elicitation/create",
+    "sampling": "sampling/createMessage",
+    "roots": "roots/list",
+}
 
 
 def check_can_answer(capabilities: Mapping[str, Any], questions: Questions) -> None:

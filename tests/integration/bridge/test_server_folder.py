@@ -110,8 +110,13 @@ def test_only_what_is_plainly_an_existing_path_is_made_absolute(folder, word, ex
 
 def test_with_cwd_the_command_is_as_written(folder):
     plugin = loaded(folder, ["python", "-m", "pkg", "./server.py"], 'cwd = "."')
-    assert (plugin.cwd, plugin.mcp[-1], plugin.env, plugin.start_hint) == (folder, "./server.py", {}, "")
-    assert "set cwd" in loaded(folder).start_hint
+    assert (plugin.cwd, plugin.mcp[-1], plugin.env, plugin.start_hint(None)) == (
+        folder,
+        "./server.py",
+        {},
+        "",
+    )
+    assert "set cwd" in loaded(folder).start_hint(None)
 
 
 def test_a_failed_start_mentions_cwd(folder):
@@ -120,7 +125,7 @@ def test_a_failed_start_mentions_cwd(folder):
 
 
 def test_a_url_needs_no_folder(folder):
-    assert loaded(folder, "https://example.com/mcp").start_hint == ""
+    assert loaded(folder, "https://example.com/mcp").start_hint(None) == ""
     assert not Path(os.environ["XDG_STATE_HOME"]).exists()
 
 

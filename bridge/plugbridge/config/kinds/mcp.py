@@ -1,13 +1,12 @@
 """`mcp = ["command"]` or `mcp = "https://..."`: an existing MCP server."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 from urllib.parse import urlsplit
 
-from msgspec import field, json, structs
+from msgspec import field, structs
 
 from plugbridge.config.address import is_loopback
 from plugbridge.config.entry import Entry
@@ -26,8 +25,8 @@ HeaderName = Annotated[
 
 
 class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
-    protocol: ClassVar[str] = "grpc"
-    on_stdio: ClassVar[bool] = False
+    protocol: ClassVar[str] = "mcp"
+    on_stdio: ClassVar[bool] = True
     searches_path: ClassVar[bool] = True
     links_unlisted_resources: ClassVar[bool] = True
 
@@ -70,16 +69,7 @@ class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
 
     @property
     def launch_command(self) -> tuple[str, ...]:
-        return sys.executable, "-P", "-m", "plugbridge.adapters.mcp"
-
-    @property
-    def launch_env(self) -> dict[str, str]:
-        """A launched server's `env` is for it alone: its PYTHONPATH, say, could break the adapter."""
-        settings = {key: getattr(self, key) for key in ("mcp", "headers", "questions", "env")}
-        own = {"PLUGBRIDGE_ADAPTER": json.encode(settings).decode()}
-        if isinstance(self.mcp, str):
-            return self.env | own
-        return own
+        return () if isinstance(self.mcp, str) else self.mcp
 
 
 def _check_mcp_url(url: str, insecure: bool) -> None:

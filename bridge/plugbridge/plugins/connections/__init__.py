@@ -16,6 +16,7 @@ from plugbridge.plugins.runners import Runner
 # when it is needed, and after the plugins have been launched.
 CONNECTIONS = {
     "grpc": "plugbridge.plugins.connections.grpc.connection:GrpcConnection",
+    "mcp": "plugbridge.plugins.connections.mcp.connection:McpConnection",
 }
 
 # Gives the bridge's token for a plugin and a caller, or nothing if it has no identity.

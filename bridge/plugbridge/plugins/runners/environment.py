@@ -49,10 +49,9 @@ def plugin_environment(config: LaunchedPlugin) -> dict[str, str]:
         if shared:
             inherited[_ATTRIBUTES] = shared
     # Python holds back what is printed to a pipe, and a crash would lose it.
-    own = {
-        "PYTHONUNBUFFERED": "1",
-        "PLUGBRIDGE_LOG_LEVEL": logging.getLevelName(log.getEffectiveLevel()).lower(),
-    }
+    own = {"PYTHONUNBUFFERED": "1"}
+    if not config.on_stdio:  # An MCP server knows nothing of the contract's variables.
+        own["PLUGBRIDGE_LOG_LEVEL"] = logging.getLevelName(log.getEffectiveLevel()).lower()
     return {**own, **inherited, **config.launch_env}
 
 

@@ -2,38 +2,32 @@
 
 import math
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
-from plugbridge.config import Limits
 from plugbridge.core import jsontext, presentation, uris
 from plugbridge.core.call import Call
 from plugbridge.core.errors import (
-    MAX_ERROR_PART,
     CallError,
     ask_for_less,
-    bad_json,
     invalid_response,
-    result_too_large,
 )
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import (
     Content,
     Event,
     JsonChunk,
-    Log,
     Outcome,
     Progress,
-    Question,
     Questions,
     TextChunk,
 )
 from plugbridge.core.target import Amount
 from plugbridge.plugins.connections import unavailable
 from plugbridge.plugins.connections.grpc.manifests import read_presentation, read_role
-from plugbridge_kit._common.logfmt import LOG_LEVELS
+from plugbridge.plugins.connections.reader import Reader
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 
@@ -105,11 +99,6 @@ def _without_tool(call: Call, call_id: str) -> pb.InvokeRequest:
     return request
 
 
-# Clients believe these keys of `_meta` to come from the bridge or from the protocol.
-_RESERVED_META = ("plugbridge/", "io.modelcontextprotocol/")
-_QUESTIONS = ("elicitation/create", "sampling/createMessage", "roots/list")
-# A line for a person to read; and far within every client's limit on a message.
-MAX_LOG_CHARACTERS = 32 * 1024
 # A negative number arrives as a huge unsigned one. This is past any budget, and cannot overflow a ledger.
 MAX_REPORTED = 10**12
 
@@ -120,12 +109,8 @@ def charge(call: Call, usage: pb.Usage) -> None:
     call.state.reported = Amount(min(tokens, MAX_REPORTED), min(micros, MAX_REPORTED))
 
 
-class Reader:
+class ResponseReader(Reader):
     """Reads one plugin's answers, and raises CallError for any that breaks the contract or a limit."""
-
-    def __init__(self, plugin: str, limits: Limits) -> None:
-        self._plugin = plugin
-        self._limits = limits
 
     def outcome(self, call: Call, response: pb.InvokeResponse) -> Outcome:
         match response.WhichOneof("outcome"):
@@ -135,7 +120,7 @@ class Reader:
                 raise self._error(response.error)
             case "input_required":
                 return Outcome(questions=self._questions(response.input_required))
-        raise invalid_response(self._plugin, "answered with neither a result nor an error.")
+        raise invalid_response(self.plugin, "answered with neither a result nor an error.")
 
     def event(self, message: pb.InvokeStreamResponse) -> Event | None:
         """None for an event that this bridge does not know."""
@@ -149,24 +134,16 @@ class Reader:
                 return TextChunk(message.chunk.text)
             case "chunk" if message.chunk.HasField("value_json"):
                 text = message.chunk.value_json
-                self._check_size(len(text), "A chunk")
+                self.check_size(len(text), "A chunk")
                 return JsonChunk(Json.read(text))
             case "log":
-                level = message.log.level if message.log.level in LOG_LEVELS else "info"
-                return Log(self._plugin, level, message.log.message[:MAX_LOG_CHARACTERS])
+                return self.log(message.log.level, message.log.message)
         return None
 
     def _questions(self, required: pb.InputRequired) -> Questions:
-        # Sealing makes the state grow.
-        self._check_size(2 * required.ByteSize(), "The request for input, once sealed,")
-        questions = {}
-        for key, request in sorted(required.requests.items()):
-            params = self._json(request.params_json or "{}", "a question")
-            if request.method not in _QUESTIONS or not isinstance(params, dict):
-                raise invalid_response(
-                    self._plugin, f"asked a question that is none of {', '.join(_QUESTIONS)}."
-                )
-            questions[key] = Question(request.method, params)
+        self.check_questions(required.ByteSize())
+        requests = sorted(required.requests.items())
+        questions = {key: self.question(each.method, each.params_json) for key, each in requests}
         return Questions(questions, required.state)
 
     def _result(self, call: Call, result: pb.CallResult) -> Outcome:
@@ -175,34 +152,26 @@ class Reader:
             outcome.content = [self._content(message.content) for message in result.messages]
             outcome.roles = [read_role(each.role) for each in result.messages]
         if text := result.value_json:
-            if len(text) > call.result_limit(self._limits):
-                raise result_too_large("The result", len(text), self._limits, call)
-            outcome.value = Json.read(text)
+            outcome.value = self.value(call, text)
         if result.meta_json:
-            outcome.meta = self._meta(result.meta_json)
+            outcome.meta = self.meta(result.meta_json)
         return outcome
-
-    def _meta(self, text: str) -> dict[str, Any]:
-        meta = self._json(text, "a meta_json")
-        if not isinstance(meta, dict):
-            raise invalid_response(self._plugin, "sent a meta_json that is not a JSON object.")
-        return {key: value for key, value in meta.items() if not key.startswith(_RESERVED_META)}
 
     def _content(self, block: pb.Content) -> Content:
         body = block.WhichOneof("body")
         if body is None and not block.uri:
-            raise invalid_response(self._plugin, "sent a block of content with no text, data or URI.")
-        uri = uris.publish(self._plugin, block.uri) if block.uri else ""
+            raise invalid_response(self.plugin, "sent a block of content with no text, data or URI.")
+        uri = uris.publish(self.plugin, block.uri) if block.uri else ""
         try:
             shown = presentation.checked(read_presentation(block))
         except ValueError as error:
-            raise invalid_response(self._plugin, f"sent content that is not valid: {error}.") from None
+            raise invalid_response(self.plugin, f"sent content that is not valid: {error}.") from None
         if block.title:
             shown["title"] = block.title
         if block.description:
             shown["description"] = block.description
         if block.meta_json:
-            shown["_meta"] = self._meta(block.meta_json)
+            shown["_meta"] = self.meta(block.meta_json)
         return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name, shown)
 
     def _error(self, error: pb.CallError) -> CallError:
@@ -216,30 +185,8 @@ class Reader:
             retry_after=max(error.retry_after.ToNanoseconds() / 1e9, 0)
             if error.HasField("retry_after")
             else None,
-            details=self._details(error.details_json),
+            details=self.details(error.details_json),
         )
-
-    def _details(self, text: str) -> Any:
-        """Details that cannot be read travel as text, so that the error keeps its code."""
-        if len(text) > MAX_ERROR_PART and jsontext.is_bulky(text):
-            return text  # They would be cut, as text, in any case.
-        try:
-            return self._json(text, "error details") if text else None
-        except CallError:
-            return text
-
-    def _json(self, text: str, what: str) -> Any:
-        self._check_size(len(text), "The result")
-        try:
-            return jsontext.loads(text, self._limits.json_depth)
-        except ValueError as error:
-            raise bad_json(self._plugin, what, error) from None
-
-    def _check_size(self, size: int, what: str) -> None:
-        limit = self._limits.result_size
-        if size > limit:
-            message = f"{what} is {size:,} bytes, over the limit of {limit:,} (limits.result_size)."
-            raise CallError("too_large", message, may_have_run=True, suggestion="Ask for less at a time.")
 
 
 _BUGS = (StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.DATA_LOSS)

@@ -15,12 +15,13 @@ from plugbridge.core import pauses
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError, invalid_response, too_large
 from plugbridge.core.manifest import Manifest
-from plugbridge.core.outcome import Event, Outcome
+from plugbridge.core.outcome import Outcome
 from plugbridge.plugins.connections import Connection, DescribeFailed, Lost, Setup, unavailable
 from plugbridge.plugins.connections.grpc import codec
 from plugbridge.plugins.connections.grpc.channel import is_listening, open_channel
-from plugbridge.plugins.connections.grpc.codec import Attempt, Reader, charge
+from plugbridge.plugins.connections.grpc.codec import Attempt, ResponseReader, charge
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
+from plugbridge.plugins.connections.reader import emit
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.process import Process
 from plugbridge.telemetry import tracing
@@ -37,8 +38,6 @@ SERVICE = "plugbridge.v1.PluginService"
 _RPC_ATTRIBUTES = {"rpc.system": "grpc", "rpc.system.name": "grpc", "rpc.service": SERVICE}
 # How long a stream may stay open after `done`.
 FINISH_WAIT = 0.1
-# A client that holds up a stream for more than this share of its timeout has left the plugin short of time.
-NOTABLE_WAIT = 0.1
 # How often a starting plugin is tried. It adds half of this to the start, on average.
 START_POLL = 0.01
 # How long a plugin has to hear of a cancel, and why, before its RPC is dropped.
@@ -92,7 +91,7 @@ class GrpcConnection(Connection):
         )
         self._secret = (("plugbridge-secret", secret),) if secret else ()
         self._sign = None if setup.runner else setup.sign
-        self._reader = Reader(plugin, limits)
+        self._reader = ResponseReader(plugin, limits)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._running: dict[str, tuple[Rpc, Call]] = {}
         """By call id, the calls whose answers are still wanted."""
@@ -308,8 +307,7 @@ class GrpcConnection(Connection):
                 if message.HasField("usage"):
                     charge(call, message.usage)
                 elif attempt.call_id in self._running and (event := self._reader.event(message)):
-                    call.state.streamed = True
-                    waited = await _emit(call, event, waited)
+                    waited = await emit(call, event, waited)
         except BaseException:
             stream.cancel()
             raise
@@ -334,17 +332,6 @@ class GrpcConnection(Connection):
             timer = asyncio.get_running_loop().call_later(FINISH_WAIT, stream.cancel)
             self._finishing[stream] = timer
             stream.add_done_callback(lambda _: self._finishing.pop(stream).cancel())
-
-
-async def _emit(call: Call, event: Event, waited: float) -> float:
-    """Returns `waited` plus the time that the client took over the event, which is not the plugin's fault."""
-    state, began = call.state, time.monotonic()
-    # Set beforehand, because the deadline may pass during the wait.
-    was_queued, state.queued = state.queued, True
-    await call.emit(event)
-    waited += time.monotonic() - began
-    state.queued = was_queued or waited > call.target.timeout * NOTABLE_WAIT
-    return waited
 
 
 def _end_of(rpc: grpc.aio.Call | asyncio.Task[Any]) -> asyncio.Future[None]:

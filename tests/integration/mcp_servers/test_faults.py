@@ -53,7 +53,7 @@ def test_a_killed_server_loses_its_calls_in_flight_and_comes_back(bridge, connec
     server.kill()
     assert_lost(call)
     assert client.call("old-http__echo", n=1).value() == {"n": 1}
-    bridge.line_with("the MCP server was killed by signal 9")
+    bridge.line_with(f"plugin {id} was killed by signal 9")
     assert works(client, f"{id}__facts")
 
 

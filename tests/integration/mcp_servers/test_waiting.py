@@ -1,43 +1,30 @@
 """An older stdio server's request, while it waits for a person's answer."""
 
 import asyncio
-import json
 import sys
 from pathlib import Path
 
 import pytest
 
 from harness import MODERN
-from harness.bridge import is_gone, token
+from harness.bridge import bearer, is_gone, token
 from harness.mcp_servers import mcp_plugin
 from harness.programs import eventually
-from plugbridge.adapters.mcp.exchange import Exchange
-from plugbridge_proto.v1 import plugin_pb2 as pb
+from harness.startup import run_at_startup
+from plugbridge.core.outcome import Log
+from plugbridge.plugins.connections.mcp.exchange import EMPTY, Exchange
 
 pytestmark = pytest.mark.timeout(150)
 
 SMALL = [sys.executable, str(Path(__file__).with_name("small_server.py"))]
-# The adapter as the bridge launches it, but for how long it waits.
-HASTY = f"""
-import os
-os.environ["PLUGBRIDGE_ADAPTER"] = {json.dumps({"mcp": SMALL, "headers": {}, "questions": True, "env": {}})!r}
-from plugbridge.adapters.mcp import exchange
-exchange.EXCLUSIVE_PARK_SECONDS = 0.2
-import plugbridge.adapters.mcp.__main__
-"""
+HASTY = "from plugbridge.plugins.connections.mcp import waiting\nwaiting.EXCLUSIVE_WAIT_SECONDS = 0.2"
+TOKENS = token("ann-token") + token("bob-token")
 
 
 @pytest.fixture(scope="module")
 def bridge(serve_for_module):
-    start = 'start_timeout = "90s"\n'
-    bridge = serve_for_module(
-        mcp_plugin("pair", SMALL, start + "questions = true\nreplicas = 2")
-        + f"[plugins.hasty]\ncommand = {json.dumps([sys.executable, '-c', HASTY])}\n{start}"
-        + token("ann-token")
-        + token("bob-token")
-    )
-    bridge.line_with("plugin pair is ready", count=2, within=90)
-    bridge.line_with("plugin hasty is ready", within=90)
+    bridge = serve_for_module(mcp_plugin("pair", SMALL, "questions = true\nreplicas = 2") + TOKENS)
+    bridge.line_with("plugin pair is ready", count=2)
     return bridge
 
 
@@ -69,38 +56,41 @@ def test_the_integers_in_a_question_and_its_answer_stay_exact(ann):
     assert question["params"]["requestedSchema"]["properties"]["n"]["maximum"] == big
 
 
-def test_a_call_behind_a_parked_request_is_overloaded(connect, ann):
-    parked = [ann.call("pair__confirm").result() for _ in range(2)]
+def test_a_call_behind_a_waiting_request_is_overloaded(connect, ann):
+    waiting = [ann.call("pair__confirm").result() for _ in range(2)]
     bob = connect(user="bob")
-    error = bob.call("pair__pid", {"plugbridge/timeoutMs": 2000}).error()
+    error = bob.call("pair__pid", {"plugbridge/timeoutMs": 500}).error()
     assert (error["code"], error["retryable"]) == ("overloaded", True)
-    assert [answer(ann, "pair__confirm", asked, 1).value() for asked in parked] == [{"n": 1}] * 2
+    assert [answer(ann, "pair__confirm", asked, 1).value() for asked in waiting] == [{"n": 1}] * 2
     assert bob.call("pair__pid").value()["pid"]
 
 
-def test_an_unanswered_request_is_cancelled_and_the_next_caller_gets_a_new_server(bridge, connect, ann):
+def test_an_unanswered_request_is_cancelled_and_the_next_caller_gets_a_new_server(serve, tmp_path):
+    env = run_at_startup(tmp_path, HASTY, only_in="serve")
+    bridge = serve(mcp_plugin("hasty", SMALL, "questions = true") + TOKENS, env=env)
+    ann = bridge.client(MODERN, bearer("ann-token"), {"elicitation": {}})
     pid = ann.call("hasty__pid").value()["pid"]
     (server,) = [each for each in bridge.descendants() if each.pid == pid]
     asked = ann.call("hasty__confirm").result()
     bridge.line_with("[hasty]", "the request was cancelled")
     assert answer(ann, "hasty__confirm", asked, 1).error()["code"] == "unavailable"
     assert ann.call("hasty__pid").value()["pid"] == pid
-    assert connect(user="bob").call("hasty__pid").value()["pid"] != pid
+    assert bridge.client(MODERN, bearer("bob-token")).call("hasty__pid").value()["pid"] != pid
     assert eventually(lambda: is_gone(server))
 
 
 def test_at_most_a_megabyte_of_log_lines_waits_for_a_caller():
     async def lines_kept(exchange):
         for _ in range(100):
-            exchange.log("info", "x" * 30_000)
-        exchange.start(asyncio.sleep(0, pb.InvokeResponse()))
+            exchange.offer(Log("small", "info", "x" * 30_000))
+        exchange.end(EMPTY)
         count = 0
-        while (await exchange.next()).HasField("log"):
+        while isinstance(await exchange.next(), Log):
             count += 1
         return count
 
     async def twice():
-        exchange = Exchange(pb.Caller())
+        exchange = Exchange(1, None)
         return [await lines_kept(exchange), await lines_kept(exchange)]
 
     assert asyncio.run(twice()) == [2**20 // 30_000] * 2

@@ -4,7 +4,9 @@ import json
 import os
 import sys
 
-TOOLS = [{"name": name, "inputSchema": {"type": "object"}} for name in ("pid", "link", "confirm", "export")]
+TOOLS = [
+    {"name": name, "inputSchema": {"type": "object"}} for name in ("pid", "link", "confirm", "export", "raw")
+]
 RESULTS = {
     "initialize": {
         "protocolVersion": "2025-11-25",
@@ -41,10 +43,15 @@ def call(id, name, arguments):
         send(id=id, method="elicitation/create", params={"message": "Sure?", "requestedSchema": schema})
 
 
-for message in map(json.loads, sys.stdin):
+for line in sys.stdin:
+    message = json.loads(line)
     id, method, params = message.get("id"), message.get("method"), message.get("params")
     if method == "notifications/cancelled":
         print("the request was cancelled", file=sys.stderr, flush=True)
+    elif method == "tools/call" and params["name"] == "raw":
+        # It answers with the result that it is given as text, and says what it was sent.
+        print(line, file=sys.stderr, flush=True)
+        print(f'{{"jsonrpc":"2.0","id":{id},"result":{params["arguments"]["result"]}}}', flush=True)
     elif method == "tools/call":
         call(id, params["name"], params["arguments"])
     elif method == "resources/read":

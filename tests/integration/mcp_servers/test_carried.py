@@ -11,7 +11,7 @@ pytestmark = pytest.mark.timeout(150)
 ICONS = [{"src": "https://example.com/a.png", "mimeType": "image/png", "sizes": ["48x48"], "theme": "dark"}]
 NOTES = {"audience": ["user"], "priority": 0.5, "lastModified": "2030-01-31T12:00:00Z"}
 META = {"example.com/big": 2**70, "example.com/deep": {"nothing": None}}
-# The adapter does not see the client's era, so each server needs only one.
+# The connection does not see the client's era, so each server needs only one.
 CROSSED = [("old-stdio", MODERN), ("new-stdio", LEGACY), ("old-http", LEGACY), ("new-http", MODERN)]
 
 

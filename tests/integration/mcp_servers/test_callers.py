@@ -49,7 +49,7 @@ def test_two_callers_each_get_their_own_question(connect, id):
 
 
 @pytest.mark.parametrize("id", ["old-stdio", "old-http"])
-def test_a_parked_request_is_resumed_once_and_never_sent_again(connect, output, id):
+def test_a_waiting_request_is_resumed_once_and_never_sent_again(connect, output, id):
     client, tool = connect(MODERN, capabilities=FORMS), f"{id}__confirm"
     asked = client.call(tool, word="once").result()
     assert answer(client, tool, "once", asked, "Ann").value() == "once Ann"
@@ -90,7 +90,7 @@ def test_progress_and_logs_reach_no_other_caller(bridge, connect, id):
         call.cancel()
 
 
-def test_one_caller_cannot_park_requests_without_limit(connect):
+def test_one_caller_cannot_leave_requests_waiting_without_limit(connect):
     bob, tool = connect(MODERN, "bob", FORMS), "old-http__confirm"
     asked = [call.result() for call in [bob.call(tool, word="many") for _ in range(32)]]
     assert bob.call(tool, word="many").error()["code"] == "overloaded"

@@ -1,0 +1,327 @@
+"""One replica of an MCP server: keeps a session open, its lists fresh, and runs calls on it."""
+
+import asyncio
+import logging
+import math
+import time
+from contextlib import ExitStack
+from typing import cast
+
+from msgspec import Raw
+from opentelemetry import trace
+from opentelemetry.context import Context
+
+from plugbridge.config.kinds.mcp import McpPlugin
+from plugbridge.core.call import Call
+from plugbridge.core.capabilities import QUESTION_METHODS, check_can_answer
+from plugbridge.core.concurrency import spawn
+from plugbridge.core.errors import CallError, invalid_response
+from plugbridge.core.manifest import Manifest
+from plugbridge.core.outcome import Outcome, Questions
+from plugbridge.core.secrets import hiding, redact
+from plugbridge.plugins.connections import Connection, DescribeFailed, Setup, unavailable
+from plugbridge.plugins.connections.mcp import handshake, results
+from plugbridge.plugins.connections.mcp.exchange import (
+    METHOD_NOT_FOUND,
+    Asked,
+    Exchange,
+    Object,
+    RpcError,
+    SessionExpired,
+    Unreachable,
+)
+from plugbridge.plugins.connections.mcp.listing import read_manifest
+from plugbridge.plugins.connections.mcp.session import Session, Transport
+from plugbridge.plugins.connections.mcp.stdio import StdioTransport
+from plugbridge.plugins.connections.mcp.waiting import STATE_PREFIX, Waiting
+from plugbridge.plugins.connections.reader import Reader, emit
+from plugbridge.plugins.runners import StartFailed
+from plugbridge.telemetry import tracing
+
+# Not every server announces a change to its lists, and an announcement can be missed.
+RELIST_SECONDS = 60.0
+# The announcements of this long are taken together, so that a server cannot keep the bridge listing.
+ANNOUNCEMENT_SECONDS = 0.25
+# Within the second that the bridge holds an answer for a fresh manifest.
+RELIST_WAIT = 0.75
+# A call that was answered this recently stands in for a ping.
+ALIVE_SECONDS = 2.0
+# The share of its deadline that a call waits for its turn. A passed deadline would count against the breaker.
+TURN_WAIT_SHARE = 0.9
+# As much of a server's error as is logged.
+MAX_QUOTED_CHARACTERS = 400
+
+_FAILURES = (Unreachable, RpcError, ValueError, TimeoutError)
+
+
+class McpConnection(Connection):
+    def __init__(self, setup: Setup) -> None:
+        self._config = config = cast(McpPlugin, setup.config)
+        self._listener = setup.listener
+        self._runner = setup.runner
+        self._reader = Reader(setup.plugin, setup.limits)
+        self._waiting = Waiting()
+        self._session: Session | None = None
+        self._manifest: Manifest | None = None
+        self._try_modern = True
+        self._turn = asyncio.Lock()
+        self._alive_until = 0.0
+        self._relist_at = math.inf
+        self._relisting: asyncio.Task[None] | None = None
+        self._renewing: asyncio.Task[None] | None = None
+        self._secrets = ExitStack()
+        if isinstance(config.mcp, str):  # A runner hides those of a launched server.
+            self._secrets.enter_context(
+                hiding([("mcp", config.mcp), *config.headers.items(), *config.env.items()])
+            )
+
+    async def open(self) -> Manifest:
+        seconds = self._config.start_timeout
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._connect()
+        except TimeoutError:
+            step = (
+                "list what it offers" if self._session and self._session.version else "answer MCP's handshake"
+            )
+            reason, quoted = f"was not ready within {seconds:g} s (start_timeout): it did not {step}", ""
+        except _FAILURES as error:
+            reason, quoted = _explain(error)
+        raise StartFailed(reason + self._config.start_hint(None), quoted)
+
+    async def describe(self, timeout: float) -> Manifest:
+        try:
+            async with asyncio.timeout(timeout):
+                await self._probe()
+        except _FAILURES as error:
+            raise DescribeFailed(*_explain(error), unreachable=not isinstance(error, TimeoutError)) from None
+        if self._is_stale and not _is_running(self._relisting) and not _is_running(self._renewing):
+            self._relisting = spawn(self._relist(), f"listing plugin {self._reader.plugin}")
+        if self._relisting and not self._relisting.done():
+            await asyncio.wait([self._relisting], timeout=RELIST_WAIT)
+        assert self._manifest
+        return self._manifest
+
+    async def invoke(self, call: Call) -> Outcome:
+        method, params = results.write_request(call)
+        span, within = tracing.start(method, call.trace, trace.SpanKind.CLIENT, {"mcp.method.name": method})
+        try:
+            outcome = await self._invoke(call, method, params, within)
+        except BaseException as error:
+            tracing.end(span, "deadline_exceeded" if call.expired else tracing.outcome_of(error))
+            raise
+        finally:
+            if self._is_stale:
+                self._listener.catalog_changed()
+        span.end()
+        return outcome
+
+    def holds(self, state: str) -> bool:
+        return state in self._waiting.by_state
+
+    async def close(self) -> None:
+        self._waiting.close()
+        with self._secrets:
+            if tasks := [task for task in (self._relisting, self._renewing) if task and task.cancel()]:
+                await asyncio.wait(tasks)
+            if self._session:
+                await self._session.close()
+
+    async def _invoke(self, call: Call, method: str, params: Object, within: Context) -> Outcome:
+        try:
+            if call.resume and call.resume.state.startswith(STATE_PREFIX):
+                call.state.sent = True
+                return await self._follow(call, *self._waiting.resume(call))
+            params["_meta"] = {key: value for key, value in tracing.metadata(within) if key != "baggage"}
+            session, exchange = await self._start(call, method, params)
+            try:
+                return await self._follow(call, session, exchange)
+            except SessionExpired:
+                self._renew(session)
+            # The server refused the request without running it, so it is safe to send again.
+            return await self._follow(call, *await self._start(call, method, params))
+        except Unreachable as error:
+            self._alive_until = 0
+            raise unavailable(call, str(error)) from None
+        except ValueError as error:
+            raise invalid_response(
+                call.target.plugin, f"sent an answer that is not valid MCP: {error}."
+            ) from None
+
+    async def _start(self, call: Call, method: str, params: Object) -> tuple[Session, Exchange]:
+        session = await self._current()
+        if not session.is_exclusive:
+            return session, _send(session, call, method, params)
+        await self._take_turn(call)
+        try:
+            session = await self._current()
+            # A server does not say when a cancelled call has stopped, and that call may yet ask a question.
+            if session.abandoned_by - {(call.caller.tenant, call.caller.user)}:
+                session.report(
+                    logging.INFO, "restarting the MCP server, which may still run another caller's call"
+                )
+                self._renew(session)
+                session = await self._current()
+            exchange = _send(session, call, method, params)
+        except BaseException:
+            self._turn.release()
+            raise
+        exchange.on_end = self._turn.release
+        return session, exchange
+
+    async def _take_turn(self, call: Call) -> None:
+        try:
+            async with asyncio.timeout(call.time_remaining * TURN_WAIT_SHARE):
+                await self._turn.acquire()
+        except TimeoutError:
+            message = "The MCP server takes one call at a time, and another is waiting for a person's answer."
+            raise CallError("overloaded", message, retryable=True, suggestion="Try again shortly.") from None
+
+    async def _follow(self, call: Call, session: Session, exchange: Exchange) -> Outcome:
+        """Passes on a request's events until it ends or has a question."""
+        waited = 0.0
+        try:
+            while not isinstance(item := await exchange.next(), Raw):
+                if isinstance(item, Asked):
+                    return Outcome(questions=self._waiting.hold(session, exchange, item))
+                if call.target.streaming:
+                    waited = await emit(call, item, waited)
+            self._alive_until = time.monotonic() + ALIVE_SECONDS
+            return await results.read_result(self._reader, call, item)
+        except RpcError as error:
+            self._alive_until = 0
+            _check_refused(call, exchange)
+            raise results.read_error(self._reader, call, error) from None
+        except BaseException as error:
+            session.cancel(exchange)
+            if isinstance(error, CallError) and error.code == "tool_error":
+                _check_refused(call, exchange)
+            raise
+
+    async def _current(self) -> Session:
+        while self._renewing and not self._renewing.done():
+            await asyncio.wait([self._renewing])
+        assert self._session
+        return self._session
+
+    async def _connect(self) -> Manifest:
+        """Opens a session, in place of any earlier one."""
+        if self._session:
+            await self._session.close()
+            if self._runner:
+                await self._runner.stop()
+                await self._runner.start()
+        session = self._session = Session(self._reader, self._transport, self._on_change)
+        try:
+            self._greeting = await handshake.greet(session, self._config.questions, self._try_modern)
+        except Unreachable:
+            if not (self._runner and self._try_modern):
+                raise
+            # Some older servers crash on the newer era's first request.
+            self._try_modern = False
+            return await self._connect()
+        handshake.subscribe(session, self._greeting)
+        manifest = await self._list(session)
+        if session.problem:
+            raise Unreachable(session.problem)
+        session.on_lost = self._listener.lost
+        return manifest
+
+    def _transport(self, session: Session) -> Transport:
+        if self._runner:
+            return StdioTransport(session, self._runner)
+        # Its libraries take most of a second to import.
+        from plugbridge.plugins.connections.mcp.http import HttpTransport
+
+        return HttpTransport(session, str(self._config.mcp), self._config.headers, self._config.env)
+
+    def _renew(self, session: Session) -> None:
+        async def renew() -> None:
+            try:
+                await self.open()
+            except StartFailed as failure:
+                assert self._session
+                self._listener.lost(str(failure))
+                self._session.lose(str(failure))
+
+        if session is self._session and not session.problem and not _is_running(self._renewing):
+            self._renewing = spawn(renew(), f"opening a new session with plugin {session.plugin}")
+
+    async def _probe(self) -> None:
+        session = self._session
+        if not session or _is_running(self._renewing) or time.monotonic() < self._alive_until:
+            return
+        try:
+            await session.request("server/discover" if session.is_modern else "ping", {})
+        except SessionExpired:
+            self._renew(session)
+        except Unreachable:
+            if not _is_running(self._renewing):
+                raise
+        except RpcError as error:
+            # On stdio any error is an answer. On HTTP it may be a proxy's, or mean a lost session.
+            if not self._runner and error.code != METHOD_NOT_FOUND:
+                raise
+
+    @property
+    def _is_stale(self) -> bool:
+        return time.monotonic() >= self._relist_at
+
+    def _on_change(self) -> None:
+        if self._relist_at:
+            self._relist_at = 0
+            asyncio.get_running_loop().call_later(ANNOUNCEMENT_SECONDS, self._listener.catalog_changed)
+
+    async def _relist(self) -> None:
+        session = await self._current()
+        try:
+            async with asyncio.timeout(RELIST_SECONDS):
+                await self._list(session)
+        except _FAILURES as error:
+            session.report(
+                logging.WARNING, f"keeping the last lists, since the MCP server {''.join(_explain(error))}"
+            )
+
+    async def _list(self, session: Session) -> Manifest:
+        self._relist_at = time.monotonic() + RELIST_SECONDS
+        known, manifest = self._manifest, await read_manifest(session, self._greeting)
+        if known and manifest == known:
+            return known
+        self._manifest = manifest
+        if known:
+            self._listener.catalog_changed()
+        return manifest
+
+
+def _send(session: Session, call: Call, method: str, params: Object) -> Exchange:
+    if session.is_modern:
+        # Each request says what its client can be asked, so that is the caller's own.
+        declared = {name: each for name, each in call.caller.capabilities.items() if name in QUESTION_METHODS}
+        params["_meta"][handshake.CAPABILITIES_KEY] = declared | handshake.OWN_CAPABILITIES
+        # A newer server keeps nothing between rounds, so its state and the answers pass through.
+        if call.resume and call.resume.responses:
+            params["inputResponses"] = call.resume.responses
+        if call.resume and call.resume.state:
+            params["requestState"] = call.resume.state
+    exchange = session.start(method, params, call.caller)
+    call.state.sent = True
+    return exchange
+
+
+def _check_refused(call: Call, exchange: Exchange) -> None:
+    """For a call that failed. If its client could not take a question, that is the reason to give."""
+    if exchange.refused:
+        check_can_answer(call.caller.capabilities, Questions({"": exchange.refused}, ""))
+
+
+def _explain(error: Exception) -> tuple[str, str]:
+    """What follows the plugin's name in a sentence, and then the server's own words."""
+    if isinstance(error, RpcError):
+        return f"answered with the error {error.code}", f": {redact(error.message, MAX_QUOTED_CHARACTERS)}"
+    if isinstance(error, ValueError):
+        return "sent an answer that is not valid MCP", f": {redact(str(error), MAX_QUOTED_CHARACTERS)}"
+    return str(error) or "did not answer in time", ""
+
+
+def _is_running(task: asyncio.Task[None] | None) -> bool:
+    return task is not None and not task.done()

@@ -1,0 +1,97 @@
+"""One request to a server with all that comes back for it, and the ways in which it can fail."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from plugbridge.core.call import Caller
+from plugbridge.core.outcome import Log, Progress, Question
+
+# One session serves all callers, so a slow client must not slow the server. Its events are dropped instead.
+MAX_WAITING_EVENTS = 1024
+MAX_WAITING_CHARACTERS = 1024 * 1024
+
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+# The code for this up to 2025-11-25. Later revisions use INVALID_PARAMS.
+RESOURCE_NOT_FOUND = -32002
+
+NULL = Raw(b"null")
+EMPTY = Raw(b"{}")
+
+Object = dict[str, Any]
+
+
+class Unreachable(Exception):
+    """Why the server cannot be used, to follow the plugin's name in a sentence."""
+
+
+class SessionExpired(Unreachable):
+    """The server no longer knows the session, so it has not run the request."""
+
+
+class RpcError(Exception):
+    def __init__(self, code: int, message: str, data: Raw = NULL) -> None:
+        self.code = code
+        self.message = message
+        self.data = data
+
+
+class Asked(NamedTuple):
+    """An older server's request to the client."""
+
+    id: int | str
+    question: Question
+
+
+class Exchange:
+    def __init__(self, id: int, caller: Caller | None) -> None:
+        """`caller` is None for the bridge's own requests."""
+        self.id = id
+        self.caller = caller
+        self.user = (caller.tenant, caller.user) if caller else None
+        self.ended = False
+        self.on_end: Callable[[], None] | None = None
+        self.unanswered: set[int | str] = set()
+        """The ids of the server's questions that wait for this caller."""
+        self.refused: Question | None = None
+        """A question that this caller's client could not take."""
+        self._items = asyncio.Queue[Progress | Log | Asked | Raw | Exception]()
+        self._waiting_characters = 0
+
+    async def next(self) -> Progress | Log | Asked | Raw:
+        """Events and questions in the order in which they came, and last the result. Raises a failure."""
+        while True:
+            item = await self._items.get()
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, Progress | Log):
+                self._waiting_characters -= len(item.message)
+            if not (isinstance(item, Asked) and self.ended):
+                return item
+
+    def offer(self, event: Progress | Log) -> None:
+        waiting = self._waiting_characters + len(event.message)
+        if self._items.qsize() < MAX_WAITING_EVENTS and waiting <= MAX_WAITING_CHARACTERS:
+            self._waiting_characters = waiting
+            self._items.put_nowait(event)
+
+    def ask(self, asked: Asked) -> bool:
+        """False if there is no room for the question."""
+        if self._items.qsize() >= MAX_WAITING_EVENTS:
+            return False
+        self.unanswered.add(asked.id)
+        self._items.put_nowait(asked)
+        return True
+
+    def end(self, ending: Raw | Exception) -> None:
+        self.ended = True
+        self._items.put_nowait(ending)
+        if self.on_end:
+            self.on_end()

@@ -1,0 +1,131 @@
+"""Agrees on a revision of the protocol with a server, and learns what it offers."""
+
+import asyncio
+from contextlib import suppress
+from importlib.metadata import version
+
+from msgspec import Struct, field
+from msgspec.json import decode
+
+from plugbridge.core.concurrency import spawn
+from plugbridge.plugins.connections.mcp.exchange import UNSUPPORTED_VERSION, RpcError, Unreachable
+from plugbridge.plugins.connections.mcp.session import Session
+
+MODERN_VERSION = "2026-07-28"
+OLDER_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+# Some older servers ignore a request that they do not know. The SDK's client waits as long.
+DISCOVER_SECONDS = 10.0
+# The pause before a newer server's stream of changes is opened again.
+RESUBSCRIBE_SECONDS = 5.0
+
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+# A server may offer its views only to a client that says it can show them.
+OWN_CAPABILITIES = {
+    "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
+}
+_QUESTION_CAPABILITIES = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {},
+    "roots": {"listChanged": True},
+}
+_CLIENT = {"name": "plugbridge", "version": version("plugbridge")}
+
+
+class _Feature(Struct, rename="camel"):
+    list_changed: bool | None = None
+
+
+class _Capabilities(Struct):
+    tools: _Feature | None = None
+    prompts: _Feature | None = None
+    resources: _Feature | None = None
+    completions: _Feature | None = None
+    logging: _Feature | None = None
+
+
+class _Identity(Struct):
+    name: str = ""
+    version: str = ""
+
+
+class _Meta(Struct):
+    server_info: _Identity | None = field(name="io.modelcontextprotocol/serverInfo", default=None)
+
+
+class Greeting(Struct, rename="camel"):
+    """The result of `server/discover` or of `initialize`."""
+
+    capabilities: _Capabilities
+    instructions: str | None = None
+    supported_versions: tuple[str, ...] = ()
+    protocol_version: str = ""
+    server_info: _Identity | None = None
+    meta: _Meta | None = field(name="_meta", default=None)
+
+    @property
+    def identity(self) -> _Identity:
+        return self.server_info or (self.meta and self.meta.server_info) or _Identity()
+
+
+async def greet(session: Session, questions: bool, try_modern: bool) -> Greeting:
+    """Raises RpcError, Unreachable or ValueError. `questions` lets an older server ask them."""
+    if try_modern and (greeting := await _discover(session)):
+        return greeting
+    try:
+        return await _initialize(session, questions)
+    except RpcError as error:
+        # A newer server that was slow to start has taken the first request after all.
+        if error.code == UNSUPPORTED_VERSION and (greeting := await _discover(session)):
+            return greeting
+        raise
+
+
+def subscribe(session: Session, greeting: Greeting) -> None:
+    """Asks for what a server sends only on request: an older one's log, or a newer one's changes."""
+    offered = greeting.capabilities
+    lists = offered.tools, offered.prompts, offered.resources
+    if session.is_modern and any(each and each.list_changed for each in lists):
+        session.subscribing = spawn(_follow_changes(session), f"following plugin {session.plugin}")
+    elif not session.is_modern and offered.logging:
+        session.start("logging/setLevel", {"level": "debug"})  # Its answer is of no interest.
+
+
+async def _follow_changes(session: Session) -> None:
+    wanted = {"toolsListChanged": True, "promptsListChanged": True, "resourcesListChanged": True}
+    while True:
+        with suppress(RpcError, Unreachable, ValueError):
+            await session.request("subscriptions/listen", {"notifications": wanted})
+        await asyncio.sleep(RESUBSCRIBE_SECONDS)
+
+
+async def _discover(session: Session) -> Greeting | None:
+    """None for a server of the older era."""
+    session.envelope = {
+        "io.modelcontextprotocol/protocolVersion": MODERN_VERSION,
+        "io.modelcontextprotocol/clientInfo": _CLIENT,
+        CAPABILITIES_KEY: OWN_CAPABILITIES,
+        # The bridge filters by each client's own level.
+        "io.modelcontextprotocol/logLevel": "debug",
+    }
+    with suppress(RpcError, ValueError, TimeoutError):
+        async with asyncio.timeout(DISCOVER_SECONDS):
+            greeting = decode(await session.request("server/discover", {}), type=Greeting)
+        if MODERN_VERSION in greeting.supported_versions:
+            session.version = MODERN_VERSION
+            return greeting
+    session.envelope = {}
+    return None
+
+
+async def _initialize(session: Session, questions: bool) -> Greeting:
+    capabilities = {**OWN_CAPABILITIES, **(_QUESTION_CAPABILITIES if questions else {})}
+    params = {"protocolVersion": OLDER_VERSIONS[-1], "capabilities": capabilities, "clientInfo": _CLIENT}
+    greeting = decode(await session.request("initialize", params), type=Greeting)
+    if greeting.protocol_version not in OLDER_VERSIONS:
+        raise Unreachable(
+            f"speaks a revision of MCP that the bridge does not: {greeting.protocol_version:.40}"
+        )
+    session.version, session.takes_questions = greeting.protocol_version, questions
+    session.notify("notifications/initialized", {})
+    await session.transport.listen()
+    return greeting

@@ -1,0 +1,263 @@
+"""Converts a call to an MCP request, and the server's result or error to the bridge's own types."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct, field, to_builtins
+from msgspec.json import Decoder, decode
+
+from plugbridge.core import uris
+from plugbridge.core.call import Call
+from plugbridge.core.capabilities import QUESTION_METHODS, check_can_answer
+from plugbridge.core.errors import CallError
+from plugbridge.core.outcome import Content, Outcome, Question, Questions
+from plugbridge.core.presentation import ICON_SOURCES, Presentation, is_moment
+from plugbridge.plugins.connections.mcp import exchange
+from plugbridge.plugins.connections.mcp.exchange import NULL, Object, RpcError
+from plugbridge.plugins.connections.reader import Reader
+
+# This many blocks of content, or entries of a list, take the event loop a few milliseconds.
+ITEMS_PER_TURN = 256
+
+_CODES = {
+    exchange.INVALID_PARAMS: "invalid_argument",
+    exchange.METHOD_NOT_FOUND: "unimplemented",
+    exchange.INTERNAL_ERROR: "internal",
+    exchange.RESOURCE_NOT_FOUND: "not_found",
+}
+
+_Role = Literal["user", "assistant"]
+
+
+class _Icon(Struct, rename="camel", omit_defaults=True):
+    src: str
+    mime_type: str | None = None
+    sizes: list[str] | None = None
+    theme: Literal["light", "dark"] | None = None
+
+
+class _Annotations(Struct, rename="camel", omit_defaults=True):
+    audience: list[_Role] | None = None
+    priority: Annotated[float, Meta(ge=0, le=1)] | None = None
+    last_modified: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.last_modified is not None and not is_moment(self.last_modified):
+            self.last_modified = None
+
+
+class Shown(Struct, rename="camel", kw_only=True):
+    """What tools, prompts, resources and content have in common."""
+
+    title: str | None = None
+    description: str | None = None
+    icons: list[_Icon] | None = None
+    meta: Raw = field(name="_meta", default=NULL)
+
+    def presentation(self) -> Presentation:
+        """It leaves out a hint that strict clients refuse, since they would refuse all that came with it."""
+        icons = [icon for icon in self.icons or () if icon.src.lower().startswith(ICON_SOURCES)]
+        return {"icons": to_builtins(icons)} if icons else {}
+
+
+class ResourceLike(Shown, kw_only=True):
+    """What resources and content have in common."""
+
+    mime_type: str | None = None
+    annotations: _Annotations | None = None
+    size: int | None = None
+
+    def presentation(self) -> Presentation:
+        shown = super().presentation()
+        if self.annotations:
+            shown["annotations"] = to_builtins(self.annotations)
+        if self.size is not None and self.size >= 0:
+            shown["size"] = self.size
+        return shown
+
+
+class _Contents(Struct, rename="camel"):
+    uri: str
+    text: str | None = None
+    blob: str | None = None
+    mime_type: str | None = None
+    meta: Raw = field(name="_meta", default=NULL)
+
+
+class _Text(ResourceLike, tag="text", kw_only=True):
+    text: str
+
+
+class _Image(ResourceLike, tag="image", kw_only=True):
+    data: str
+
+
+class _Audio(_Image, tag="audio"):
+    pass
+
+
+class _Embedded(ResourceLike, tag="resource", kw_only=True):
+    resource: _Contents
+
+
+class _Link(ResourceLike, tag="resource_link", kw_only=True):
+    uri: str
+    name: str
+
+
+_Block = _Text | _Image | _Audio | _Embedded | _Link
+
+
+class _Turn(Struct):
+    role: _Role
+    content: _Block
+
+
+class _Completion(Struct):
+    values: Raw
+
+
+class _InputRequest(Struct):
+    method: str
+    params: Raw = NULL
+
+
+class _Result(Struct, rename="camel"):
+    """The result of any request that a call makes. What may be long is read later, in turns."""
+
+    result_type: str | None = None
+    input_requests: dict[str, _InputRequest] | None = None
+    request_state: str | None = None
+    content: list[Raw] = []
+    structured_content: Raw = NULL
+    is_error: bool | None = None
+    contents: list[Raw] = []
+    messages: list[Raw] = []
+    completion: _Completion | None = None
+    meta: Raw = field(name="_meta", default=NULL)
+
+
+class _Missing(Struct, rename="camel"):
+    required_capabilities: dict[str, Raw] = {}
+
+
+_read_result = Decoder(_Result).decode
+_read_block = Decoder(_Block).decode
+
+
+def write_request(call: Call) -> tuple[str, Object]:
+    """Its method and its params."""
+    kind, name = call.target.kind, call.target.own_name
+    if kind == "tool":
+        return "tools/call", {"name": name, "arguments": call.arguments}
+    if kind == "prompt":
+        return "prompts/get", {"name": name, "arguments": call.arguments}
+    if kind == "completion":
+        query = call.arguments.value
+        ref = {"type": "ref/resource", "uri": query.get("resource_uri")}
+        if "prompt_name" in query:
+            ref = {"type": "ref/prompt", "name": query["prompt_name"]}
+        argument = {"name": query["argument"], "value": query["value"]}
+        context = {"arguments": query["other_arguments"]}
+        return "completion/complete", {"ref": ref, "argument": argument, "context": context}
+    if "{" not in name:
+        # The bridge percent-encodes what was asked for, and the server knows a fixed URI as it wrote it.
+        return "resources/read", {"uri": name}
+    if not call.uri:
+        # MCP has no way to send a template's variables apart from the URI.
+        raise CallError("invalid_argument", "A guardrail redacted part of the URI.")
+    return "resources/read", {"uri": uris.own(call.target.plugin, call.uri)}
+
+
+async def read_result(reader: Reader, call: Call, raw: Raw) -> Outcome:
+    """Raises CallError for a failed tool, and ValueError for a result that is not valid."""
+    result = _read_result(raw)
+    if result.result_type == "input_required":
+        reader.check_questions(len(raw))
+        asked = (result.input_requests or {}).items()
+        questions = {key: reader.question(each.method, text_of(each.params)) for key, each in asked}
+        return Outcome(questions=Questions(questions, result.request_state or ""))
+    outcome = Outcome(meta=_meta(reader, result.meta))
+    if call.target.kind == "tool":
+        outcome.content = [_content(reader, _read_block(each)) async for each in in_turns(result.content)]
+        if result.is_error:
+            texts = [each.body for each in outcome.content if isinstance(each.body, str) and not each.uri]
+            message = "\n".join(texts) or "The tool failed, and did not say why."
+            details = reader.details(text_of(result.structured_content))
+            raise CallError("tool_error", message, may_have_run=True, source="plugin", details=details)
+        if result.structured_content != NULL:
+            outcome.value = reader.value(call, text_of(result.structured_content))
+    elif call.target.kind == "resource":
+        async for each in in_turns(result.contents):
+            outcome.content.append(_body(reader, decode(each, type=_Contents), {}))
+    elif call.target.kind == "prompt":
+        async for each in in_turns(result.messages):
+            turn = decode(each, type=_Turn)
+            outcome.roles.append(turn.role)
+            outcome.content.append(_content(reader, turn.content))
+    elif result.completion:
+        outcome.value = reader.value(call, text_of(result.completion.values))
+    return outcome
+
+
+def read_error(reader: Reader, call: Call, error: RpcError) -> CallError:
+    if error.code == exchange.MISSING_CAPABILITY and error.data != NULL:
+        required = decode(error.data, type=_Missing).required_capabilities
+        needed = {name: Question(method, {}) for name, method in QUESTION_METHODS.items() if name in required}
+        check_can_answer(call.caller.capabilities, Questions(needed, ""))
+    code = _CODES.get(error.code, "mcp_error")
+    if call.target.kind == "resource" and error.code == exchange.INVALID_PARAMS:
+        code = "not_found"
+    details: Object = {"jsonrpc_code": error.code}
+    if error.data != NULL:
+        details["data"] = reader.details(text_of(error.data))
+    return CallError(code, error.message, may_have_run=True, source="plugin", details=details)
+
+
+async def in_turns(items: list[Raw]) -> AsyncIterator[Raw]:
+    """Lets other calls run now and then, since a megabyte can hold tens of thousands."""
+    for number, item in enumerate(items, 1):
+        yield item
+        if number % ITEMS_PER_TURN == 0:
+            await asyncio.sleep(0)
+
+
+def text_of(raw: Raw) -> str:
+    """Empty for null."""
+    return "" if raw == NULL else str(raw, "utf-8", "replace")
+
+
+def _meta(reader: Reader, raw: Raw) -> Object:
+    return {} if raw == NULL else reader.meta(text_of(raw))
+
+
+def _content(reader: Reader, block: _Block) -> Content:
+    shown = block.presentation()
+    if meta := _meta(reader, block.meta):
+        shown["_meta"] = meta
+    if isinstance(block, _Text):
+        return Content(block.text, presentation=shown)
+    if isinstance(block, _Image):
+        return Content(base64.b64decode(block.data), block.mime_type or "", presentation=shown)
+    if isinstance(block, _Embedded):
+        return _body(reader, block.resource, shown)
+    if block.title:
+        shown["title"] = block.title
+    if block.description:
+        shown["description"] = block.description
+    return Content(None, block.mime_type or "", uris.publish(reader.plugin, block.uri), block.name, shown)
+
+
+def _body(reader: Reader, contents: _Contents, shown: Presentation) -> Content:
+    if meta := _meta(reader, contents.meta):
+        # The bridge has one place for the `_meta` of a block and that of its resource.
+        shown["_meta"] = shown.get("_meta", {}) | meta
+    body: str | bytes | None = contents.text
+    if body is None:
+        if contents.blob is None:
+            raise ValueError("a resource has neither `text` nor `blob`")
+        body = base64.b64decode(contents.blob)
+    uri = contents.uri and uris.publish(reader.plugin, contents.uri)
+    return Content(body, contents.mime_type or "", uri, presentation=shown)

@@ -1,0 +1,300 @@
+"""One session with a server, which all callers share: it sends requests, and routes what comes back."""
+
+import asyncio
+import itertools
+import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, Protocol
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, decode
+
+from plugbridge.core import jsontext
+from plugbridge.core.call import Caller
+from plugbridge.core.capabilities import QUESTION_METHODS, check_can_answer
+from plugbridge.core.errors import CallError
+from plugbridge.core.fair_table import User
+from plugbridge.core.manifest import ToolManifest
+from plugbridge.core.outcome import Progress, Questions
+from plugbridge.core.secrets import redact
+from plugbridge.plugins.connections.mcp.exchange import (
+    EMPTY,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    NULL,
+    Asked,
+    Exchange,
+    Object,
+    RpcError,
+    Unreachable,
+)
+from plugbridge.plugins.connections.reader import MAX_LOG_CHARACTERS, Reader
+from plugbridge.telemetry.log import log, relay
+
+# Room for the largest result that can be stored, which may come twice: structured, and escaped as text.
+MAX_MESSAGE_BYTES = 3 * 64 * 1024 * 1024
+
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO, "warning": logging.WARNING}
+
+
+class Transport(Protocol):
+    """Carries one session's messages. It calls the session's `receive`, `end` and `lose`."""
+
+    has_streams: bool
+    """Whether each request has a stream of its own, which tells whose log lines and questions are whose."""
+
+    def send(self, message: Object, exchange: Exchange | None = None) -> None:
+        """A request comes with its exchange."""
+
+    def cancel(self, exchange: Exchange) -> None:
+        """Closes a request's own stream."""
+        return
+
+    async def listen(self) -> None:
+        """Ends an older server's handshake, and starts to receive what it sends outside any request."""
+        return
+
+    def usable(self, tool: ToolManifest) -> bool:
+        """Is shown each tool that the server lists, and says whether it can carry its calls."""
+        return True
+
+    async def close(self) -> None: ...
+
+
+class _Error(Struct):
+    code: int
+    message: str
+    data: Raw = NULL
+
+
+class _Message(Struct):
+    """Its parts stay text, since they may be bulky."""
+
+    jsonrpc: Literal["2.0"]
+    id: int | str | None = None
+    method: str = ""
+    params: Raw = EMPTY
+    result: Raw = NULL
+    error: _Error | None = None
+
+
+class _Progress(Struct, rename="camel"):
+    progress_token: int | str
+    progress: float
+    total: float | None = None
+    message: str | None = None
+
+
+class _Log(Struct):
+    level: str
+    data: Raw = NULL
+
+
+_read_message = Decoder(_Message).decode
+
+
+def is_error(data: bytes) -> bool:
+    """Whether it is a JSON-RPC error."""
+    try:
+        return _read_message(data).error is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+class Session:
+    def __init__(
+        self, reader: Reader, connect: Callable[["Session"], Transport], on_change: Callable[[], None]
+    ) -> None:
+        """`on_change` is called when the server announces a change to one of its lists."""
+        self.plugin = reader.plugin
+        self.on_lost: Callable[[str], None] | None = None
+        self.subscribing: asyncio.Task[None] | None = None
+        self.version = ""
+        """The protocol's revision, once it is agreed."""
+        self.envelope: Object = {}
+        """In the newer era, what every request has in its `_meta`."""
+        self.takes_questions = False
+        self.problem = ""
+        """Why it has ended."""
+        self.abandoned_by: set[User] = set()
+        """On an exclusive server, those whose cancelled calls it may still be running."""
+        self._reader = reader
+        self._on_change = on_change
+        self._ids = itertools.count(1)
+        self._running: dict[str, Exchange] = {}
+        self._first_user: User | None = None
+        self._is_shared = False
+        self.transport = connect(self)
+
+    @property
+    def is_modern(self) -> bool:
+        return bool(self.envelope)
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether the server must be given one call at a time, so that a question can only be that call's."""
+        return self.takes_questions and not self.transport.has_streams
+
+    def start(self, method: str, params: Object, caller: Caller | None = None) -> Exchange:
+        if self.problem:
+            raise Unreachable(self.problem)
+        exchange = Exchange(next(self._ids), caller)
+        meta = self.envelope | params.get("_meta", {})
+        if caller:
+            meta["progressToken"] = exchange.id
+            self._first_user = self._first_user or exchange.user
+            self._is_shared |= self._first_user != exchange.user
+        if meta:
+            params = {**params, "_meta": meta}
+        self.transport.send(
+            {"jsonrpc": "2.0", "id": exchange.id, "method": method, "params": params}, exchange
+        )
+        self._running[str(exchange.id)] = exchange
+        return exchange
+
+    async def request(self, method: str, params: Object) -> Raw:
+        """Sends one of the bridge's own requests. Raises RpcError, Unreachable or ValueError."""
+        exchange = self.start(method, params)
+        try:
+            while not isinstance(item := await exchange.next(), Raw):
+                pass
+            return item
+        finally:
+            self.cancel(exchange)
+
+    def notify(self, method: str, params: Object) -> None:
+        self.transport.send({"jsonrpc": "2.0", "method": method, "params": params})
+
+    def cancel(self, exchange: Exchange) -> None:
+        if exchange.ended:
+            return
+        if exchange.user and self.is_exclusive:
+            self.abandoned_by.add(exchange.user)
+        self.transport.cancel(exchange)
+        # The handshake may not be cancelled. In the newer era, to close a request's stream is to cancel it.
+        if self.version and not (self.is_modern and self.transport.has_streams):
+            self.notify("notifications/cancelled", {"requestId": exchange.id})
+        self.end(exchange, Unreachable("was stopped during the call"))
+
+    def answer(self, exchange: Exchange, id: int | str, result: Any) -> None:
+        """Answers a question of the server's, or with None refuses it."""
+        if id in exchange.unanswered:
+            exchange.unanswered.remove(id)
+            if result is None:
+                self._refuse(id, INVALID_REQUEST, "The client did not answer.")
+            else:
+                self.transport.send({"jsonrpc": "2.0", "id": id, "result": result})
+
+    def end(self, exchange: Exchange, ending: Raw | Exception) -> None:
+        if self._running.pop(str(exchange.id), None):
+            for id in list(exchange.unanswered):
+                self.answer(exchange, id, None)
+            exchange.end(ending)
+
+    def lose(self, problem: str) -> None:
+        if self.on_lost and not self.problem:
+            self.on_lost(problem)
+        self.problem = self.problem or problem
+        for exchange in list(self._running.values()):
+            self.end(exchange, Unreachable(self.problem))
+
+    async def close(self) -> None:
+        self.problem = self.problem or "was stopped"
+        for exchange in list(self._running.values()):
+            self.cancel(exchange)
+        if self.subscribing:
+            self.subscribing.cancel()
+        await self.transport.close()
+
+    def report(self, level: int, text: str) -> None:
+        """Logs a line as the plugin's output."""
+        if log.isEnabledFor(level):
+            relay(self.plugin, [f"{logging.getLevelName(level)} {redact(text, MAX_LOG_CHARACTERS)}"])
+
+    async def receive(self, data: bytes | str, origin: Exchange | None = None) -> bool:
+        """False if it is not JSON-RPC. `origin` is the request on whose own stream it came."""
+        # A server may send thousands of messages at once, and other calls must run between them.
+        await asyncio.sleep(0)
+        try:
+            message = _read_message(data)
+        except (ValueError, RecursionError) as error:
+            if exchange := origin or self._answered_by(data):
+                self.end(exchange, ValueError(str(error)))
+            return False
+        if not message.method:
+            if exchange := origin or self._running.get(str(message.id)):
+                failed = message.error
+                self.end(
+                    exchange, RpcError(failed.code, failed.message, failed.data) if failed else message.result
+                )
+        elif message.id is not None:
+            self._on_request(message.id, message.method, message.params, origin)
+        else:
+            with suppress(ValueError):
+                self._on_notification(message.method, message.params, origin)
+        return True
+
+    def _answered_by(self, data: bytes | str) -> Exchange | None:
+        """The request that a broken answer is for. This parser is more lenient: it takes NaN, for example."""
+        with suppress(ValueError, RecursionError):
+            message = json.loads(data)
+            if isinstance(message, dict) and message.keys() & {"result", "error"}:
+                return self._running.get(str(message.get("id")))
+        return None
+
+    def _on_notification(self, method: str, params: Raw, origin: Exchange | None) -> None:
+        if method == "notifications/progress":
+            step = decode(params, type=_Progress)
+            if exchange := self._running.get(str(step.progress_token)):
+                exchange.offer(Progress(step.progress, step.total, (step.message or "")[:MAX_LOG_CHARACTERS]))
+        elif method == "notifications/message":
+            line = decode(params, type=_Log)
+            text = str(line.data, "utf-8")
+            if text.startswith('"'):
+                text = jsontext.decode(text)
+            if exchange := self._owner(origin, is_question=False):
+                exchange.offer(self._reader.log(line.level, text))
+            else:
+                self.report(_LEVELS.get(line.level, logging.ERROR), f"the MCP server says: {text}")
+        elif method.endswith("/list_changed"):
+            self._on_change()
+
+    def _on_request(self, id: int | str, method: str, params: Raw, origin: Exchange | None) -> None:
+        if method == "ping":
+            self.transport.send({"jsonrpc": "2.0", "id": id, "result": {}})
+        elif not self.takes_questions or method not in QUESTION_METHODS.values():
+            self._refuse(id, METHOD_NOT_FOUND, "The client does not support this.")
+        elif exchange := self._owner(origin, is_question=True):
+            if not self._ask(exchange, id, method, params):
+                self._refuse(id, INVALID_REQUEST, f"The client did not answer {method}.")
+        else:
+            self.report(logging.INFO, f"the MCP server's {method} belongs to no call, and is refused")
+            self._refuse(id, INVALID_REQUEST, "This belongs to no call.")
+
+    def _ask(self, exchange: Exchange, id: int | str, method: str, params: Raw) -> bool:
+        """The dispatcher too would refuse what the client cannot take, but would not tell the server."""
+        assert exchange.caller
+        question = None
+        try:
+            self._reader.check_questions(len(params))
+            question = self._reader.question(method, str(params, "utf-8", "replace"))
+            check_can_answer(exchange.caller.capabilities, Questions({"": question}, ""))
+        except CallError:
+            exchange.refused = question
+            return False
+        return exchange.ask(Asked(id, question))
+
+    def _refuse(self, id: int | str, code: int, message: str) -> None:
+        self.transport.send({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
+
+    def _owner(self, origin: Exchange | None, *, is_question: bool) -> Exchange | None:
+        """The call that a log line or a question belongs to. In doubt, it belongs to none."""
+        if origin:
+            return origin if origin.caller and not origin.ended else None
+        # A lone call is not proof enough: a server may still log about an earlier caller's work.
+        if self._is_shared and not (is_question and self.is_exclusive):
+            return None
+        calls = [each for each in self._running.values() if each.caller]
+        return calls[0] if len(calls) == 1 else None
