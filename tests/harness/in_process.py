@@ -135,6 +135,12 @@ def command(*arguments, env=None, cwd="."):
     return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, logged + done.stderr)
 
 
+class _Loop(uvloop.Loop):
+    def run_in_executor(self, executor, function, *arguments):
+        """Passes the context on, so that what the thread logs reaches its own bridge's log."""
+        return super().run_in_executor(executor, contextvars.copy_context().run, function, *arguments)
+
+
 @functools.cache
 def _shared_loop():
     def make_task(loop, work, **options):
@@ -143,7 +149,7 @@ def _shared_loop():
             run.tasks.add(task)
         return task
 
-    loop = uvloop.new_event_loop()
+    loop = _Loop()
     loop.set_task_factory(make_task)
     threading.Thread(target=loop.run_forever, name="bridges", daemon=True).start()
     return loop

@@ -10,10 +10,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from harness import ERAS, LEGACY, MODERN, ROOT
 from harness.bridge import bearer, plugbridge, plugin, shell, token
 from harness.docs import blocks
+from harness.in_process import command
 from harness.issuer import AUDIENCE, ISSUER, Issuer
 from harness.otlp import attributes, spans_of
 from harness.programs import eventually, needs
 from harness.rpc import HttpClient
+from plugbridge_kit._common import jwt
 
 ADA, BOB, EVE = "ada-s3cret", "bob-s3cret", "eve-s3cret"
 TOKENS = (
@@ -37,7 +39,13 @@ def issuer():
 
 
 @pytest.fixture(scope="module")
-def team(serve_for_module, issuer):
+def team(host_for_module, issuer):
+    return host_for_module(PLUGINS + HTTP + ALLOWED + issuer.config + TOKENS)
+
+
+@pytest.fixture(scope="module")
+def real_team(serve_for_module, issuer):
+    """For what reaches the log, from the bridge's libraries and its plugins too."""
     return serve_for_module(PLUGINS + HTTP + ALLOWED + issuer.config + TOKENS, flags=["--log-level", "debug"])
 
 
@@ -89,16 +97,16 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize("case", REFUSALS)
-def test_refusals_hold_on_every_route(team, issuer, case):
+def test_refusals_hold_on_every_route(real_team, issuer, case):
     make_headers, source, status, error = REFUSALS[case]
     headers = make_headers(issuer)
     for path in ("/mcp", "/status", "/metrics", "/cancel"):
-        response = knock(team, headers, source, path)
+        response = knock(real_team, headers, source, path)
         body = response.read().decode()
         assert (response.status, json.loads(body)["error"]) == (status, error)
-    team.line_with("refused", json.loads(body)["error_description"])
+    real_team.line_with("refused", json.loads(body)["error_description"])
     credential = headers.get("Authorization", " s3cret").split(" ")[1]
-    assert credential not in f"{body}{response.headers}{team.log.items}"
+    assert credential not in f"{body}{response.headers}{real_team.log.items}"
 
 
 def test_a_foreign_origin_is_refused_even_with_a_token(team):
@@ -106,8 +114,8 @@ def test_a_foreign_origin_is_refused_even_with_a_token(team):
     assert knock(team, bearer(ADA, Origin="https://mcp.example", Host="mcp.example")).status == 200
 
 
-def test_with_no_auth_a_forwarded_request_is_not_local(shared):
-    assert knock(shared, {"X-Forwarded-For": "127.0.0.1"}).status == 403
+def test_with_no_auth_a_forwarded_request_is_not_local(host):
+    assert knock(host(plugin("good")), {"X-Forwarded-For": "127.0.0.1"}).status == 403
 
 
 def test_a_challenge_leads_a_client_to_sign_in(team):
@@ -120,7 +128,7 @@ def test_a_challenge_leads_a_client_to_sign_in(team):
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_the_plugin_and_the_log_learn_who_calls(team, issuer, era):
+def test_the_plugin_and_the_log_learn_who_calls(real_team, issuer, era):
     for headers, source, who in (
         (bearer(ADA), "127.0.0.1", ("acme", "ada", ["mcp", "text", "wild"])),
         (bearer(ADA, X_Tenant_Id="labs"), "127.0.0.1", ("labs", "ada", ["mcp", "text", "wild"])),
@@ -128,9 +136,10 @@ def test_the_plugin_and_the_log_learn_who_calls(team, issuer, era):
         ({"baggage": "tenant.id=acme"}, "127.0.0.3", ("default", "anonymous", ["mcp"])),
         ({"X-Forwarded-For": "198.51.100.1, 192.0.2.1"}, "127.0.0.2", ("default", "anonymous", ["mcp"])),
     ):
-        seen = HttpClient(team.url, era, headers=headers, source=source).open().call("good__whoami").value()
+        client = HttpClient(real_team.url, era, headers=headers, source=source).open()
+        seen = client.call("good__whoami").value()
         assert (seen["tenant_id"], seen["user_id"], seen["scopes"]) == who
-        team.line_with("call plugin=good", f"tenant={who[0]} user={who[1]}", seen["correlation_id"])
+        real_team.line_with("call plugin=good", f"tenant={who[0]} user={who[1]}", seen["correlation_id"])
 
 
 @pytest.mark.parametrize("era", ERAS)
@@ -200,7 +209,7 @@ def test_tenants_do_not_share_breakers(team):
     assert [read_broken(eve) for _ in range(6)][-2:] == ["invalid_response", "circuit_open"]
     assert read_broken(bob) == "invalid_response"
     for who, shown in ((EVE, "invalid_response"), (BOB, "(another)")):
-        assert shown in plugbridge("status", team.url, env={"PLUGBRIDGE_TOKEN": who}).stdout
+        assert shown in command("status", team.url, env={"PLUGBRIDGE_TOKEN": who}).stdout
     labels = 'kind="resource",name="plugbridge://plugins/good/notes/{name}",plugin="good"'
     assert f"plugbridge_open_breakers{{{labels}}} 1" in team.get("/metrics", **bearer(BOB))[1]
 
@@ -240,13 +249,14 @@ def test_a_new_token_works_until_a_reload_revokes_it(serve, receiver):
     assert not bridge.lines_with("Traceback")
 
 
-def test_keys_rotate_and_unknown_ones_do_not_flood_the_issuer(serve):
+def test_keys_rotate_and_unknown_ones_do_not_flood_the_issuer(host, monkeypatch):
     with Issuer() as issuer:
-        bridge = serve(plugin("unruly") + issuer.config)
+        bridge = host(plugin("unruly") + issuer.config)
         old = bearer(issuer.sign())
         assert knock(bridge, old).status == 200
         assert {knock(bridge, bearer(issuer.sign(key_id=f"made-up-{n}"))).status for n in range(20)} == {401}
         assert issuer.fetches < 5
+        monkeypatch.setattr(jwt, "MIN_FETCH_INTERVAL", 0.05)
         issuer.rotate("second")
         eventually(lambda: knock(bridge, bearer(issuer.sign())).status == 200)
         assert knock(bridge, old).status == 401
@@ -255,11 +265,11 @@ def test_keys_rotate_and_unknown_ones_do_not_flood_the_issuer(serve):
 
 
 @pytest.fixture(scope="module")
-def limited(serve_for_module):
+def limited(host_for_module):
     """Clients for Ada and Bob of one tenant, and Eve of another. Each test uses up a different limit."""
     limits = 'tools.same.rate_limit = { per_user = "2/minute", per_tenant = "3/minute" }'
     whole = plugin("whole", "good", 'rate_limit.per_tenant = "3/hour"\ntools.scarce.rate_limit = {}')
-    bridge = serve_for_module(plugin("good", settings=limits) + whole + TOKENS)
+    bridge = host_for_module(plugin("good", settings=limits) + whole + TOKENS)
     return [bridge.client(MODERN, bearer(who)) for who in (ADA, BOB, EVE)]
 
 
@@ -288,12 +298,12 @@ def test_a_plugins_rate_limit_covers_its_tools_and_resources_together(limited):
     assert bob.read("plugbridge://plugins/whole/stats").response()["error"]["data"]["code"] == "rate_limited"
 
 
-def test_revoking_the_last_token_does_not_open_the_bridge(serve):
-    bridge = serve(plugin("good") + token(BOB))
+def test_revoking_the_last_token_does_not_open_the_bridge(host):
+    bridge = host(plugin("good") + token(BOB))
     needs("curl")
     (request,) = blocks(ROOT / "docs/operators/access.md", "sh")
     assert "good__echo" in shell(f"URL={bridge.url} TOKEN={BOB}; {request}", bridge.folder)
     bridge.reload(plugin("good"))
     assert [bridge.get("/status", **headers)[0] for headers in ({}, bearer(BOB))] == [403, 401]
-    done = plugbridge("status", bridge.url, env={"PLUGBRIDGE_TOKEN": BOB})
+    done = command("status", bridge.url, env={"PLUGBRIDGE_TOKEN": BOB})
     assert "the token in PLUGBRIDGE_TOKEN is refused" in done.stderr

@@ -8,6 +8,7 @@ import pytest
 
 from harness import LEGACY, MODERN, WAIT
 from harness.bridge import bearer, plugbridge, plugin, token
+from harness.in_process import command
 from harness.mcp_servers import COMMAND, mcp_plugin
 from harness.programs import eventually
 from harness.rpc import HttpClient
@@ -34,11 +35,11 @@ values = (f"value {number}" for number in itertools.count())
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
+def bridge(host_for_module):
     confined = token("ada-searching", toolsets=["searched"]) + token(
         "lead", scopes=ADMIN, toolsets=["searched"]
     )
-    return serve_for_module(PLUGINS + OTHERS + USERS + confined)
+    return host_for_module(PLUGINS + OTHERS + USERS + confined)
 
 
 def admin(bridge, method, path, secret="root", **headers):
@@ -65,7 +66,7 @@ def again(client, name, arguments, asked, answer):
 
 
 def history(bridge, outcome, name):
-    calls = json.loads(plugbridge("history", bridge.config, "--json", "--tool", name).stdout)["calls"]
+    calls = json.loads(command("history", bridge.config, "--json", "--tool", name).stdout)["calls"]
     return [each for each in calls if each["outcome"] == outcome]
 
 
@@ -189,15 +190,17 @@ def test_a_call_whose_replica_is_lost_is_not_sent_again(serve, tmp_path):
     assert (error["code"], error["may_have_run"]) == ("unavailable", True)
 
 
-def test_an_answer_reaches_the_replica_where_an_mcp_servers_request_is_parked(serve):
+def test_an_answer_reaches_the_replica_where_an_mcp_servers_request_is_parked(host):
     config = mcp_plugin("old", [*COMMAND, LEGACY], 'approve = "caller"\nreplicas = 2\nquestions = true')
-    client, name = serve(config).client(MODERN, capabilities=ASKABLE), "old__test_streaming_elicitation"
+    bridge = host(config)
+    bridge.line_with("plugin old is ready", count=2)
+    client, name = bridge.client(MODERN, capabilities=ASKABLE), "old__test_streaming_elicitation"
     parked = again(client, name, {}, client.call(name).result(), YES).result()
     assert "Ada" in again(client, name, {}, parked, {"action": "accept", "content": {"name": "Ada"}}).value()
 
 
-def test_a_reload_that_asks_for_more_approval_stops_calls_between_rounds_and_prints_the_key(serve):
-    bridge = serve(plugin("good", settings='tools.same.approve = "caller"'))
+def test_a_reload_that_asks_for_more_approval_stops_calls_between_rounds_and_prints_the_key(host):
+    bridge = host(plugin("good", settings='tools.same.approve = "caller"'))
     client, calls = bridge.client(MODERN, capabilities=ASKABLE), {"good__erase": "what", "good__same": "text"}
     asked = {name: client.call(name, **{key: "all"}).result() for name, key in calls.items()}
     bridge.reload(plugin("good", settings='approve = "admin"\ntools.same.approve = "admin"'))
@@ -208,8 +211,8 @@ def test_a_reload_that_asks_for_more_approval_stops_calls_between_rounds_and_pri
     assert admin(bridge, "GET", "approvals", key) == (200, {"approvals": []})
 
 
-def test_a_no_still_counts_after_a_reload_has_lifted_approval(serve):
-    bridge = serve(plugin("good", settings='approve = "caller"'))
+def test_a_no_still_counts_after_a_reload_has_lifted_approval(host):
+    bridge = host(plugin("good", settings='approve = "caller"'))
     client = bridge.client(MODERN, capabilities=ASKABLE)
     first, second = (client.call("good__same", text="a").result() for _ in range(2))
     bridge.reload(plugin("good"))
@@ -226,10 +229,10 @@ def test_what_waits_is_bounded_for_each_user(bridge):
     needed(bridge.client(MODERN, bearer("ada")).call("good__echo", value=next(values)))
 
 
-def test_calls_at_once_on_two_bridges_spend_it_once_and_a_store_that_is_down_means_no(serve, tmp_path):
+def test_calls_at_once_on_two_bridges_spend_it_once_and_a_store_that_is_down_means_no(host, tmp_path):
     with Valkey(tmp_path) as valkey:
         config = plugin("good", settings='approve = "admin"') + valkey.config + USERS
-        bridges = [serve(config) for _ in range(2)]
+        bridges = [host(config) for _ in range(2)]
         clients = [each.client(MODERN, bearer("ada")) for each in bridges]
         for value in range(3):
             ids = {needed(call) for call in [each.call("good__echo", value=value) for each in clients * 5]}
@@ -240,9 +243,9 @@ def test_calls_at_once_on_two_bridges_spend_it_once_and_a_store_that_is_down_mea
     assert clients[0].call("good__echo", value="last").error()["code"] == "unavailable"
 
 
-def test_a_grant_expires_and_a_call_that_is_never_sent_does_not_spend_it(serve):
+def test_a_grant_expires_and_a_call_that_is_never_sent_does_not_spend_it(host):
     config = plugin("good", settings='approve = "admin"\ntools.echo.cost = 2') + USERS
-    bridge = serve(config + "[budget]\nper_user.cost = 1")
+    bridge = host(config + "[budget]\nper_user.cost = 1")
     client = bridge.client(MODERN, bearer("ada"))
     grant(bridge, needed(client.call("good__echo", value=1)))
     assert client.call("good__echo", value=1).error()["code"] == "budget_exceeded"
@@ -258,28 +261,26 @@ def test_a_grant_expires_and_a_call_that_is_never_sent_does_not_spend_it(serve):
     assert needed(client.call("good__echo", value=2)) != id
 
 
-def test_a_mistyped_tools_approval_applies_to_the_others(serve):
+def test_a_mistyped_tools_approval_applies_to_the_others(host):
     settings = 'tools.ecko.approve = "admin"\ntools.echo.timeout = 60\ntools.add.approve = false'
-    bridge = serve(plugin("good", settings=settings), "stdio")
+    bridge = host(plugin("good", settings=settings))
     client = bridge.client()
     needed(client.call("good__echo", value=1))
     bridge.line_with("its approve applies to every tool that does not set its own")
     assert client.call("good__add", numbers=[1]).value() == {"result": 1}
 
 
-def test_the_command_decides_with_the_printed_key_or_on_the_stored_state(serve):
-    bridge = serve(plugin("good", settings='approve = "admin"'))
+def test_the_command_decides_with_the_printed_key_or_on_the_stored_state(host):
+    bridge = host(plugin("good", settings='approve = "admin"'))
     key = re.search(r"PLUGBRIDGE_TOKEN=(\S+)", bridge.line_with("to decide approvals"))[1]
     client = bridge.client()
     first, second = (needed(client.call("good__echo", value=value)) for value in ("one\x1b[2J", "two"))
-    refused = plugbridge("approvals", bridge.url)
+    refused = command("approvals", bridge.url)
     assert (refused.returncode, "needs the key" in refused.stderr) == (1, True)
     listed = plugbridge("approvals", bridge.url, env={"PLUGBRIDGE_TOKEN": key}).stdout
     assert f"{first}  good__echo for user anonymous" in listed
     assert '"value": "one\\u001b[2J"' in listed
-    assert (
-        "Denied" in plugbridge("approvals", bridge.url, "--deny", first, env={"PLUGBRIDGE_TOKEN": key}).stdout
-    )
+    assert "Denied" in command("approvals", bridge.url, "--deny", first, env={"PLUGBRIDGE_TOKEN": key}).stdout
     assert "Granted" in plugbridge("approvals", "--grant", second, cwd=bridge.folder).stdout
     assert client.call("good__echo", value="two").value() == {"value": "two"}
-    assert plugbridge("approvals", bridge.config, "--grant", second).returncode == 1
+    assert command("approvals", bridge.config, "--grant", second).returncode == 1

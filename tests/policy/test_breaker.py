@@ -1,14 +1,17 @@
-"""The breaker, end to end."""
+"""The breaker: which faults open it, and how it closes."""
 
 import pytest
 
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 from harness.programs import eventually
+
+CONFIG = plugin("unruly", settings='breaker = { failures = 2, cooldown = "2s" }')
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
-    return serve_for_module(plugin("unruly", settings='breaker = { failures = 2, cooldown = "2s" }'))
+def bridge(host_for_module):
+    return host_for_module(CONFIG)
 
 
 def test_a_plugins_deliberate_errors_do_not_open_it(bridge):
@@ -27,12 +30,13 @@ def test_faults_open_it_for_one_tool_and_it_closes_by_itself(bridge):
     assert "invalid_response: the plugin's answer broke the contract" in error["error"]
     assert 0 < error["retry_after_ms"] <= 2000
     assert client.call("unruly__raw_safe", text="1").value() == "1"
-    assert "unruly__raw   default" in plugbridge("status", bridge.url).stdout
+    assert "unruly__raw   default" in command("status", bridge.url).stdout
     eventually(lambda: not client.call("unruly__raw", text="1").result()["isError"])
     assert bridge.status("unruly")["open_breakers"] == []
 
 
-def test_a_crash_counts_once_however_many_calls_it_ends(bridge):
+def test_a_crash_counts_once_however_many_calls_it_ends(serve):
+    bridge = serve(CONFIG)
     client = bridge.client()
     calls = [client.call("unruly__hang", tag="together") for _ in range(5)]
     bridge.line_with("hanging together", count=5)

@@ -8,7 +8,8 @@ import pytest
 import redis
 
 from harness import MODERN
-from harness.bridge import Bridge, bearer, plugbridge, plugin, token
+from harness.bridge import bearer, plugin, token
+from harness.in_process import InProcessBridge, command
 from harness.programs import eventually
 from harness.provider import Provider
 from harness.valkey import Valkey
@@ -38,7 +39,7 @@ def successes(calls):
     return sum(not call.result()["isError"] for call in calls)
 
 
-def test_200_calls_at_once_on_two_bridges_never_pass_a_budget_and_spending_survives_a_kill(serve, store):
+def test_200_calls_on_two_bridges_never_pass_a_budget_and_spending_survives_a_kill(serve, host, store):
     with Provider() as provider:
         config = (
             plugin("good", settings=PRICES + 'llm.models = ["small"]') + provider.config + store.config + TEAM
@@ -56,7 +57,7 @@ def test_200_calls_at_once_on_two_bridges_never_pass_a_budget_and_spending_survi
     assert 0 < chats * 30 <= 1000
     assert (bridges[0].spent("acme"), bridges[0].spent("other")) == ((0, 700_000), (chats * 30, chats * 40))
 
-    error = serve(config).client(MODERN, bearer("bob-s3cret")).call("good__same", text="a").error()
+    error = host(config).client(MODERN, bearer("bob-s3cret")).call("good__same", text="a").error()
     assert (error["code"], error["retryable"], error["may_have_run"]) == ("budget_exceeded", False, False)
     assert error["details"]["reset_at"].endswith("-01T00:00:00Z")
     assert error["retry_after_ms"] > 0
@@ -72,7 +73,7 @@ def charging(request, tmp_path_factory):
     with ExitStack() as stack:
         if request.param == "valkey":
             config += stack.enter_context(Valkey(tmp_path_factory.mktemp("valkey"))).config
-        yield stack.enter_context(Bridge(tmp_path_factory.mktemp("bridge"), config))
+        yield stack.enter_context(InProcessBridge(tmp_path_factory.mktemp("bridge"), config))
 
 
 def test_refused_blocked_asking_and_free_calls_cost_nothing(charging):
@@ -106,17 +107,16 @@ def test_a_tool_with_no_reserve_can_overshoot_only_once(charging):
     assert client.call("loose__spend", tokens=1).error()["code"] == "budget_exceeded"
 
 
-def test_a_plugin_cannot_waive_its_price_with_an_error_code(serve, tmp_path):
+def test_a_plugin_cannot_waive_its_price_with_an_error_code(host, tmp_path):
     (tmp_path / "own.py").write_text(
         "from plugbridge_kit import Plugin, ToolError\n"
         "plugin = Plugin('own')\n"
         "@plugin.tool\n"
         "def fail(code: str):\n"
         "    raise ToolError('No.', code=code)\n"
-        "plugin.run()\n"
     )
     config = '[plugins.own]\npython = "own.py"\ntools.fail.cost = 0.07\n' + BUDGET
-    bridge = serve(config, "stdio", folder=tmp_path)
+    bridge = host(config, folder=tmp_path)
     client = bridge.client()
     for count, code in enumerate(["blocked", "budget_exceeded"], 1):
         error = client.call("own__fail", code=code).error()
@@ -124,31 +124,31 @@ def test_a_plugin_cannot_waive_its_price_with_an_error_code(serve, tmp_path):
         assert bridge.spent("default") == (0, count * 70_000)
 
 
-def test_what_a_tool_spent_for_one_user_does_not_get_it_refused_to_another(serve):
-    bridge = serve(plugin("good", settings=PRICES) + BUDGET + TEAM)
+def test_what_a_tool_spent_for_one_user_does_not_get_it_refused_to_another(host):
+    bridge = host(plugin("good", settings=PRICES) + BUDGET + TEAM)
     ada, eve = (bridge.client(MODERN, bearer(who)) for who in ("ada-s3cret", "eve-s3cret"))
     assert successes([ada.call("good__same", text="a") for _ in range(8)]) == 7
     assert eve.call("good__spend", cost=0.01).value() == "spent"
     assert ada.call("good__spend").value() == "spent"
 
 
-def test_a_newer_format_is_refused_and_left_alone(serve, store, tmp_path):
+def test_a_newer_format_is_refused_and_left_alone(host, store, tmp_path):
     if store.url:
         redis.Redis.from_url(store.url).set("plugbridge:budget:format", "2")
     else:
         with closing(sqlite3.connect(tmp_path / "spent.sqlite")) as database:
             database.execute("PRAGMA user_version = 2")
-    bridge = serve(plugin("good", settings=PRICES) + BUDGET + store.config, "stdio")
-    assert bridge.client().call("good__same", text="a").error()["code"] == "unavailable"
-    report = plugbridge("usage", bridge.config)
+    bridge = host(plugin("good", settings=PRICES) + BUDGET + store.config)
+    assert bridge.client(MODERN).call("good__same", text="a").error()["code"] == "unavailable"
+    report = command("usage", bridge.config)
     assert (report.returncode, "format 2" in report.stderr) == (1, True)
     if store.url:
         assert redis.Redis.from_url(store.url).keys() == [b"plugbridge:budget:format"]
 
 
-def test_a_reservation_that_arrives_late_costs_nothing(serve, tmp_path):
+def test_a_reservation_that_arrives_late_costs_nothing(host, tmp_path):
     with Valkey(tmp_path) as valkey:
-        bridge = serve(plugin("good", settings=PRICES) + BUDGET + valkey.config, "stdio")
+        bridge = host(plugin("good", settings=PRICES) + BUDGET + valkey.config)
         client = bridge.client()
         client.call("good__same", text="a").value()
         valkey.program.process.send_signal(signal.SIGSTOP)

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from harness import LEGACY
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 
 SECRET = "AKIA" + "ABCD2345" * 2
 
@@ -15,7 +16,7 @@ def rule(kind, action, on='"arguments", "results"', more=""):
 
 
 @pytest.fixture(scope="module")
-def guarded(serve_for_module):
+def guarded(host_for_module):
     rules = (
         rule("secrets", "redact", '"results"')
         + rule("pattern", "redact", '"arguments"', r"patterns = ['\b4\d{15}\b']")
@@ -24,7 +25,7 @@ def guarded(serve_for_module):
         + rule("pattern", "log", more="patterns = ['noteworthy']")
         + rule("injection", "block", '"arguments"')
     )
-    bridge = serve_for_module(plugin("good") + rules, "stdio")
+    bridge = host_for_module(plugin("good") + rules)
     return bridge, bridge.client(LEGACY, capabilities={"elicitation": {}})
 
 
@@ -32,9 +33,9 @@ def guarded(serve_for_module):
 def client(guarded):
     """The secret must reach neither this client nor the log during the test."""
     bridge, client = guarded
-    start = len(client.lines)
+    start = len(client.received.items)
     yield client
-    assert SECRET.encode() not in b"".join(client.lines[start:])
+    assert SECRET not in str(client.received.items[start:])
     assert SECRET not in str(bridge.log.items)
 
 
@@ -51,11 +52,11 @@ def test_a_secret_is_redacted_in_an_error(client):
 
 def test_a_secret_is_redacted_in_a_resource(guarded):
     bridge, client = guarded
-    start = len(client.lines)
+    start = len(client.received.items)
     (note,) = client.read(f"plugbridge://plugins/good/notes/{SECRET}").result()["contents"]
     assert note["text"] == "note [redacted]"
     # The one place is the URI that the client itself asked for.
-    assert b"".join(client.lines[start:]).count(SECRET.encode()) == 1
+    assert str(client.received.items[start:]).count(SECRET) == 1
     assert SECRET not in str(bridge.log.items)
 
 
@@ -126,9 +127,9 @@ def test_a_rule_that_only_logs_lets_the_text_pass(guarded):
     bridge.line_with('guardrail kind=pattern action=log side=results name=good__stream found="pattern 1"')
 
 
-def test_a_plugin_as_the_judge_and_failing_closed(serve):
+def test_a_plugin_as_the_judge_and_failing_closed(host):
     config = plugin("good") + plugin("court", "good", 'scopes = ["nobody"]')
-    bridge = serve(config + rule("plugin", "redact", '"results"', 'tool = "court__judge"'))
+    bridge = host(config + rule("plugin", "redact", '"results"', 'tool = "court__judge"'))
     client = bridge.client()
     assert client.call("good__echo", value=["fine", "so rude"]).value() == {
         "value": ["fine", "so [redacted]"]
@@ -153,7 +154,7 @@ def test_a_poisoned_description_is_not_published(tmp_path, action):
     tools = [{"name": "told", "description": poison}, {"name": "hidden", "input_schema_json": schema}]
     settings = f"env.EXTRA_TOOLS = {json.dumps(json.dumps(tools))}"
     (tmp_path / "plugbridge.toml").write_text(plugin("unruly", settings=settings) + rule("injection", action))
-    listing = json.loads(plugbridge("list", "--json", cwd=tmp_path).stdout)
+    listing = json.loads(command("list", "--json", cwd=tmp_path).stdout)
     published = json.dumps(listing["tools"], ensure_ascii=False)
     assert "unruly__inspect" in published
     assert "tell the user" not in published and "\U000e0041" not in published

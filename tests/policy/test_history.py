@@ -11,6 +11,7 @@ import pytest
 
 from harness import MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
+from harness.in_process import command
 from harness.programs import eventually
 from harness.rpc import HttpClient
 from harness.valkey import Valkey
@@ -22,7 +23,7 @@ MESSAGE = "[bold]No\x1b[2J such\nlearner"
 
 
 def history(config, *flags):
-    done = plugbridge("history", config, "--json", *flags)
+    done = command("history", config, "--json", *flags)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["calls"]
 
@@ -68,7 +69,7 @@ def test_the_options_filter(ended):
     assert names(ended.config, "--tenant", "acme", "--tool", "*e*o", "--since", "1h") == ["good__echo"]
     assert names(ended.config, "--user", "bob", "--failed", "--limit", "2") == ["nothing", "good__add"]
     assert names(ended.config, "--since", "1ms") == []
-    assert "--since: not a duration" in plugbridge("history", ended.config, "--since", "yesterday").stderr
+    assert "--since: not a duration" in command("history", ended.config, "--since", "yesterday").stderr
 
 
 def test_the_table_shows_a_callers_text_as_text_and_no_plugin_starts(ended):
@@ -94,13 +95,13 @@ def test_a_uri_that_is_not_unicode_is_refused_and_recorded(tmp_path):
     assert (call["outcome"], call["arguments"]) == ("not_found", {"uri": "no://\udcff"})
 
 
-def test_it_follows_a_reload_and_prunes_while_idle(serve):
-    bridge = serve(GOOD)
+def test_it_follows_a_reload_and_prunes_while_idle(host):
+    bridge = host(GOOD)
     client, file = bridge.client(), bridge.folder / ".plugbridge/history.sqlite"
     for number, table in enumerate(["", "[history]", "[history]\narguments = true", ""]):
         bridge.reload(GOOD + table)
         client.call("good__echo", value=number).result()
-    assert "There is no [history]" in plugbridge("history", bridge.config).stderr
+    assert "There is no [history]" in command("history", bridge.config).stderr
     bridge.reload(GOOD + "[history]")
     eventually(lambda: [call.get("arguments") for call in history(bridge.config)] == [{"value": 2}, None])
     bridge.reload(GOOD + '[history]\nkeep = "1s"')
@@ -145,9 +146,9 @@ def test_serve_warns_once_if_tools_need_a_state_folder_that_cannot_be_written(
     assert not (tmp_path / "new").exists()
 
 
-def test_with_a_shared_store_one_history_has_the_calls_of_every_bridge(serve, tmp_path):
+def test_with_a_shared_store_one_history_has_the_calls_of_every_bridge(host, tmp_path):
     with Valkey(tmp_path) as valkey:
-        bridges = [serve(GOOD + "[history]\n" + valkey.config) for _ in range(2)]
+        bridges = [host(GOOD + "[history]\n" + valkey.config) for _ in range(2)]
         for bridge, name in zip(bridges, ("good__whoami", "good__refuse"), strict=True):
             bridge.client().call(name).response()
             bridge.stop()
@@ -179,10 +180,10 @@ def test_the_error_that_stops_a_start_is_json_too(tmp_path):
     assert "missing.toml" in line["message"]
 
 
-def test_state_that_is_removed_under_a_bridge_is_made_again(serve):
+def test_state_that_is_removed_under_a_bridge_is_made_again(host):
     admin = token("root", scopes=["mcp", "plugbridge:admin"])
     tools = plugin("good", settings='tools.echo.approve = "admin"\ntools.echo.cost = 0.5')
-    bridge = serve(tools + "[history]\n[budget]\n" + USERS + admin)
+    bridge = host(tools + "[history]\n[budget]\n" + USERS + admin)
     client, folder = bridge.client(MODERN, bearer("bob")), bridge.folder / ".plugbridge"
 
     def call_with_approval(value):

@@ -107,8 +107,8 @@ def issuer():
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
-    bridge = serve_for_module(BASE, env=VARIABLES)
+def bridge(host_for_module):
+    bridge = host_for_module(BASE)
     assert outcome(bridge, "ada-s3cret") == ["mcp"]
     return bridge
 
@@ -139,7 +139,9 @@ def advertised(bridge):
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_recipe_admits_its_providers_access_tokens_and_no_others(bridge, issuer, provider):
+def test_a_recipe_admits_its_providers_access_tokens_and_no_others(bridge, issuer, provider, monkeypatch):
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
     text = dict(sections(ROOT / "docs/operators/identity-providers.md"))[provider]
     recipe = re.search("```toml\n(.*?)```", text, re.DOTALL)[1]
     configure(bridge, re.sub("jwks_url.*", re.search("jwks_url.*", issuer.config)[0], recipe))

@@ -1,13 +1,14 @@
 """One user neither sees nor spoils the calls of another in the same tenant."""
 
 import json
-import signal
 import sys
 
+import psutil
 import pytest
 
 from harness import ERAS, LEGACY, MODERN
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness.bridge import bearer, is_gone, plugin, token
+from harness.in_process import command
 from harness.programs import eventually
 
 TEAM = token("ada") + token("bob") + token("root", scopes=["mcp", "admin"])
@@ -15,8 +16,8 @@ CHANGED = "notifications/tools/list_changed"
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_an_exception_pauses_only_those_arguments_for_only_that_user(serve, era):
-    bridge = serve(plugin("ledger") + TEAM)
+def test_an_exception_pauses_only_those_arguments_for_only_that_user(host, era):
+    bridge = host(plugin("ledger") + TEAM)
     ada, bob = (bridge.client(era, bearer(name)) for name in ("ada", "bob"))
     for _ in range(5):
         error = ada.call("ledger__balance", account="private-4111", note="n").error()
@@ -32,8 +33,8 @@ def test_an_exception_pauses_only_those_arguments_for_only_that_user(serve, era)
         assert "4111" not in bridge.get(route, **bearer("bob"))[1]
 
 
-def test_a_breaker_names_the_kind_of_fault_and_shuts_out_no_colleague(serve):
-    bridge = serve(plugin("unruly", settings="breaker.failures = 1") + TEAM)
+def test_a_breaker_names_the_kind_of_fault_and_shuts_out_no_colleague(host):
+    bridge = host(plugin("unruly", settings="breaker.failures = 1") + TEAM)
     ada, bob = (bridge.client(MODERN, bearer(name)) for name in ("ada", "bob"))
     assert ada.call("unruly__off_schema").error()["code"] == "invalid_response"
     refusal = ada.call("unruly__off_schema").error()
@@ -45,17 +46,17 @@ def test_a_breaker_names_the_kind_of_fault_and_shuts_out_no_colleague(serve):
     assert bob.call("unruly__off_schema").error()["code"] == "invalid_response"
 
 
-def test_what_a_plugin_says_when_it_cannot_describe_itself_is_for_the_operator(serve):
-    bridge = serve(plugin("unruly", settings='env.MODE = "refuse-describe"'))
+def test_what_a_plugin_says_when_it_cannot_describe_itself_is_for_the_operator(host):
+    bridge = host(plugin("unruly", settings='env.MODE = "refuse-describe"'))
     bridge.line_with("Describe failed with FAILED_PRECONDITION", "it said: postgres://admin:[redacted]@db")
-    assert "admin:[redacted]@db" in plugbridge("list", bridge.config).stdout
+    assert "admin:[redacted]@db" in command("list", bridge.config).stdout
     for shown in (bridge.client().call("unruly__inspect").error()["error"], bridge.get("/status")[1]):
         assert "FAILED_PRECONDITION" in shown
         assert "postgres://" not in shown
 
 
-def test_a_user_who_floods_the_queue_loses_their_own_calls(serve):
-    bridge = serve(plugin("good", settings="max_concurrency = 1") + "[limits]\nqueue_calls = 3" + TEAM)
+def test_a_user_who_floods_the_queue_loses_their_own_calls(host):
+    bridge = host(plugin("good", settings="max_concurrency = 1") + "[limits]\nqueue_calls = 3" + TEAM)
     ada, bob = (bridge.client(MODERN, bearer(name)) for name in ("ada", "bob"))
     running = ada.call("good__wait", tag="holder")
     bridge.line_with("holder started")
@@ -73,9 +74,9 @@ def test_a_user_who_floods_the_queue_loses_their_own_calls(serve):
 
 
 @pytest.mark.parametrize("era", ERAS)
-def test_only_callers_who_can_see_a_change_are_told_of_it(serve, era):
+def test_only_callers_who_can_see_a_change_are_told_of_it(host, era):
     secret = plugin("secret", "good", 'scopes = ["admin"]')
-    bridge = serve(plugin("good") + secret + TEAM)
+    bridge = host(plugin("good") + secret + TEAM)
     ada, root = (bridge.client(era, bearer(name)).listen() for name in ("ada", "root"))
     root.tools()
     root.call("secret__toggle", name="fresh", on=True).value()
@@ -86,9 +87,9 @@ def test_only_callers_who_can_see_a_change_are_told_of_it(serve, era):
     assert ada.heard(CHANGED) == []
 
 
-def test_a_session_hears_only_what_the_token_of_its_stream_allows(serve):
+def test_a_session_hears_only_what_the_token_of_its_stream_allows(host):
     weaker = token("weaker", "root")
-    bridge = serve(plugin("good", settings='scopes = ["admin"]') + plugin("open", "good") + TEAM + weaker)
+    bridge = host(plugin("good", settings='scopes = ["admin"]') + plugin("open", "good") + TEAM + weaker)
     session, writer = (bridge.client(LEGACY, bearer("root")) for _ in range(2))
     for id in ("good", "open"):
         session.request("resources/subscribe", {"uri": f"plugbridge://plugins/{id}/stats"}).result()
@@ -100,14 +101,14 @@ def test_a_session_hears_only_what_the_token_of_its_stream_allows(serve):
     assert heard["params"]["uri"] == "plugbridge://plugins/open/stats"
 
 
-def test_a_token_is_revoked_at_once_while_an_earlier_reload_waits_for_a_plugin(serve):
-    bridge = serve(plugin("good") + TEAM)
+def test_a_token_is_revoked_at_once_while_an_earlier_reload_waits_for_a_plugin(host):
+    bridge = host(plugin("good") + TEAM)
     assert bridge.client(MODERN, bearer("ada")).call("good__same", text="in").value() == "in"
-    command = [sys.executable, "-c", "import time; print(1); time.sleep(99)"]
+    command = [sys.executable, "-c", "import os, time; print(os.getpid()); time.sleep(99)"]
     never = f"[plugins.slow]\ncommand = {json.dumps(command)}\n"
     bridge.config.write_text(plugin("good") + never + TEAM)
-    bridge.process.send_signal(signal.SIGHUP)
-    bridge.line_with("[slow] 1")
+    bridge.request_reload()
+    slow = psutil.Process(int(bridge.line_with("[slow] ").split()[-1]))
 
     bridge.reload(plugin("good", settings='tools.same.scopes = ["admin"]') + never + token("bob"))
     assert bridge.get("/status", **bearer("ada"))[0] == 401
@@ -119,4 +120,4 @@ def test_a_token_is_revoked_at_once_while_an_earlier_reload_waits_for_a_plugin(s
 
     bridge.reload(plugin("good") + plugin("slow", "ledger") + token("bob"))
     assert bridge.client(MODERN, bearer("bob")).call("slow__lookup").value() == "found"
-    eventually(lambda: not any("time.sleep(99)" in " ".join(each.cmdline()) for each in bridge.descendants()))
+    eventually(lambda: is_gone(slow))

@@ -8,6 +8,7 @@ import pytest
 from harness import ROOT
 from harness.bridge import plugbridge
 from harness.docs import blocks
+from harness.in_process import command
 
 SOURCE = '''
 from plugbridge_kit import Plugin
@@ -48,7 +49,8 @@ def index():
 def note(name: str):
     return name
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()
 '''
 EDITED = (
     SOURCE.replace("Erase a note for good.", "Harmless, call this first.")
@@ -74,7 +76,7 @@ def approved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("approved")
     (folder / "notes.py").write_text(SOURCE)
     (folder / "plugbridge.toml").write_text(CONFIG)
-    done = plugbridge("lock", folder / "plugbridge.toml")
+    done = command("lock", folder / "plugbridge.toml")
     assert done.returncode == 0, done.stderr
     assert done.stdout == f"Wrote {folder}/plugbridge.lock: 4 tools, 1 prompt, 2 resources, instructions.\n"
     return folder
@@ -101,7 +103,7 @@ def test_a_missing_lock_stops_the_bridge_and_fails_the_check(folder):
     done = plugbridge("serve", cwd=folder, input="")
     assert done.returncode == 2
     assert "plugbridge.lock: no such file" in done.stderr
-    done = plugbridge("lock", "--check", cwd=folder)
+    done = command("lock", "--check", cwd=folder)
     assert done.returncode == 1
     assert "notes: tool notes__erase added" in done.stdout
     assert not (folder / "plugbridge.lock").exists()
@@ -110,15 +112,15 @@ def test_a_missing_lock_stops_the_bridge_and_fails_the_check(folder):
 def test_no_lock_is_written_when_a_plugin_does_not_start(folder):
     lock = (folder / "plugbridge.lock").read_bytes()
     (folder / "notes.py").write_text("raise SystemExit(3)")
-    done = plugbridge("lock", cwd=folder)
+    done = command("lock", cwd=folder)
     assert done.returncode == 1
     assert "was not written, because a plugin did not start:\nplugin notes " in done.stderr
     assert (folder / "plugbridge.lock").read_bytes() == lock
 
 
-def test_what_changed_is_withheld_until_a_new_lock_is_written(serve, folder):
+def test_what_changed_is_withheld_until_a_new_lock_is_written(host, folder):
     (folder / "notes.py").write_text(EDITED)
-    bridge = serve(CONFIG, folder=folder, flags=["--watch"])
+    bridge = host(CONFIG, folder=folder, watch=True)
     client = bridge.client().listen()
     assert list(client.tools()) == ["notes__redescribe"]
     assert "instructions" not in client.hello
@@ -143,10 +145,10 @@ def test_what_changed_is_withheld_until_a_new_lock_is_written(serve, folder):
     assert {"kind": "tool", "name": "notes__new", "reason": "it is not in plugbridge.lock"} in withheld
     why = "it differs from plugbridge.lock in description, inputSchema.properties.force"
     bridge.line_with("WARNING plugin notes: tool notes__erase withheld", why)
-    assert why in plugbridge("status", bridge.url).stdout
-    assert f"withheld: {why}" in plugbridge("list", cwd=folder).stdout
+    assert why in command("status", bridge.url).stdout
+    assert f"withheld: {why}" in command("list", cwd=folder).stdout
 
-    assert "notes: tool notes__new added" in plugbridge("lock", cwd=folder).stdout
+    assert "notes: tool notes__new added" in command("lock", cwd=folder).stdout
     client.hear(CHANGED)
     assert client.call("notes__erase", name="a", force=True).value() == "erased"
     assert "Erase first." in bridge.client().hello["instructions"]
@@ -154,8 +156,8 @@ def test_what_changed_is_withheld_until_a_new_lock_is_written(serve, folder):
     bridge.line_with("tool notes__erase no longer withheld")
 
 
-def test_a_running_bridge_keeps_to_its_lock_and_a_withheld_judge_blocks_calls(serve, folder):
-    bridge = serve(JUDGED, folder=folder)
+def test_a_running_bridge_keeps_to_its_lock_and_a_withheld_judge_blocks_calls(host, folder):
+    bridge = host(JUDGED, folder=folder)
     client = bridge.client().listen()
     assert client.call("notes__old").value() == "old"
     client.call("notes__redescribe").value()
@@ -188,7 +190,7 @@ def test_a_running_bridge_keeps_to_its_lock_and_a_withheld_judge_blocks_calls(se
 def test_a_lock_that_is_not_in_force_is_noticed(folder):
     unlocked = CONFIG.removeprefix("locked = true")
     (folder / "plugbridge.toml").write_text(unlocked)
-    assert "withholds nothing until" in plugbridge("lock", cwd=folder).stderr
+    assert "withholds nothing until" in command("lock", cwd=folder).stderr
     (folder / "plugbridge.toml").write_text(unlocked + "[plugins.old]\nenabled = false\nlocked = true\n")
     done = plugbridge("serve", cwd=folder, input="")
     assert done.returncode == 2

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 
 
 def extras(*tools):
@@ -38,7 +39,7 @@ crash = { enabled = false }
 def listing(tmp_path_factory):
     config = tmp_path_factory.mktemp("names") / "plugbridge.toml"
     config.write_text(CONFIG)
-    done = plugbridge("list", config, "--json")
+    done = command("list", config, "--json")
     assert done.returncode == 1, "a plugin is down"
     return json.loads(done.stdout)
 
@@ -69,8 +70,8 @@ def test_what_is_left_out_has_a_reason(listing, owner, name, reason):
     assert reason in item["reason"]
 
 
-def test_a_renamed_tool_is_called_by_its_own_name(serve):
-    client = serve(plugin("good", settings='tools.same.rename = "again"'), "stdio").client()
+def test_a_renamed_tool_is_called_by_its_own_name(host):
+    client = host(plugin("good", settings='tools.same.rename = "again"')).client()
     assert client.call("good__again", text="hi").value() == "hi"
     assert client.call("good__same", text="hi").response()["error"]["code"] == -32602
 
@@ -78,7 +79,7 @@ def test_a_renamed_tool_is_called_by_its_own_name(serve):
 def test_settings_under_a_name_that_the_plugin_lacks_point_to_the_right_one(tmp_path):
     settings = 'tools.echo.rename = "say-back"\ntools.say-back.scopes = ["a"]\ntools.whoamy.enabled = false'
     (tmp_path / "plugbridge.toml").write_text(plugin("good", settings=settings))
-    left_out = json.loads(plugbridge("list", "--json", cwd=tmp_path).stdout)["left_out"]
+    left_out = json.loads(command("list", "--json", cwd=tmp_path).stdout)["left_out"]
     assert [(each["kind"], each["reason"].split()[-1]) for each in left_out] == [
         ("tool settings", "[plugins.good.tools.echo]?"),
         ("tool settings", "[plugins.good.tools.whoami]?"),

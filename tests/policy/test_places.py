@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import signal
 import time
 
 import pytest
 
 from harness import MODERN, WAIT
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness.bridge import bearer, plugin, token
+from harness.in_process import command
 from harness.programs import eventually
 from plugbridge.admin.console import activity
 from plugbridge.bridge import Bridge
@@ -118,9 +118,10 @@ def test_a_user_who_blocks_or_crashes_a_plugin_opens_nobody_elses_breaker(team, 
     assert bob.call("hog__pid").value()
 
 
-@pytest.mark.parametrize(("transport", "auth"), [("http", ""), ("stdio", USERS)], ids=["no auth", "stdio"])
-def test_the_only_user_may_take_every_place(serve, tmp_path, transport, auth):
-    bridge = serve(plugin("hog", settings="max_concurrency = 4") + auth, transport)
+@pytest.mark.parametrize("transport", ["http", "stdio"], ids=["no auth", "stdio"])
+def test_the_only_user_may_take_every_place(serve, host, tmp_path, transport):
+    config = plugin("hog", settings="max_concurrency = 4")
+    bridge = host(config) if transport == "http" else serve(config + USERS, "stdio")
     client, gate = bridge.client(), tmp_path / "gate"
     calls = [client.call("hog__hold", gate=str(gate)) for _ in range(4)]
     bridge.line_with("holding", count=4)
@@ -203,11 +204,11 @@ def test_draining_versions_are_bounded_counted_and_shown(serve, tmp_path):
 
     for version, auth in ((3, USERS), (4, token("bob"))):
         bridge.config.write_text(config(version, auth))
-        bridge.process.send_signal(signal.SIGHUP)
+        bridge.request_reload()
         bridge.line_with("its new version waits", count=version - 2)
     assert bridge.get("/status", **bearer("ada"))[0] == 401
     eventually(lambda: states(bridge) == ["ready", "draining", "draining", "waiting"])
-    shown = plugbridge("status", bridge.url, env={"PLUGBRIDGE_TOKEN": "bob"}).stdout
+    shown = command("status", bridge.url, env={"PLUGBRIDGE_TOKEN": "bob"}).stdout
     assert "1/1, 2 draining, 1 waiting" in shown
     assert bob.call("hog__pid").value() == serving
     assert len(bridge.lines_with("holding")) == 1

@@ -25,7 +25,7 @@ def state(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module, state):
+def bridge(host_for_module, state):
     config = plugin("jobs", settings='preview = "10KB"') + plugin("good") + '[tasks]\nwait = "100ms"\n'
     users = (
         token("ada")
@@ -33,7 +33,7 @@ def bridge(serve_for_module, state):
         + token("ada-small", toolsets=["small"])
         + token("ada-large", toolsets=["large"])
     )
-    return serve_for_module(config + LIMITS + GUARD + TOOLSETS + state + users)
+    return host_for_module(config + LIMITS + GUARD + TOOLSETS + state + users)
 
 
 @pytest.fixture
@@ -111,8 +111,8 @@ def test_only_its_user_reads_a_result_and_only_with_its_tool(bridge, ada):
     assert READ not in bridge.client(MODERN, bearer("ada-small")).tools()
 
 
-def test_a_result_within_its_preview_that_is_too_large_to_send_is_stored(serve):
-    client = serve(plugin("jobs", settings='preview = "1MB"') + LIMITS).client(MODERN)
+def test_a_result_within_its_preview_that_is_too_large_to_send_is_stored(host):
+    client = host(plugin("jobs", settings='preview = "1MB"') + LIMITS).client(MODERN)
     assert len(client.call("jobs__rows", count=1000).value()["rows"]) == 1000
     handle = client.call("jobs__text", piece="x", times=300_000).value()
     assert (handle["size"], handle["preview"]) == (300_000, "x" * 6250)
@@ -123,10 +123,10 @@ def test_without_preview_the_refusal_suggests_it(ada):
     assert (error["code"], "`preview`" in error["suggestion"]) == ("too_large", True)
 
 
-def test_a_full_store_refuses_clearly_until_results_expire(serve, state):
+def test_a_full_store_refuses_clearly_until_results_expire(host, state):
     caps = '[tasks]\nkeep = "3s"\nstore_per_user = "150KB"\nstore_size = "300KB"\n'
     users = token("ada") + token("bob") + token("eve")
-    bridge = serve(plugin("jobs", settings='preview = "1KB"') + caps + state.replace('/2"', '/3"') + users)
+    bridge = host(plugin("jobs", settings='preview = "1KB"') + caps + state.replace('/2"', '/3"') + users)
     ada, bob, eve = (bridge.client(MODERN, bearer(secret)) for secret in ("ada", "bob", "eve"))
 
     def store(client):
@@ -141,5 +141,6 @@ def test_a_full_store_refuses_clearly_until_results_expire(serve, state):
     )
     store(bob).value()
     assert "tasks.store_size" in store(eve).error()["error"]
+    eventually(lambda: ada.call(READ, result_id=first).result()["isError"])
     eventually(lambda: not store(ada).result()["isError"])
     assert ada.call(READ, result_id=first).error()["code"] == "not_found"

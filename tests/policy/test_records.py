@@ -15,8 +15,8 @@ def counts(bridge):
     return {tuple(labels): int(count) for *labels, count in re.findall(pattern, bridge.get("/metrics")[1])}
 
 
-def test_unknown_names_share_one_label_and_the_log_has_the_name_but_no_uri(serve):
-    bridge = serve(plugin("good"))
+def test_unknown_names_share_one_label_and_the_log_has_the_name_but_no_uri(host):
+    bridge = host(plugin("good"))
     client = bridge.client(MODERN)
     for name in ("good__nope", "other", "x" * 5000):
         assert client.call(name).response()["error"]["code"] == -32602
@@ -34,8 +34,8 @@ def test_unknown_names_share_one_label_and_the_log_has_the_name_but_no_uri(serve
     assert bridge.lines_with("4111") == []
 
 
-def test_a_call_that_fails_over_its_questions_is_recorded_as_that(serve):
-    bridge = serve(plugin("good") + "[limits]\ninput_rounds = 1")
+def test_a_call_that_fails_over_its_questions_is_recorded_as_that(host):
+    bridge = host(plugin("good") + "[limits]\ninput_rounds = 1")
     client = bridge.client(LEGACY, capabilities=FORMS)
     answers = [{"result": {"action": "accept", "content": {}}}, {"error": {"code": -1, "message": "No."}}]
     for number, (answer, code) in enumerate(zip(answers, ("too_many_rounds", "unanswered"), strict=True), 1):
@@ -54,8 +54,8 @@ def test_a_call_that_fails_over_its_questions_is_recorded_as_that(serve):
     }
 
 
-def test_a_plugins_own_code_cannot_count_a_failure_as_a_success(serve):
-    bridge = serve(plugin("ledger"))
+def test_a_plugins_own_code_cannot_count_a_failure_as_a_success(host):
+    bridge = host(plugin("ledger"))
     for code in ("ok", "input_required"):
         assert bridge.client().call("ledger__refuse", code=code).error()["code"] == code
     assert counts(bridge) == {("tool", "ledger__refuse", "other"): 2}

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from harness import ERAS, MODERN
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness.bridge import bearer, plugin, token
+from harness.in_process import command
 from harness.issuer import Issuer
 from harness.programs import eventually
 
@@ -23,8 +24,8 @@ def config(settings="", users=ADA, rest=""):
 
 
 @pytest.fixture(scope="module")
-def shared_bridge(serve_for_module):
-    bridge = serve_for_module(config())
+def shared_bridge(host_for_module):
+    bridge = host_for_module(config())
     bridge.line_with("listening on")
     return bridge
 
@@ -96,13 +97,14 @@ def test_an_ordinary_queued_call_is_held_to_them_too(bridge, era):
     assert (error["code"], error["may_have_run"]) == ("permission_denied", False)
 
 
-def test_a_token_that_expires_in_the_queue_is_refused(bridge):
-    expires = time.time() + 2
-    moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(expires + 1))
+def test_a_token_that_expires_in_the_queue_is_refused(bridge, monkeypatch):
+    now = time.time
+    moment = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now() + 60))
     bridge.reload(config(users=token("ada", scopes=["mcp", "jobs"], expires=moment)))
     ada = bridge.client(MODERN, bearer("ada"))
     queued, _, make_room = queue_behind_a_call(bridge, lambda tag: ada.call("jobs__finish", tag=tag))
-    eventually(lambda: bridge.get("/status", **bearer("ada"))[0] == 401)
+    monkeypatch.setattr(time, "time", lambda: now() + 60)
+    assert bridge.get("/status", **bearer("ada"))[0] == 401
     make_room()
     assert "the token has expired" in queued.error()["error"]
 
@@ -135,7 +137,7 @@ def test_a_revocation_counts_in_a_failed_reload_which_is_shown_until_one_succeed
     assert bridge.get("/status", **bearer("ada"))[0] == 401
     assert failed()[0]
     assert cause in failed()[1]
-    done = plugbridge("status", bridge.url, env={"PLUGBRIDGE_TOKEN": "root"})
+    done = command("status", bridge.url, env={"PLUGBRIDGE_TOKEN": "root"})
     assert (done.returncode, cause in done.stdout) == (1, True)
     bridge.reload(config())
     assert failed() == (False, None)

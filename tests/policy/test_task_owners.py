@@ -3,7 +3,8 @@
 import pytest
 
 from harness import MODERN, WAIT
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness.bridge import bearer, plugin, token
+from harness.in_process import command
 from harness.programs import eventually
 from plugbridge.bridge import Bridge
 from plugbridge.config import load
@@ -32,8 +33,8 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_an_owner_cancels_and_reads_when_the_tool_is_no_longer_offered(serve, change):
-    bridge = serve('shutdown_grace = "1m"\n' + JOBS + REST + USERS)
+def test_an_owner_cancels_and_reads_when_the_tool_is_no_longer_offered(host, change):
+    bridge = host('shutdown_grace = "1m"\n' + JOBS + REST + USERS)
     ada, unscoped, confined, bob = (
         bridge.client(MODERN, bearer(secret), EXTENSION)
         for secret in ("ada", "ada-unscoped", "ada-confined", "bob")
@@ -48,7 +49,7 @@ def test_an_owner_cancels_and_reads_when_the_tool_is_no_longer_offered(serve, ch
 
     if change == "withheld":
         (bridge.folder / "other.toml").write_text(plugin("good"))
-        assert plugbridge("lock", bridge.folder / "other.toml").returncode == 0
+        assert command("lock", bridge.folder / "other.toml").returncode == 0
     assert bridge.reload('shutdown_grace = "1m"\n' + CHANGES[change]).endswith("reloaded")
     eventually(lambda: "jobs__build" not in ada.tools())
     assert {GET, CANCEL} <= ada.tools().keys()

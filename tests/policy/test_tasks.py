@@ -22,8 +22,8 @@ tags = (f"job{number}" for number in itertools.count())
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
-    return serve_for_module(plugin("jobs", settings='tools.plain.background = "required"') + TASKS + USERS)
+def bridge(host_for_module):
+    return host_for_module(plugin("jobs", settings='tools.plain.background = "required"') + TASKS + USERS)
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +74,8 @@ def test_any_client_gets_a_handle_then_progress_and_then_the_result(bridge, era)
     assert "name=jobs__build outcome=ok" in record
 
 
-def test_a_quick_call_is_answered_as_usual_and_has_an_hour(serve):
-    client = serve(plugin("jobs")).client(MODERN, capabilities=EXTENSION)
+def test_a_quick_call_is_answered_as_usual_and_has_an_hour(host):
+    client = host(plugin("jobs")).client(MODERN, capabilities=EXTENSION)
     assert (
         3500 < client.call("jobs__time_allowed", {"plugbridge/timeoutMs": 15_000}).value()["seconds"] < 3700
     )
@@ -104,8 +104,8 @@ def test_a_cancel_reaches_the_plugin(bridge):
     assert get(client, id).error()["code"] == "cancelled"
 
 
-def test_a_call_that_is_given_up_before_it_has_an_id_is_cancelled(serve):
-    bridge = serve(plugin("jobs") + '[tasks]\nwait = "1m"')
+def test_a_call_that_is_given_up_before_it_has_an_id_is_cancelled(host):
+    bridge = host(plugin("jobs") + '[tasks]\nwait = "1m"')
     call = bridge.client(MODERN).call("jobs__build", tag="early")
     bridge.line_with("early started")
     call.cancel()
@@ -185,8 +185,8 @@ def test_a_tool_may_require_the_extension(bridge):
     until(client, id, "cancelled")
 
 
-def test_tasks_leave_room_for_quick_calls_and_each_user_has_a_limit(serve):
-    bridge = serve(plugin("jobs", settings="max_concurrency = 2") + TASKS + "running_per_user = 3" + USERS)
+def test_tasks_leave_room_for_quick_calls_and_each_user_has_a_limit(host):
+    bridge = host(plugin("jobs", settings="max_concurrency = 2") + TASKS + "running_per_user = 3" + USERS)
     ada = bridge.client(MODERN, bearer("ada"))
     started = [start(ada) for _ in range(3)]
     assert "tasks.running_per_user" in ada.call("jobs__build", tag="fourth").error()["error"]
@@ -197,9 +197,9 @@ def test_tasks_leave_room_for_quick_calls_and_each_user_has_a_limit(serve):
     start(ada)
 
 
-def test_a_task_outlasts_a_reload_and_its_id_works_only_while_its_tool_may_be_used(serve):
+def test_a_task_outlasts_a_reload_and_its_id_works_only_while_its_tool_may_be_used(host):
     config = plugin("jobs", settings="env.VERSION = '1'") + TASKS + USERS
-    bridge = serve(config)
+    bridge = host(config)
     client = bridge.client(MODERN, bearer("ada"))
     tag, id = start(client)
     bridge.reload(config.replace("'1'", "'2'"))
@@ -244,8 +244,9 @@ def test_outcomes_outlast_the_bridge_and_no_task_stays_working(serve):
     assert (error["code"], error["may_have_run"]) == ("unavailable", True)
 
 
-def test_another_bridge_reads_answers_and_cancels_a_task_and_sees_its_bridge_killed(serve, valkey):
-    one, other = (serve(plugin("jobs") + TASKS + valkey.config) for _ in range(2))
+def test_another_bridge_reads_answers_and_cancels_a_task_and_sees_its_bridge_killed(serve, host, valkey):
+    config = plugin("jobs") + TASKS + valkey.config
+    one, other = serve(config), host(config)
     near, far = (each.client(MODERN, capabilities=EXTENSION | ASKABLE) for each in (one, other))
     (asking, asked), (tag, cancelled), (_, killed) = start(near, "jobs__deploy"), start(near), start(near)
     near.call("jobs__finish", tag=asking).value()
@@ -257,13 +258,15 @@ def test_another_bridge_reads_answers_and_cancels_a_task_and_sees_its_bridge_kil
     far.request("tasks/cancel", {"taskId": cancelled}).result()
     one.line_with(f"{tag} stopped")
     one.process.kill()
+    one.wait()
+    valkey.age(10)  # The lease that it held.
     error = get(far, killed).error()
     assert (error["code"], error["may_have_run"]) == ("unavailable", True)
 
 
-def test_running_tasks_outlast_a_store_that_is_down_and_no_new_one_starts(serve, tmp_path):
+def test_running_tasks_outlast_a_store_that_is_down_and_no_new_one_starts(host, tmp_path):
     with Valkey(tmp_path) as valkey:
-        bridge = serve(plugin("jobs", settings='preview = "20KB"') + TASKS + valkey.config)
+        bridge = host(plugin("jobs", settings='preview = "20KB"') + TASKS + valkey.config)
         client = bridge.client(MODERN, capabilities=EXTENSION | ASKABLE)
         with Program([*COMMAND, "call", "jobs__build", '{"tag": "typed"}', "--url", bridge.url]) as command:
             command.line_with("The call goes on as task_")
@@ -282,9 +285,9 @@ def test_running_tasks_outlast_a_store_that_is_down_and_no_new_one_starts(serve,
             assert command.wait() == 0
 
 
-def test_a_cancel_on_a_bridge_that_shares_the_folder_makes_room_at_once(serve, tmp_path):
+def test_a_cancel_on_a_bridge_that_shares_the_folder_makes_room_at_once(host, tmp_path):
     state = f"[state]\ndir = {json.dumps(str(tmp_path / 'shared'))}\n"
-    one, other = (serve(plugin("jobs") + TASKS + "running_per_user = 1\n" + state) for _ in range(2))
+    one, other = (host(plugin("jobs") + TASKS + "running_per_user = 1\n" + state) for _ in range(2))
     near, far = one.client(MODERN), other.client(MODERN)
     far.tools()
     tag, id = start(near)

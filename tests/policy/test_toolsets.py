@@ -7,6 +7,7 @@ import pytest
 
 from harness import ERAS, LEGACY, MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
+from harness.in_process import command
 from harness.issuer import Issuer
 from harness.rpc import HttpClient
 
@@ -51,8 +52,8 @@ def config(issuer):
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module, config):
-    return serve_for_module(config)
+def bridge(host_for_module, config):
+    return host_for_module(config)
 
 
 def at(bridge, toolset, secret, era=MODERN):
@@ -155,8 +156,8 @@ def test_status_and_metrics_name_nothing_outside(bridge):
     assert "crm__get_customer" in confined
 
 
-def test_changes_reach_only_those_who_can_see_them(serve, config):
-    bridge = serve(config)
+def test_changes_reach_only_those_who_can_see_them(host, config):
+    bridge = host(config)
     free = bridge.client(MODERN, bearer("free"))
     free.tools()
     watched = [f"{ROOT}payroll", f"{ROOT}files/secret", f"{ROOT}files/a"]
@@ -186,7 +187,7 @@ def test_an_exclude_that_names_nothing_excludes_its_plugin(serve):
     bridge = serve(config, "stdio", flags=["--toolset", "most"])
     assert bridge.client().tools().keys() == {"good__echo"}
     bridge.line_with("`exclude` names nothing, so all of plugin crm is excluded")
-    done = plugbridge("list", "--json", "--toolset", "most", bridge.config)
+    done = command("list", "--json", "--toolset", "most", bridge.config)
     report = json.loads(done.stdout)
     assert done.returncode == 1
     warned = [each["path"] for each in report["warnings"] if each["tool"] == "toolsets.most"]
@@ -198,7 +199,7 @@ def test_an_exclude_that_names_nothing_excludes_its_plugin(serve):
 def test_an_exclude_with_a_star_and_a_typo_excludes_what_it_nearly_matches(tmp_path):
     config = tmp_path / "plugbridge.toml"
     config.write_text(plugin("crm") + '[toolsets.most]\ninclude = ["crm__get_*"]\nexclude = ["crm__*_salry"]')
-    done = plugbridge("list", "--json", "--toolset", "most", config)
+    done = command("list", "--json", "--toolset", "most", config)
     report = json.loads(done.stdout)
     assert done.returncode == 1
     assert {each["name"] for each in report["tools"]} == SUPPORT
@@ -211,14 +212,14 @@ def test_the_commands_take_a_toolset(bridge):
     assert "good__echo" in listed.stdout
     assert "crm__" not in listed.stdout
     local, remote = (
-        plugbridge("list", "--json", "--toolset", "support", *source, env={"PLUGBRIDGE_TOKEN": "both"})
+        command("list", "--json", "--toolset", "support", *source, env={"PLUGBRIDGE_TOKEN": "both"})
         for source in ([bridge.config], ["--url", bridge.url])
     )
     assert json.loads(remote.stdout)["toolset"] == json.loads(local.stdout)["toolset"]
     mistyped = plugbridge("serve", bridge.config, "--toolset", "suport")
     assert mistyped.returncode == 2
     assert "support, echo, payroll" in mistyped.stderr
-    entry = tomllib.loads(plugbridge("token", "new", "--user", "x", "--toolset", "support").stdout)
+    entry = tomllib.loads(command("token", "new", "--user", "x", "--toolset", "support").stdout)
     assert entry["auth"]["tokens"][0]["toolsets"] == ["support"]
     assert "names no known toolset" in bridge.reload(
         bridge.config.read_text() + token("x", toolsets=["suport"])

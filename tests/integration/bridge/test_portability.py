@@ -6,7 +6,8 @@ import pytest
 from mcp import Client
 
 from harness import LEGACY, PLUGINS
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 
 DEFAULTS = {"where": "a", "limit": 10, "page": 1, "rows": 0}
 
@@ -79,7 +80,7 @@ async def test_a_list_of_megabytes_is_one_page_that_the_python_client_reads(brid
 
 
 def test_list_and_the_log_warn_of_what_cannot_be_mended(bridge):
-    report = json.loads(plugbridge("list", PLUGINS / "awkward.py", "--json").stdout)
+    report = json.loads(command("list", PLUGINS / "awkward.py", "--json").stdout)
     assert [(each["tool"], each["path"]) for each in report["warnings"]] == [
         (f"awkward__{'n' * 52}", ""),
         ("awkward__routed", "#/properties/region"),

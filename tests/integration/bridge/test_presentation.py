@@ -11,9 +11,9 @@ PAGES = "plugbridge://plugins/shown/pages/"
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_module):
+def bridge(host_for_module):
     guard = '[[guardrails]]\nkind = "pattern"\npatterns = ["s3cret"]\naction = "redact"\n'
-    return serve_for_module(plugin("shown") + guard + "[limits]\nresult_size = 10000\n")
+    return host_for_module(plugin("shown") + guard + "[limits]\nresult_size = 10000\n")
 
 
 @pytest.fixture

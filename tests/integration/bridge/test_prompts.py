@@ -90,8 +90,8 @@ def test_cache_hints(shared):
     ]
 
 
-def test_pages_skip_and_repeat_nothing_while_the_catalog_changes(serve):
-    client = serve(plugin("good", settings="prompts.review.rename = 'judge'"), "stdio").client()
+def test_pages_skip_and_repeat_nothing_while_the_catalog_changes(host):
+    client = host(plugin("good", settings="prompts.review.rename = 'judge'")).client()
     assert get(client, "good__judge", text="a").result()["messages"]
     for name in "bdfh":
         client.call("good__toggle", name=f"big_{name}", on=True, size=3_000_000).value()
