@@ -178,7 +178,7 @@ def call_command(
 def read_command(uri: str, sources: tuple[str, ...], url: str | None, as_json: bool) -> None:
     """Print one resource. Exits 1 if it cannot be read."""
     _check_one_bridge(sources, url)
-    from plugbridge.cli.call import read_resource
+    from plugbridge.cli.read import read_resource
 
     read_resource(sources, url, uri, as_json)
 

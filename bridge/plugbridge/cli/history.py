@@ -16,7 +16,6 @@ from plugbridge.config import Config
 from plugbridge.config.history import HistoryConfig
 from plugbridge.config.units import parse_duration
 from plugbridge.core.clock import iso
-from plugbridge.core.errors import CallError
 from plugbridge.history.writer import search
 from plugbridge.state import open_state
 from plugbridge.state.history import Entry, Query
@@ -45,11 +44,8 @@ def _start_of(since: str | None) -> float:
 
 
 async def _show(config: Config, settings: HistoryConfig, query: Query, as_json: bool) -> int:
-    try:
-        async with aclosing(open_state(config)) as state:
-            entries = await search(state.history, settings, query)
-    except CallError as error:
-        raise click.ClickException(error.message) from None
+    async with aclosing(open_state(config)) as state:
+        entries = await search(state.history, settings, query)
 
     if as_json:
         # With one call on each line, and in ASCII, so that no caller's text can steer a terminal.

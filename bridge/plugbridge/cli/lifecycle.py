@@ -9,6 +9,7 @@ import click
 import uvloop
 
 from plugbridge import config
+from plugbridge.core.errors import CallError
 from plugbridge.state import check_state
 from plugbridge_kit._common import otlp
 
@@ -55,6 +56,8 @@ def run(work: Coroutine[Any, Any, int]) -> NoReturn:
     otlp.configure("plugbridge")
     try:
         raise SystemExit(uvloop.run(_until_signal(work)))
+    except CallError as error:
+        raise click.ClickException(error.message) from None
     finally:
         otlp.shutdown()
 

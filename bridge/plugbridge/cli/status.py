@@ -4,13 +4,13 @@ import json
 from collections import Counter
 from typing import Any
 
-from plugbridge.cli.remote import Remote
+from plugbridge.cli.clients.remote import RemoteClient, problem_of
 from plugbridge.cli.tables import print_table
 from plugbridge_kit._common.logfmt import one_line
 
 
 def show(url: str, as_json: bool) -> None:
-    status = Remote(url).status()
+    status = RemoteClient(url).status()
     plugins, reload_error = status["plugins"], status.get("reload_error")
     if as_json:
         print(json.dumps(status, indent=2, ensure_ascii=False))
@@ -47,7 +47,3 @@ def _ready(plugin: dict[str, Any]) -> str:
     states = Counter(each["state"] for each in plugin["replicas"])
     others = [f"{states.pop(state)} {state}" for state in ("draining", "waiting") if state in states]
     return ", ".join([f"{states['ready']}/{states.total()}", *others])
-
-
-def problem_of(plugin: dict[str, Any]) -> str:
-    return next((str(each["problem"]) for each in (plugin, *plugin["replicas"]) if each["problem"]), "")

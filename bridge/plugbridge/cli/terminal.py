@@ -1,4 +1,4 @@
-"""Puts a plugin's questions to the person at the terminal."""
+"""Shows a call's stream on stderr as it comes, and puts its questions to the person at the terminal."""
 
 import math
 from collections.abc import AsyncIterator
@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from plugbridge.core import jsontext, pipes
-from plugbridge.core.outcome import Questions, Resume
+from plugbridge.core.call import Client
+from plugbridge.core.outcome import Event, JsonChunk, Log, Progress, Questions, Resume
 from plugbridge_kit._common.logfmt import one_line
 
 CAPABILITIES: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}}
@@ -17,11 +18,34 @@ _BOUNDS = {"minimum": "from", "maximum": "up to", "minLength": "length from", "m
 _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
 
 
-class Terminal:
+class Terminal(Client):
     def __init__(self) -> None:
         self._lines: AsyncIterator[bytes | pipes.Overlong] = pipes.read_lines(0, MAX_ANSWER_BYTES)
+        self._mid_line = False
+
+    async def emit(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            total = "" if event.total is None else f"/{event.total:.10g}"
+            self._show_line(f"[{event.completed:.10g}{total}] {one_line(event.message)}".rstrip())
+        elif isinstance(event, JsonChunk):
+            self._show_line(one_line(event.text))
+        elif isinstance(event, Log):
+            self._show_line(one_line(f"{event.level}: {event.message}"))
+        elif event.text:
+            click.secho("\n".join(map(one_line, event.text.split("\n"))), err=True, dim=True, nl=False)
+            self._mid_line = not event.text.endswith("\n")
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            click.echo(err=True)
+            self._mid_line = False
+
+    def _show_line(self, line: str) -> None:
+        self.end_line()
+        click.secho(line, err=True, dim=True)
 
     async def ask(self, questions: Questions) -> Resume:
+        self.end_line()
         responses = {}
         for key, question in questions.by_key.items():
             try:

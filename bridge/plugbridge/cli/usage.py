@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from decimal import Decimal
 
-import click
-
 from plugbridge.cli.lifecycle import BadUsage, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.spending import MICROS, BudgetConfig
-from plugbridge.core.errors import CallError
 from plugbridge.quotas.report import Spent, spending_report
 from plugbridge.state import open_state
 
@@ -27,11 +24,8 @@ def show(sources: Sequence[str], everything: bool, as_json: bool) -> None:
 
 async def _show(config: Config, everything: bool, as_json: bool) -> int:
     settings = config.budget or BudgetConfig()
-    try:
-        async with aclosing(open_state(config)) as state:
-            spending = await spending_report(state.ledger, settings, everything=everything)
-    except CallError as error:
-        raise click.ClickException(error.message) from None
+    async with aclosing(open_state(config)) as state:
+        spending = await spending_report(state.ledger, settings, everything=everything)
 
     rows = [{key: getattr(each, key) for key in _JSON_KEYS} for each in spending]
     table = list(map(_row, spending))

@@ -19,6 +19,21 @@ def test_call_shows_progress_on_stderr_and_the_result_on_stdout():
     assert "[3/3] step 3" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"asyncio", "plugbridge.config"}),
+        (["call", "good__steps", "--from", GOOD], {"mcp", "httpx2"}),
+    ],
+    ids=["help", "call"],
+)
+def test_a_command_imports_nothing_slow_that_it_does_not_need(arguments, unwanted):
+    done = plugbridge(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    lines = [line for line in done.stderr.splitlines() if line.startswith("import time:")]
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert (done.returncode, "click" in imported, imported & unwanted) == (0, True, set())
+
+
 def test_a_tool_error_exits_1():
     done = plugbridge("call", "good__refuse", "-", "--from", GOOD, "--json", input='{"message": "Нет"}')
     assert done.returncode == 1

@@ -1,4 +1,4 @@
-"""The other end of /mcp: the command line's requests to a bridge that is already running."""
+"""MCP requests to a running bridge, through the SDK."""
 
 import asyncio
 import secrets
@@ -14,18 +14,17 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import BaseModel
 
+from plugbridge.cli.clients import Failed, Json, Unknown
 from plugbridge.config.settings import CANCEL_TASK, GET_TASK
 from plugbridge.core import jsontext
 from plugbridge.core.call import Client
 from plugbridge.core.outcome import TASK_KEY, JsonChunk, Log, Progress, Question, Questions, TextChunk
 from plugbridge.mcp_edge.protocol import bulk
 from plugbridge.mcp_edge.protocol.progress import CHUNK_KEY, STEP
-from plugbridge.mcp_edge.protocol.results import ERROR_KEY, Json
+from plugbridge.mcp_edge.protocol.results import ERROR_KEY
 
 # Every release speaks this one. It has no session to open, and closing a request cancels it.
 PROTOCOL_VERSION = "2026-07-28"
-# A bridge accepts connections at once. Answers have no timeout here, since the bridge sets each deadline.
-CONNECT_TIMEOUT = 10
 # Each wait for a task is shorter than any proxy's patience.
 TASK_WAIT = 25
 CANCEL_WAIT = 5
@@ -33,26 +32,7 @@ CANCEL_WAIT = 5
 RETRY_INTERVAL = 1
 
 
-class NoAnswer(Exception):
-    """The request got no MCP answer. `status` is the HTTP status, if there was one."""
-
-    def __init__(self, reason: str, status: int | None = None) -> None:
-        super().__init__(reason)
-        self.status = status
-
-
-class Unknown(Exception):
-    """The bridge publishes nothing of that name to this caller."""
-
-
-class Failed(Exception):
-    """The bridge answered with an error object."""
-
-    def __init__(self, body: Json) -> None:
-        self.body = body
-
-
-class RemoteBridge:
+class Session:
     """Gives results in the shapes of results.py, as if the bridge ran in this process."""
 
     def __init__(self, sdk: mcp.Client, client: Client) -> None:
@@ -66,7 +46,7 @@ class RemoteBridge:
                 answer = await self._follow(answer["_meta"][TASK_KEY])
         except MCPError as error:
             if error.code == types.INVALID_PARAMS and error.message.startswith("Unknown tool"):
-                raise Unknown from None
+                raise Unknown("tool", name, [each["name"] for each in await self.list_all("tools")]) from None
             body = _error_object(error)
             text = jsontext.dumps(body)
             return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": {ERROR_KEY: body}}
@@ -75,7 +55,7 @@ class RemoteBridge:
             result["structuredContent"] = _structured(answer)
         if result["isError"]:
             if ERROR_KEY not in answer.get("_meta", {}):
-                raise NoAnswer("the tool failed, and the server did not answer as a bridge does")
+                raise httpx2.ProtocolError("the tool failed, and the server did not answer as a bridge does")
             result["_meta"] = {ERROR_KEY: answer["_meta"][ERROR_KEY]}
         return result
 
@@ -114,7 +94,9 @@ class RemoteBridge:
         except MCPError as error:
             body = _error_object(error)
             if (body["code"], body["source"]) == ("not_found", "bridge"):
-                raise Unknown from None
+                known = [each["uri"] for each in await self.list_all("resources")]
+                known += [each["uriTemplate"] for each in await self.list_all("resourceTemplates")]
+                raise Unknown("resource", uri, known) from None
             raise Failed(body) from None
         return {"contents": _json(answer)["contents"]}
 
@@ -141,17 +123,10 @@ class RemoteBridge:
 
 
 @asynccontextmanager
-async def connect(
-    url: str, headers: dict[str, str], direct: bool, client: Client
-) -> AsyncIterator[RemoteBridge]:
-    """`client` gets the events and questions. `direct` ignores the environment's proxies. Raises NoAnswer."""
+async def connect(url: str, http_options: dict[str, Any], client: Client) -> AsyncIterator[Session]:
+    """`client` gets the events and questions. A request that gets no MCP answer raises httpx2.HTTPError."""
     listener = _Listener(client)
-    http = _HttpClient(
-        headers=headers,
-        timeout=httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
-        transport=httpx2.AsyncHTTPTransport() if direct else None,
-        event_hooks={"response": [_check_status]},
-    )
+    http = _HttpClient(**http_options)
     sdk = mcp.Client(
         # The bridge limits the size of a result, and the number of rounds of questions.
         streamable_http_client(url, http_client=http, max_sse_event_size=None),
@@ -165,18 +140,18 @@ async def connect(
     )
     try:
         async with http, sdk:
-            yield RemoteBridge(sdk, client)
+            yield Session(sdk, client)
     except Exception as raised:
         # The SDK's task groups wrap whatever is raised, here or in the caller's block.
         error = raised
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, ConnectionClosedError):
-            raise NoAnswer("the connection closed before the answer came; a call may have run") from None
-        if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
-            raise NoAnswer(f"{str(error) or 'timed out'}; is the bridge running?") from None
-        if isinstance(error, httpx2.HTTPError | httpx2.InvalidURL | MCPError):
-            raise NoAnswer(str(error) or type(error).__name__) from None
+            raise httpx2.ProtocolError(
+                "the connection closed before the answer came; a call may have run"
+            ) from None
+        if isinstance(error, MCPError):
+            raise httpx2.ProtocolError(str(error) or type(error).__name__) from None
         raise error from None
 
 
@@ -197,18 +172,6 @@ def _structured(answer: Json) -> Any:
             if jsontext.Json(exact).rounded == answer["structuredContent"]:
                 return exact
     return answer["structuredContent"]
-
-
-async def _check_status(response: httpx2.Response) -> None:
-    """Stops the SDK from following a redirect with the token, and from hiding the status of a refusal."""
-    if response.is_success:
-        return
-    reason = f"HTTP Error {response.status_code}: {response.reason_phrase}"
-    if response.has_redirect_location:
-        raise NoAnswer(f"{reason}; redirects are not followed, and this is to {response.headers['location']}")
-    # Some JSON-RPC errors come with a status of their own.
-    if response.status_code in (401, 403) or b'"jsonrpc"' not in await response.aread():
-        raise NoAnswer(reason, response.status_code)
 
 
 class _Listener:
