@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 
-from plugbridge.catalog.index import Catalog
+from plugbridge.catalog import Catalog
 from plugbridge.config import PluginConfig
 from plugbridge.core.call import Caller
 from plugbridge.core.task_state import Origin

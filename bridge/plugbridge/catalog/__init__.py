@@ -1,5 +1,144 @@
 """What is published under which name, and what is left out and why."""
 
-from plugbridge.catalog.index import Catalog, owner_of
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from plugbridge.catalog.changes import log_changes, log_withholding
+from plugbridge.catalog.index import HIDDEN, WITHHELD, Index, owner_of
+from plugbridge.catalog.plugin_catalog import LeftOut, PluginCatalog, build_plugin_catalog
+from plugbridge.catalog.targets import SEPARATOR, resource_target
+from plugbridge.config import Config
+from plugbridge.config.lock import Key
+from plugbridge.core import uris
+from plugbridge.core.call import Caller
+from plugbridge.core.manifest import Manifest, ResourceManifest
+from plugbridge.core.target import Target
+from plugbridge.telemetry.log import log
 
 __all__ = ["Catalog", "owner_of"]
+
+# What a read of a linked URI is called in logs and metrics. It is not published, and matches no URI.
+_LINK = ResourceManifest(
+    uri="{+link}",
+    name="",
+    title="",
+    description="",
+    mime_type="",
+    meta_json="",
+    cache_ttl=0,
+    listed=False,
+    unchecked_variables=("link",),
+)
+
+
+class Catalog(Index):
+    """An index that follows the plugins' manifests and the configuration, and logs each change."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._settings = dict(config.plugins)
+        """Those in force for each plugin, which during a reload may differ from the configuration's."""
+        self._plugins: dict[str, PluginCatalog] = {}
+        self._starting = set(config.plugins)
+        """Those that the bridge started with, until each sends its first manifest."""
+        self._index(config, {})
+
+    def publish(self, plugin: str, manifest: Manifest, *, is_old_version: bool = False) -> None:
+        settings = self._settings[plugin] if is_old_version else self._config.plugins[plugin]
+        previous = self._plugins.get(plugin)
+        if previous is None or (manifest, settings) != (previous.manifest, self._settings[plugin]):
+            self._settings[plugin] = settings
+            self._build(plugin, manifest)
+            self._merge()
+
+    def reconfigure(self, config: Config, old_versions: Collection[str] = ()) -> None:
+        """`old_versions` names the plugins that still serve a version from before this configuration.
+
+        They keep the entries that it has dropped, since they may still have the tools that those restricted.
+        """
+        settings = dict(config.plugins)
+        for plugin in self._plugins.keys() & settings.keys() & set(old_versions):
+            old, new = self._settings[plugin], settings[plugin]
+            settings[plugin] = replace(new, tools=old.tools | new.tools, prompts=old.prompts | new.prompts)
+        rules_changed = (config.limits, config.guardrails) != (self._config.limits, self._config.guardrails)
+        before, self._settings, self._config = self._settings, settings, config
+        for plugin, previous in list(self._plugins.items()):
+            if plugin not in settings:
+                del self._plugins[plugin]
+            elif rules_changed or settings[plugin] != before[plugin]:
+                self._build(plugin, previous.manifest)
+        self._merge()
+
+    def has_heard_from(self, plugin: str) -> bool:
+        return plugin in self._plugins
+
+    @property
+    def misconfigured(self) -> bool:
+        """Whether a restriction or a guardrail names nothing, or a tool has a name that is the bridge's."""
+        return bool(self._missing_judges()) or any(
+            each.misconfigured or any(map(self._is_reserved, each.targets)) for each in self._plugins.values()
+        )
+
+    def instructions(self, caller: Caller) -> str:
+        """Each plugin's, under a line that says which names it speaks of."""
+        parts = []
+        for plugin, config in self._config.plugins.items():
+            key = Key(plugin, "instructions", plugin)
+            if key in self.offered and key not in self.withheld and self._is_instructed(caller, plugin):
+                names = f", whose tools and prompts begin with {plugin}{SEPARATOR}" if config.prefix else ""
+                parts.append(f"From the plugin {plugin}{names}:\n{self._plugins[plugin].instructions}")
+        return "\n\n".join(parts)
+
+    def is_withheld_from(self, caller: Caller, key: Key) -> bool:
+        """For a key of `withheld`: whether the caller would have it, but for the lock."""
+        if key.kind == "instructions":
+            return self._is_instructed(caller, key.plugin)
+        target = self._withheld_targets[key]
+        return caller.may_use(target) and not target.hidden
+
+    def find_link(self, plugin: str, uri: str) -> tuple[Target, dict[str, str]] | None:
+        """For a URI that `plugin` has linked to. A link is no way round what is withheld."""
+        if plugin not in self._plugins or self._uris.match(uris.normalise(uri)):
+            return None
+        settings = self._settings[plugin]
+        if settings.hidden or not (settings.absolute_uris or uris.owner(uri) == plugin):
+            return None
+        target = resource_target(plugin, settings, self._config.limits, _LINK, completes=False)
+        return replace(target, scopes=self._plugins[plugin].scopes), {"link": uri}
+
+    def _is_instructed(self, caller: Caller, plugin: str) -> bool:
+        """Only what is published counts, or a plugin could reach any toolset by offering a name in it."""
+        if not caller.has(self._plugins[plugin].scopes):
+            return False
+        if caller.view is None:
+            return True
+        return any(each.plugin == plugin and caller.may_use(each) for each in self.published)
+
+    def _build(self, plugin: str, manifest: Manifest) -> None:
+        self._plugins[plugin] = build_plugin_catalog(
+            plugin, self._settings[plugin], self._config, manifest, self._plugins.get(plugin)
+        )
+
+    def _merge(self) -> None:
+        offered, withheld, left_out = self.offered, self.withheld, set(self.left_out)
+        self._index(self._config, self._plugins)
+        for name in self._missing_judges():
+            reason = "no tool is published under that name, so the guardrail cannot check any call"
+            self.left_out.append(LeftOut(owner_of(name), "judge", name, reason))
+
+        log_changes(offered, self.offered, starting=self._starting & self._plugins.keys())
+        self._starting -= self._plugins.keys()
+        log_withholding(withheld, self.withheld, self.offered)
+        for item in self.left_out:
+            if item not in left_out and item.reason != HIDDEN and not item.reason.startswith(WITHHELD):
+                log.warning(
+                    "plugin %s: %s %r is left out: %s", item.plugin, item.kind, item.name, item.reason
+                )
+
+    def _missing_judges(self) -> list[str]:
+        """None count as missing until every plugin has said what it offers."""
+        if self._plugins.keys() < self._config.plugins.keys():
+            return []
+        judges = [rule.tool for rule in self._config.guardrails if rule.tool]
+        return [name for name in judges if name not in self.tools and name not in self.hidden_tools]

@@ -36,6 +36,7 @@ class LeftOut:
 
 @dataclass(slots=True)
 class PluginCatalog:
+    manifest: Manifest
     targets: list[Target] = field(default_factory=list)
     templates: dict[str, Template] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
@@ -56,97 +57,84 @@ def build_plugin_catalog(
     plugin: str, config: PluginConfig, whole: Config, manifest: Manifest, previous: PluginCatalog | None
 ) -> PluginCatalog:
     limits = whole.limits
-    section = PluginCatalog(settings=(replace(config, tools={}, prompts={}), limits, whole.guardrails))
-    reusable = previous.built if previous and previous.settings == section.settings else {}
+    settings = replace(config, tools={}, prompts={}), limits, whole.guardrails
+    catalog = PluginCatalog(manifest, settings=settings)
+    reusable = previous.built if previous and previous.settings == settings else {}
 
     def add(kind: str, name: str, source: object, make: Callable[[], Target]) -> None:
         built = reusable.get((kind, name))
         if built is None or built[0] != source:
             try:
                 target = make()
-                built = (
-                    source,
-                    replace(target, listing=screened(target.listing, whole.guardrails, target.name)),
-                )
+                listing = screened(target.listing, whole.guardrails, target.name)
+                built = source, replace(target, listing=listing)
                 if target.mentions_headers:  # No client says why it hides such a tool.
                     for warning in schema_warnings(target.name, target.listing["inputSchema"]):
                         log.warning("tool %s, at %s: %s", *warning)
             except (Unpublishable, ValueError) as reason:
                 built = source, LeftOut(plugin, kind, name, str(reason))
-        section.built[kind, name] = built
+        catalog.built[kind, name] = built
         if isinstance(built[1], LeftOut):
-            section.left_out.append(built[1])
+            catalog.left_out.append(built[1])
         else:
-            section.targets.append(built[1])
+            catalog.targets.append(built[1])
 
     def compiled(texts: SchemaTexts) -> ToolSchemas:
-        if texts not in section.schemas:
-            section.schemas[texts] = compile_tool_schemas(texts)
-        return section.schemas[texts]
+        if texts not in catalog.schemas:
+            catalog.schemas[texts] = compile_tool_schemas(texts)
+        return catalog.schemas[texts]
 
     for tool in manifest.tools[: limits.tools_per_plugin]:
         texts = SchemaTexts(
             tool.input_schema_json, tool.output_schema_json, config.schemas, limits.json_depth
         )
         if previous and texts in previous.schemas:
-            section.schemas[texts] = previous.schemas[texts]
-        source: object = tool, config.tools.get(tool.name)
-        add(
-            "tool",
-            tool.name,
-            source,
-            partial(tool_target, plugin, config, limits, tool, partial(compiled, texts)),
-        )
+            catalog.schemas[texts] = previous.schemas[texts]
+        make = partial(tool_target, plugin, config, limits, tool, partial(compiled, texts))
+        add("tool", tool.name, (tool, config.tools.get(tool.name)), make)
     if excess := manifest.tools[limits.tools_per_plugin :]:
         reason = f"it and {len(excess) - 1:,} more are past the first {limits.tools_per_plugin:,}"
-        section.left_out.append(
+        catalog.left_out.append(
             LeftOut(plugin, "tool", excess[0].name, f"{reason} (limits.tools_per_plugin)")
         )
     for prompt in manifest.prompts:
-        source = prompt, config.prompts.get(prompt.name), manifest.completions
-        add(
-            "prompt",
-            prompt.name,
-            source,
-            partial(prompt_target, plugin, config, limits, prompt, manifest.completions),
-        )
+        make = partial(prompt_target, plugin, config, limits, prompt, manifest.completions)
+        add("prompt", prompt.name, (prompt, config.prompts.get(prompt.name), manifest.completions), make)
     for resource in manifest.resources:
         make = partial(resource_target, plugin, config, limits, resource, manifest.completions)
         add("resource", resource.uri, (resource, manifest.completions), make)
-    section.templates = {
+    catalog.templates = {
         target.name: uris.compile_template(target.name)
-        for target in section.targets
+        for target in catalog.targets
         if "uriTemplate" in target.listing
     }
-    section.left_out += _unmatched_exemptions(plugin, config, manifest, section)
+    catalog.left_out += _unmatched_exemptions(plugin, config, catalog)
 
-    section.scopes = frozenset(config.scopes)
+    catalog.scopes = frozenset(config.scopes)
     for entry in find_unmatched(plugin, config, manifest):
-        section.left_out.append(LeftOut(plugin, f"{entry.kind} settings", entry.name, entry.reason))
+        catalog.left_out.append(LeftOut(plugin, f"{entry.kind} settings", entry.name, entry.reason))
         if entry.restricts:
-            section.misconfigured = True
-            section.scopes = section.scopes.union(entry.settings.scopes)
-            section.targets = [target for target in map(entry.restrict, section.targets) if target]
+            catalog.misconfigured = True
+            catalog.scopes = catalog.scopes.union(entry.settings.scopes)
+            catalog.targets = [target for target in map(entry.restrict, catalog.targets) if target]
 
     if not config.hidden:
         try:
-            section.instructions = screened(manifest.instructions.strip(), whole.guardrails, plugin)
+            catalog.instructions = screened(manifest.instructions.strip(), whole.guardrails, plugin)
         except ValueError as reason:
-            section.left_out.append(LeftOut(plugin, "instructions", manifest.name, str(reason)))
-    return section
+            catalog.left_out.append(LeftOut(plugin, "instructions", manifest.name, str(reason)))
+    return catalog
 
 
-def _unmatched_exemptions(
-    plugin: str, config: PluginConfig, manifest: Manifest, section: PluginCatalog
-) -> Iterator[LeftOut]:
+def _unmatched_exemptions(plugin: str, config: PluginConfig, catalog: PluginCatalog) -> Iterator[LeftOut]:
     """A mistyped name in `unchecked_variables` exempts nothing, so it only has to be reported."""
     templates = {
-        each.own_name: section.templates.get(each.name) for each in section.targets if each.kind == "resource"
+        each.own_name: catalog.templates.get(each.name) for each in catalog.targets if each.kind == "resource"
     }
     # A resource that is left out has been reported already.
     declared = [
         (each.uri, each.unchecked_variables)
-        for each in manifest.resources
+        for each in catalog.manifest.resources
         if each.unchecked_variables and each.uri in templates
     ]
     for uri, names in [*declared, *config.unchecked_variables.items()]:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from msgspec.structs import asdict, replace
 
-from plugbridge.catalog.index import Catalog, owner_of
+from plugbridge.catalog import Catalog, owner_of
 from plugbridge.catalog.near_matches import nearly_matches
 from plugbridge.catalog.plugin_catalog import LeftOut
 from plugbridge.catalog.targets import SEPARATOR
