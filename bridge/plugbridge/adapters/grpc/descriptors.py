@@ -16,6 +16,9 @@ from google.protobuf.message import DecodeError
 from plugbridge.adapters.grpc.reflection import Reflection
 from plugbridge.adapters.grpc.settings import Unusable
 
+# Where a declaration is in its file, as `source_code_info` says it.
+Place = tuple[int, ...]
+
 # For each kind of declaration, the fields that hold the declarations within it.
 _MEMBERS = {
     "FileDescriptorProto": ("message_type", "enum_type", "service"),
@@ -140,7 +143,7 @@ class Descriptors:
 
     def _undeclared_imports(self, file: FileDescriptorProto) -> list[str]:
         """Node's reflection sends the files that a file needs, but does not list them as its imports."""
-        own = {name for name, _ in _declarations(file, file.package)}
+        own = {name for name, _, _ in _declarations(file, file.package)}
         # For each type that it uses from elsewhere, the full names that could be meant.
         wanted = [names for names in _references(file) if own.isdisjoint(names)]
         if not wanted:
@@ -148,7 +151,7 @@ class Descriptors:
         homes = {
             name: other.name
             for other in self._files.values()
-            for name, _ in _declarations(other, other.package)
+            for name, _, _ in _declarations(other, other.package)
         }
         imports = set()
         for names in wanted:
@@ -169,19 +172,20 @@ def _with_imports(file: FileDescriptorProto, imports: list[str]) -> FileDescript
     return changed
 
 
-def _declarations(parent: Any, scope: str) -> Iterator[tuple[str, Any]]:
-    """Everything that is declared within a file or a declaration, with its full name."""
+def _declarations(parent: Any, scope: str, path: Place = ()) -> Iterator[tuple[str, Any, Place]]:
+    """Everything that is declared within a file or a declaration, with its full name and its place."""
     for kind in _MEMBERS.get(parent.DESCRIPTOR.name, ()):
-        for member in getattr(parent, kind):
+        for index, member in enumerate(getattr(parent, kind)):
             name = f"{scope}.{member.name}".lstrip(".")
-            yield name, member
-            yield from _declarations(member, name)
+            place = (*path, parent.DESCRIPTOR.fields_by_name[kind].number, index)
+            yield name, member, place
+            yield from _declarations(member, name, place)
 
 
 def _references(file: FileDescriptorProto) -> Iterator[list[str]]:
     """For each use of a type, the full names that it could mean, from the innermost scope outward."""
-    extensions = [(f"{file.package}.{each.name}".lstrip("."), each) for each in file.extension]
-    for name, member in [*_declarations(file, file.package), *extensions]:
+    extensions = [(f"{file.package}.{each.name}".lstrip("."), each, ()) for each in file.extension]
+    for name, member, _ in [*_declarations(file, file.package), *extensions]:
         scopes = name.split(".")[:-1]
         for attribute in ("type_name", "extendee", "input_type", "output_type"):
             used = getattr(member, attribute, "")
@@ -206,14 +210,6 @@ def _comments(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:
         tuple(place.path): place.leading_comments or place.trailing_comments
         for place in file.source_code_info.location
     }
-
-    def within(parent: Any, name: str, path: tuple[int, ...]) -> Iterator[tuple[str, str]]:
-        for kind in _MEMBERS.get(parent.DESCRIPTOR.name, ()):
-            for index, member in enumerate(getattr(parent, kind)):
-                own_name = f"{name}.{member.name}".lstrip(".")
-                own_path = (*path, parent.DESCRIPTOR.fields_by_name[kind].number, index)
-                if comment := textwrap.dedent(written.get(own_path, "")).strip():
-                    yield own_name, comment
-                yield from within(member, own_name, own_path)
-
-    return within(file, file.package, ()) if written else iter(())
+    for name, _, path in _declarations(file, file.package):
+        if comment := textwrap.dedent(written.get(path, "")).strip():
+            yield name, comment
