@@ -2,12 +2,14 @@
 
 import json
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from harness import LEGACY, MODERN, WAIT
 from harness.bridge import Bridge, bearer, plugbridge, token
+from harness.in_process import command
 from harness.released import FIRST, release
 from harness.rpc import HttpClient
 from harness.valkey import Valkey
@@ -59,8 +61,8 @@ def client(bridge, who, era=MODERN):
     return bridge.client(era, bearer(f"{who}-s3cret"), ASKABLE)
 
 
-def printed(*arguments, **options):
-    done = plugbridge(*arguments, "--json", **options)
+def printed(*arguments, run=command):
+    done = run(*arguments, "--json")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -160,7 +162,8 @@ def upgraded(request, tmp_path_factory, lock):
                 question=eve.call("good__text", size=3).result(),
                 sessions=store_sessions(old),
             )
-        said.history = printed("history", old.config, "--limit", 100, env=released.bridge_env)["calls"]
+        old_command = partial(plugbridge, env=released.bridge_env)
+        said.history = printed("history", old.config, "--limit", 100, run=old_command)["calls"]
         with Bridge(folder, config) as said.bridge:
             yield said
 

@@ -12,7 +12,7 @@ wait = "100ms"
 """
 
 
-def test_a_background_method_has_an_hour_and_may_answer_with_50_mb(open_shop, serve):
+def test_a_background_method_has_an_hour_and_may_answer_with_50_mb(open_shop, host):
     shop, released = open_shop(), threading.Event()
 
     def answer(request, context):
@@ -20,7 +20,7 @@ def test_a_background_method_has_an_hour_and_may_answer_with_50_mb(open_shop, se
         return type(request)(note="x" * request.count)
 
     shop.Echo = answer
-    client = serve(shop.config(SETTINGS)).client()
+    client = host(shop.config(SETTINGS)).client()
     task = client.call("shop__echo", count=50_000_000).value()
     _, _, time_remaining = shop.calls.wait(lambda _: True)
     assert time_remaining > 3500

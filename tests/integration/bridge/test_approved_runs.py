@@ -6,7 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from harness import MODERN, WAIT
-from harness.bridge import bearer, plugbridge, plugin, token
+from harness.bridge import bearer, plugin, token
+from harness.in_process import command
 from harness.rpc import HttpClient
 from harness.valkey import Valkey
 
@@ -41,6 +42,6 @@ def test_an_approved_task_has_one_record_even_if_the_bridge_is_killed(serve, tmp
         run_approved(bridge, client, "killed")
         bridge.process.kill()
         bridge.wait()
-        calls = json.loads(plugbridge("history", bridge.config, "--json").stdout)["calls"]
+        calls = json.loads(command("history", bridge.config, "--json").stdout)["calls"]
     runs = [(call["name"], call["outcome"], call["decided_by"]) for call in calls if call["decided_by"]]
     assert runs == [("jobs__build", "unfinished", "root"), ("jobs__build", "ok", "root")]

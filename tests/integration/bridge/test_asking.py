@@ -92,14 +92,14 @@ def question(result):
     return key, request["params"]["message"]
 
 
-def sealing_with(serve, *keys):
-    bridge = serve(plugin("good") + f"[state]\nseal_keys = {list(keys)}", "stdio")
+def sealing_with(host, *keys):
+    bridge = host(plugin("good") + f"[state]\nseal_keys = {list(keys)}")
     return bridge.client(MODERN, capabilities=FORMS)
 
 
-@pytest.fixture(scope="module")
-def first(serve_for_module):
-    return sealing_with(serve_for_module, "a" * 32)
+@pytest.fixture
+def first(host):
+    return sealing_with(host, "a" * 32)
 
 
 @pytest.fixture
@@ -114,8 +114,8 @@ def test_an_answer_without_sealed_state_confirms_nothing(first, confirmed):
     assert question(erase(first, inputResponses=confirmed["inputResponses"]).result())[1] == "Erase it?"
 
 
-def test_a_bridge_that_still_has_the_old_key_accepts_sealed_state(serve, confirmed):
-    rotated = sealing_with(serve, "b" * 32, "a" * 32)
+def test_a_bridge_that_still_has_the_old_key_accepts_sealed_state(host, confirmed):
+    rotated = sealing_with(host, "b" * 32, "a" * 32)
     assert question(erase(rotated, **confirmed).result())[1] == "Who are you?"
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from harness import PLUGINS
 from harness.bridge import plugbridge
+from harness.in_process import command
 from harness.programs import Program
 from harness.rpc import StdioClient
 
@@ -41,7 +42,7 @@ def test_a_tool_error_exits_1():
 
 
 def test_read_prints_a_resource():
-    assert plugbridge("read", "plugbridge://plugins/good/notes/a", "--from", GOOD).stdout == "note a\n"
+    assert command("read", "plugbridge://plugins/good/notes/a", "--from", GOOD).stdout == "note a\n"
 
 
 @pytest.mark.parametrize(

@@ -40,8 +40,8 @@ def is_answered(pending):
 
 
 @pytest.fixture(scope="module")
-def bridge(serve_for_session):
-    return serve_for_session(plugin("costly") + USERS)
+def bridge(serve_for_module):
+    return serve_for_module(plugin("costly") + USERS)
 
 
 @pytest.mark.parametrize(

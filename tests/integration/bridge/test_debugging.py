@@ -69,15 +69,16 @@ def debug(tmp_path):
 def test_a_breakpoint_has_the_terminal_and_no_deadline(debug, tool):
     process, terminal, read_until = debug(f"stops__{tool}")
     os.write(terminal, b"import time; time.sleep(0.3); print(number + 22)\n")
-    read_until("42")
+    printed = read_until("42")
     os.write(terminal, b"continue\n")
-    assert "missed a health probe" not in read_until(f"{tool} gave 20")
+    assert "missed a health probe" not in printed + read_until(f"{tool} gave 20")
     assert process.wait(WAIT) == 0
 
 
 def test_a_plugin_at_a_breakpoint_does_not_outlive_a_killed_command(debug):
     process, _, _ = debug("stops__on_loop")
     children = psutil.Process(process.pid).children()
+    assert children
     process.send_signal(signal.SIGKILL)
     eventually(lambda: all(map(is_gone, children)))
 

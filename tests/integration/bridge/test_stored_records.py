@@ -11,7 +11,8 @@ import redis
 
 from harness import MODERN, WAIT
 from harness.books import state_at
-from harness.bridge import plugbridge, plugin
+from harness.bridge import plugin
+from harness.in_process import command
 from harness.valkey import Valkey
 from plugbridge.bridge import Bridge
 from plugbridge.config import load
@@ -181,10 +182,8 @@ def test_format_1_is_still_read(client):
     assert "tasks.store_per_user" in client.call("jobs__time_allowed").error()["error"]
 
 
-def test_approvals_in_format_1_are_still_decided_and_spent(serve, state):
-    bridge = serve(
-        plugin("jobs", settings='tools.build.approve = "admin"') + '[tasks]\nwait = "1s"\n' + state
-    )
+def test_approvals_in_format_1_are_still_decided_and_spent(host, state):
+    bridge = host(plugin("jobs", settings='tools.build.approve = "admin"') + '[tasks]\nwait = "1s"\n' + state)
     client = bridge.client(MODERN)
 
     def waits_for(tag):
@@ -194,7 +193,7 @@ def test_approvals_in_format_1_are_still_decided_and_spent(serve, state):
     assert client.call("jobs__build", tag="denied").error()["code"] == "approval_denied"
     assert client.call("jobs__build", tag="granted").value()["status"] == "working"
     assert waits_for("granted") != "granted"
-    assert "Granted: jobs__build" in plugbridge("approvals", bridge.config, "--grant", "waiting").stdout
+    assert "Granted: jobs__build" in command("approvals", bridge.config, "--grant", "waiting").stdout
 
 
 @pytest.mark.anyio

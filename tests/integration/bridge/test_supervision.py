@@ -16,6 +16,11 @@ from harness.programs import eventually
 from harness.startup import run_at_startup
 
 QUICK_PROBES = 'probe_interval = "200ms"\n'
+STUCK_SOONER = """
+import sys, unittest.mock
+unittest.mock.patch("plugbridge.plugins.health.STUCK_AFTER", 2).start()
+print("patched STUCK_AFTER", file=sys.stderr)
+"""
 
 
 def pid(client):
@@ -97,9 +102,9 @@ def test_a_busy_plugin_is_left_alone_and_a_frozen_one_is_replaced(serve):
 
 
 def test_a_replica_that_ignores_cancel_is_replaced_and_its_other_calls_finish(serve, tmp_path):
-    sooner = "from unittest.mock import patch; patch('plugbridge.plugins.health.STUCK_AFTER', 2).start()"
     config = plugin("unruly", settings=QUICK_PROBES + 'tools.ignore_cancel.timeout = "200ms"')
-    bridge = serve(config, "stdio", run_at_startup(tmp_path, sooner, only_in="serve"))
+    bridge = serve(config, "stdio", run_at_startup(tmp_path, STUCK_SOONER, only_in="serve"))
+    bridge.line_with("patched STUCK_AFTER")
     client = bridge.client()
     stuck = psutil.Process(pid(client))
     innocent = client.call("unruly__record", tag="innocent", seconds=4)
