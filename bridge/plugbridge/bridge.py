@@ -81,8 +81,6 @@ class Bridge:
         self.notices = self.registry.notices
         self.recorder = Recorder()
         self.history = History(self.state.history)
-        self.recorder.readers.append(self.history.record)
-        self.recorder.start_readers.append(self.history.record_start)
         self._rights = Rights(
             self.catalog, lambda tool: self.registry.wait_for_owner(tool, time.monotonic() + STARTUP_WAIT)
         )
@@ -199,6 +197,8 @@ class Bridge:
         self.budget.settings = config.budget
         self._rights.plugins = config.plugins
         self.history.configure(config.history)
+        if config.history is not None:
+            self.history.follow(self.recorder)
         if self._llm:
             self._llm[0].configure(config, self._llm[1].locate)
         self._layers.configure(config, self._llm[0] if self._llm else None)

@@ -54,17 +54,15 @@ async def history(report, options):
 async def _storing(report, folder, store):
     """CPU time alone, which other work on the machine disturbs much less than a rate."""
     report.table("CPU µs to queue, redact and store a record", "", "plain", "with 100 B of arguments")
-    for name, open_storage in (
-        ("SQLite", lambda: SqliteHistory(folder)),
-        ("Valkey", lambda: ValkeyHistory(store)),
-    ):
+    in_file = SqliteHistory(folder)
+    for name, storage in (("SQLite", in_file), ("Valkey", ValkeyHistory(store))):
         costs = []
         for arguments in (None, json.dumps({"text": prose(100)})):
             entries = [
                 replace(each, arguments=arguments) for each in itertools.islice(_entries(time.time()), QUEUED)
             ]
             encode(entries[:BATCH])  # Imports the detectors.
-            history, started = History(open_storage()), time.process_time()
+            history, started = History(storage), time.process_time()
             history.configure(HistoryConfig())
             for entry in entries:
                 history.add(entry)
@@ -72,6 +70,7 @@ async def _storing(report, folder, store):
             assert not history.lost
             costs.append((time.process_time() - started) / QUEUED * 1e6)
         report.row(name, *costs)
+    await in_file.close()
     await store.redis.flushdb()
     await store.close()
 
@@ -134,7 +133,7 @@ async def _querying(report, folder, store):
         wall, cpu = map(sorted, zip(*timings[name], strict=True))
         report.row(name, sizes[name] / 1e6, wall[len(wall) // 2] * 1000, wall[-1] * 1000, cpu[-1] * 1000)
         report.target(f"The slowest query of the history in {name}", [wall[-1]], at_most=1, unit=" s")
-        await storage.close()
+    await storages["SQLite"].close()
     longest = max((each["duration"] for each in await store.redis.slowlog_get(100_000)), default=500)
     print(f"\nNo command of these queries took Valkey more than {longest / 1000:.1f} ms.")
     await store.close()

@@ -9,7 +9,7 @@ from plugbridge.cli.lifecycle import BadUsage, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.spending import MICROS, BudgetConfig
-from plugbridge.quotas.report import Spent, spending_report
+from plugbridge.quotas.budget import Budget, Spent
 from plugbridge.state import open_state
 
 _JSON_KEYS = ("period", "tenant", "user", "tokens", "cost_micros")
@@ -25,7 +25,7 @@ def show(sources: Sequence[str], everything: bool, as_json: bool) -> None:
 async def _show(config: Config, everything: bool, as_json: bool) -> int:
     settings = config.budget or BudgetConfig()
     async with aclosing(open_state(config)) as state:
-        spending = await spending_report(state.ledger, settings, everything=everything)
+        spending = await Budget(state.ledger, settings).report(everything=everything)
 
     rows = [{key: getattr(each, key) for key in _JSON_KEYS} for each in spending]
     table = list(map(_row, spending))

@@ -15,7 +15,7 @@ from plugbridge.history.backlog import Backlog, Queued
 from plugbridge.history.entries import encode, entry_of, well_formed
 from plugbridge.state.history import Encoded, Entry, HistoryStore, Query
 from plugbridge.telemetry.log import log
-from plugbridge.telemetry.records import CallRecord
+from plugbridge.telemetry.records import CallRecord, Recorder
 
 # One write, which is then at most some hundreds of entries and takes milliseconds.
 MAX_BATCH_BYTES = 256 * 1024
@@ -70,6 +70,12 @@ class History:
             if self._writing is None:
                 self._writing = keep_running(self._keep_writing, "writing the history")
 
+    def follow(self, recorder: Recorder) -> None:
+        """Reads the record of each call from now on. It is safe to repeat."""
+        if self.record not in recorder.readers:
+            recorder.readers.append(self.record)
+            recorder.start_readers.append(self.record_start)
+
     async def record_start(self, record: CallRecord) -> None:
         """Waits until it is stored, or raises CallError. The record of the call's ending will replace it."""
         if not self._on:
@@ -112,7 +118,7 @@ class History:
             await asyncio.wait([self._writing], timeout=FLUSH_SECONDS)
             self._writing.cancel()
         self.lost += len(self._batch) + len(self._queue)
-        self._report_losses()
+        self._report_losses(interval=0)
 
     def _enqueue(self, entry: Entry, replaces: float | None) -> None:
         self.lost += self._queue.add(entry, replaces)
@@ -132,7 +138,7 @@ class History:
                 await _wait(self._closing, RETRY_SECONDS)
             if is_last:
                 return
-            self._report_losses_if_due()
+            self._report_losses()
 
     async def _catch_up(self) -> None:
         """Writes and prunes by turns, so that neither waits long for the other."""
@@ -147,7 +153,7 @@ class History:
                     continue
                 raise
             more_to_prune = await self._prune()
-            self._report_losses_if_due()
+            self._report_losses()
             if self._closing.is_set():
                 if not self._queue and not more_to_prune:
                     return
@@ -184,12 +190,8 @@ class History:
                 stored.set()
         self._batch = []
 
-    def _report_losses_if_due(self) -> None:
-        if time.monotonic() - self._reported_at >= REPORT_SECONDS:
-            self._report_losses()
-
-    def _report_losses(self) -> None:
-        if self.lost > self._reported:
+    def _report_losses(self, interval: float = REPORT_SECONDS) -> None:
+        if self.lost > self._reported and time.monotonic() - self._reported_at >= interval:
             log.error(
                 "the history lost %d records, which its store did not take in time",
                 self.lost - self._reported,

@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from plugbridge.config.spending import BudgetConfig
+from msgspec import Struct
+
+from plugbridge.config.spending import Allowance, BudgetConfig
 from plugbridge.core.call import Caller
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError, budget_exceeded
 from plugbridge.core.target import NOTHING, Amount
 from plugbridge.quotas.periods import allowances, period_at
-from plugbridge.quotas.report import Spent, spending_report
 from plugbridge.state.ledger import Account, Hold, Ledger, Limit
 from plugbridge.telemetry.log import log
 
@@ -32,6 +33,17 @@ class Charge:
     """Set `spent` as the work goes on. It is what is charged, however the work ends."""
 
     spent: Amount = NOTHING
+
+
+class Spent(Struct):
+    period: str
+    tenant: str
+    user: str | None
+    """None for the tenant as a whole."""
+    tokens: int
+    cost_micros: int
+    token_limit: int | None
+    cost_limit_micros: int | None
 
 
 class Budget:
@@ -75,10 +87,25 @@ class Budget:
                 else:  # A refusal or a cancellation does not wait for the store.
                     self._settle_later(hold, charge.spent)
 
-    async def report(self) -> list[Spent]:
+    async def report(self, *, everything: bool = False) -> list[Spent]:
+        """For the current periods, or with `everything` for past ones too. Raises CallError."""
         if self.settings is None:
             return []
-        return await spending_report(self._ledger, self.settings)
+        now = datetime.datetime.now(datetime.UTC)
+        # The allowances in force, under their period's name and whether they are a user's.
+        current = {
+            (period_at(each.period, now)[0], is_user): each
+            for each, is_user in zip(allowances(self.settings), (False, True), strict=True)
+        }
+        spending = await self._ledger.spending(
+            None if everything else sorted({period for period, _ in current})
+        )
+        rows = []
+        for (period, tenant, user), (tokens, micros) in sorted(spending.items()):
+            if tokens or micros:
+                limit = current.get((period, bool(user))) or Allowance()
+                rows.append(Spent(period, tenant, user or None, tokens, micros, limit.tokens, limit.cost))
+        return rows
 
     async def close(self) -> None:
         if self._catching_up:

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError
@@ -47,6 +48,11 @@ class Epochs:
         self._restorers.append(Restorer(self, restore, is_needed))
         return self._restorers[-1]
 
+    def restore_again(self) -> None:
+        """For a store that was out of reach. It may have missed a write, or hide that it restarted."""
+        for restorer in self._restorers:
+            restorer.is_due = True
+
     def close(self) -> None:
         for restorer in self._restorers:
             if restorer.polling:
@@ -60,27 +66,26 @@ class Restorer:
         self, epochs: Epochs, restore: Callable[[], Awaitable[None]], is_needed: Callable[[], bool]
     ) -> None:
         self.polling: asyncio.Task[None] | None = None
+        self.is_due = False
         self._epochs = epochs
         self._restore = restore
         self._is_needed = is_needed
-        self._restored_in: object = None
 
     def start(self) -> None:
         self.polling = self.polling or keep_running(self._poll, "restoring what the store forgot")
 
-    def repeat(self) -> None:
-        """Has it run again in this epoch, for a write that the store has missed."""
-        self._restored_in = None
-
     async def _poll(self) -> None:
-        self.repeat()
+        latest = None
         while self._is_needed():
             await asyncio.sleep(POLL_INTERVAL)
-            try:
+            with suppress(CallError):  # A full store takes no mark, but may take what is restored.
                 epoch = await self._epochs.current()
-                if epoch != self._restored_in:
-                    self._restored_in = epoch
+                if epoch != latest:
+                    latest, self.is_due = epoch, True
+            if self.is_due:
+                self.is_due = False
+                try:
                     await self._restore()
-            except CallError:  # The store may come back.
-                self.repeat()
+                except CallError:  # The store may come back.
+                    self.is_due = True
         self.polling = None

@@ -35,13 +35,14 @@ class Stored(NamedTuple):
     changes: list[Change]
 
 
-class Unusable(enum.Enum):
-    """A session that was ended, is another user's, or has a later format."""
-
+class Verdict(enum.Enum):
     UNUSABLE = enum.auto()
+    """The session was ended, is another user's, or has a later format."""
+    NO_NEWS = enum.auto()
+    """No other bridge can have changed it, so this bridge's copy stands."""
 
 
-UNUSABLE = Unusable.UNUSABLE
+UNUSABLE = Verdict.UNUSABLE
 
 
 class SessionStore:
@@ -50,9 +51,9 @@ class SessionStore:
     Every method raises CallError if the store is down.
     """
 
-    async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Unusable | None:
-        """Reads a session, and if it is this owner's, puts off its expiry."""
-        return None
+    async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Verdict | None:
+        """Reads a session and, for its owner, puts off its expiry. None if the store lacks it."""
+        return Verdict.NO_NEWS
 
     async def save(self, id: str, session: Stored, timeout: float, most: int) -> list[str]:
         """Returns the ids of its owner's oldest sessions, past the `most` that they may have."""

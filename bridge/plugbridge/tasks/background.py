@@ -102,7 +102,7 @@ class BackgroundCalls:
             raise
         if job.call.done():
             return job.result()
-        job.detach()
+        job.is_detached = True
         return replace(task, progress=job.progress)
 
     async def close(self) -> None:
@@ -132,9 +132,6 @@ class _Job(Client):
         self._client = client
         self._rounds = 0
         self.call = asyncio.ensure_future(converse(request, self))
-
-    def detach(self) -> None:
-        self.is_detached = True
 
     def result(self) -> Outcome:
         """For a call that is done. Raises CallError."""

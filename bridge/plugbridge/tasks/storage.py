@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import msgspec
+from msgspec import Struct
 
 from plugbridge.config.settings import TasksConfig
 from plugbridge.core import jsontext
@@ -29,14 +29,14 @@ RETRY_INTERVAL = 1.0
 _ID = re.compile(r"(task|result|outcome)_[0-9a-f]{32}")
 
 
-class LargeOutcome(msgspec.Struct):
+class LargeOutcome(Struct):
     """Its body is the outcome of a task."""
 
     format: int
     origin: Origin
 
 
-class Result(msgspec.Struct):
+class Result(Struct):
     """Its body is a large result's text."""
 
     format: int

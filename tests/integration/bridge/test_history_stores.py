@@ -76,8 +76,13 @@ async def store(valkey):
 
 
 @pytest.fixture(params=["sqlite", "valkey"])
-def storage(request, tmp_path, store):
-    return SqliteHistory(tmp_path) if request.param == "sqlite" else ValkeyHistory(store)
+async def storage(request, tmp_path, store):
+    if request.param == "valkey":
+        yield ValkeyHistory(store)
+        return
+    storage = SqliteHistory(tmp_path)
+    yield storage
+    await storage.close()
 
 
 async def test_a_query_finds_the_newest_entries_that_match_in_whatever_order_they_came(storage):
@@ -109,7 +114,6 @@ async def test_a_query_finds_the_newest_entries_that_match_in_whatever_order_the
     ]
     for query in queries:
         assert await storage.query(query) == list(filter(query.matches, entries))[: query.limit], query
-    await storage.close()
 
 
 async def test_the_oldest_entries_go_by_age_and_by_size(storage, store, tmp_path):
@@ -166,7 +170,8 @@ async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path
         sizes[tenant, user] = sum(len(each.json) for each in encode(kept))
     assert MB / 3 < sum(sizes.values()) < MB
     assert 0.5 < sizes["acme", "many"] / sizes["acme", "large"] < 2
-    await asyncio.gather(storage.close(), other.close())
+    if isinstance(other, SqliteHistory):
+        await other.close()
 
 
 async def test_a_query_misses_nothing_while_room_is_made(store, monkeypatch):

@@ -27,7 +27,7 @@ class ValkeyState(State):
         self.ledger = ValkeyLedger(self.server)
         self.windows = ValkeyWindows(self.server)
         self.sessions = ValkeySessions(self.server, self.epochs)
-        self.peers = ValkeyPeers(self.server, on_connected=self._check_again)
+        self.peers = ValkeyPeers(self.server, on_connected=self._on_connected)
 
     async def check(self, needs: Needs) -> None:
         await self._check_eviction()
@@ -49,8 +49,9 @@ class ValkeyState(State):
                 "or accept that with [state] allow_eviction = true"
             )
 
-    async def _check_again(self) -> None:
-        """The server may have been down at the start, or have come back with other settings."""
+    async def _on_connected(self) -> None:
+        """It may have been down at the start, or have come back with other settings or old data."""
+        self.epochs.restore_again()
         try:
             await self._check_eviction()
         except ConfigError as error:

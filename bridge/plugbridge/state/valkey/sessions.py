@@ -13,7 +13,7 @@ import msgspec
 
 from plugbridge.core.errors import CallError
 from plugbridge.state.epochs import Epochs
-from plugbridge.state.sessions import FORMAT, UNUSABLE, Change, Record, SessionStore, Stored, Unusable
+from plugbridge.state.sessions import FORMAT, UNUSABLE, Change, Record, SessionStore, Stored, Verdict
 from plugbridge.state.valkey.server import Server
 
 # Each takes a few hundred bytes. It is the latest that a snapshot lacks.
@@ -64,7 +64,7 @@ class ValkeySessions(SessionStore):
         """The sessions that this bridge has ended, the oldest first."""
         self._restorer = epochs.restorer(self._end_again, lambda: bool(self._ended))
 
-    async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Unusable | None:
+    async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Verdict | None:
         if id in self._ended:
             return UNUSABLE
         items = await self._run(_USE, id, owner, timeout)
@@ -95,7 +95,7 @@ class ValkeySessions(SessionStore):
         try:
             await self._run(_END, id, owner, timeout)
         except CallError:
-            self._restorer.repeat()
+            self._restorer.is_due = True
             raise
 
     async def _end_again(self) -> None:

@@ -163,13 +163,13 @@ class Sessions:
         has_expired = time.monotonic() - session.last_used > timeout and not session.is_busy
         with suppress(CallError):
             found = await self._store.use(session.id, session.owner, timeout)
-            if found is stored.UNUSABLE or (found is None and has_expired):
+            if found is stored.UNUSABLE or (has_expired and not isinstance(found, stored.Stored)):
                 self._forget(session)
-            elif isinstance(found, stored.Stored) and not session.unsaved:
-                session.restore(found.changes)
-            else:
-                # It changed during an outage, or the store does not have it.
+            elif found is None or session.unsaved:
+                # The store came back empty, or the session changed during an outage.
                 await self._save(session)
+            elif isinstance(found, stored.Stored):
+                session.restore(found.changes)
 
     async def _save(self, session: HttpSession) -> None:
         settings, owner = self._settings(), session.owner
