@@ -24,9 +24,9 @@ from plugbridge.core.outcome import (
     Questions,
     TextChunk,
 )
+from plugbridge.core.presentation import Presentation
 from plugbridge.core.target import Amount
 from plugbridge.plugins.connections import unavailable
-from plugbridge.plugins.connections.grpc.manifests import read_presentation, read_role
 from plugbridge.plugins.connections.reader import Reader
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -150,7 +150,7 @@ class ResponseReader(Reader):
         outcome = Outcome(content=[self._content(block) for block in result.content])
         if result.messages:
             outcome.content = [self._content(message.content) for message in result.messages]
-            outcome.roles = [read_role(each.role) for each in result.messages]
+            outcome.roles = [_role(each.role) for each in result.messages]
         if text := result.value_json:
             outcome.value = self.value(call, text)
         if result.meta_json:
@@ -187,6 +187,38 @@ class ResponseReader(Reader):
             else None,
             details=self.details(error.details_json),
         )
+
+
+def read_presentation(message: pb.Tool | pb.Prompt | pb.Resource | pb.Content) -> Presentation:
+    presentation: Presentation = {}
+    if message.icons:
+        presentation["icons"] = [_icon(icon) for icon in message.icons]
+    if isinstance(message, pb.Resource | pb.Content):
+        if message.HasField("annotations"):
+            presentation["annotations"] = _annotations(message.annotations)
+        if message.HasField("size"):
+            presentation["size"] = message.size
+    return presentation
+
+
+def _icon(icon: pb.Icon) -> Presentation:
+    fields = {"src": icon.src, "mimeType": icon.mime_type, "sizes": list(icon.sizes), "theme": icon.theme}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _annotations(annotations: pb.Annotations) -> Presentation:
+    fields: Presentation = {}
+    if annotations.audience:
+        fields["audience"] = [_role(role) for role in annotations.audience]
+    if annotations.HasField("priority"):
+        fields["priority"] = annotations.priority
+    if annotations.last_modified:
+        fields["lastModified"] = annotations.last_modified
+    return fields
+
+
+def _role(role: int) -> str:
+    return "assistant" if role == pb.ROLE_ASSISTANT else "user"
 
 
 _BUGS = (StatusCode.INTERNAL, StatusCode.UNKNOWN, StatusCode.DATA_LOSS)

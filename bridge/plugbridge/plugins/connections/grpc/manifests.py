@@ -1,7 +1,7 @@
 """Reads what a plugin describes."""
 
 from plugbridge.core.manifest import Manifest, PromptArgument, PromptManifest, ResourceManifest, ToolManifest
-from plugbridge.core.presentation import Presentation
+from plugbridge.plugins.connections.grpc.codec import read_presentation
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 # What a gRPC server accepts unless told otherwise.
@@ -68,35 +68,3 @@ def _prompt(prompt: pb.Prompt) -> PromptManifest:
         meta_json=prompt.meta_json,
         presentation=read_presentation(prompt),
     )
-
-
-def read_presentation(message: pb.Tool | pb.Prompt | pb.Resource | pb.Content) -> Presentation:
-    presentation: Presentation = {}
-    if message.icons:
-        presentation["icons"] = [_icon(icon) for icon in message.icons]
-    if isinstance(message, pb.Resource | pb.Content):
-        if message.HasField("annotations"):
-            presentation["annotations"] = _annotations(message.annotations)
-        if message.HasField("size"):
-            presentation["size"] = message.size
-    return presentation
-
-
-def _icon(icon: pb.Icon) -> Presentation:
-    fields = {"src": icon.src, "mimeType": icon.mime_type, "sizes": list(icon.sizes), "theme": icon.theme}
-    return {key: value for key, value in fields.items() if value}
-
-
-def _annotations(annotations: pb.Annotations) -> Presentation:
-    fields: Presentation = {}
-    if annotations.audience:
-        fields["audience"] = [read_role(role) for role in annotations.audience]
-    if annotations.HasField("priority"):
-        fields["priority"] = annotations.priority
-    if annotations.last_modified:
-        fields["lastModified"] = annotations.last_modified
-    return fields
-
-
-def read_role(role: int) -> str:
-    return "assistant" if role == pb.ROLE_ASSISTANT else "user"
