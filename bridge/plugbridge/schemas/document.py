@@ -4,6 +4,7 @@ Only keywords that hold schemas are entered. So a property named "$ref" or "not"
 enum or default, stay the data that they are.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -53,18 +54,23 @@ class Document:
         self.is_old_draft = dialect is not None
         self.id_keyword = "id" if dialect and dialect[1] == "4" else "$id"
         self.root = self._node(schema, (), _ROOT_URI)
-        self._named = {(self.root.base, ""): self.root}
+
+    @functools.cached_property
+    def _named(self) -> dict[tuple[str, str], Node]:
+        """The subschemas that a URI and an anchor can name. Most schemas have no reference that asks."""
+        named: dict[tuple[str, str], Node] = {}
         pending = [self.root]
         while pending:
             node = pending.pop()
-            self._named.setdefault((node.base, ""), node)
+            named.setdefault((node.base, ""), node)
             anchors = [node.keywords.get("$anchor"), node.keywords.get("$dynamicAnchor")]
             if self.is_old_draft:
                 anchors = [str(self.active(node).get(self.id_keyword)).partition("#")[2]]
             for anchor in anchors:
                 if anchor and isinstance(anchor, str):
-                    self._named.setdefault((node.base, anchor), node)
+                    named.setdefault((node.base, anchor), node)
             pending.extend(child for _, child in self.children(node))
+        return named
 
     def active(self, node: Node) -> dict[str, Any]:
         """The keywords of `node` that take effect."""
@@ -88,15 +94,15 @@ class Document:
             elif keyword in UNNAMED:
                 yield keyword, self.child(node, keyword)
 
-    def nodes(self) -> Iterator[Node]:
-        """Each subschema once, including those under unknown keywords that only a reference leads to."""
+    def nodes(self, through: frozenset[str] = NAMED | UNNAMED) -> Iterator[Node]:
+        """Once each, the subschemas that these keywords and references lead to from the root."""
         seen: set[Path] = set()
         pending = [self.root]
         while pending:
             node = pending.pop()
             if node.path not in seen:
                 seen.add(node.path)
-                pending.extend(child for _, child in self.children(node))
+                pending.extend(child for keyword, child in self.children(node) if keyword in through)
                 pending.extend(target for key in REFERENCES if (target := self.target(node, key)))
                 yield node
 
@@ -151,8 +157,12 @@ def as_listed(schema: Schema) -> dict[str, Any]:
 def admits_objects(schema: Schema) -> bool:
     if isinstance(schema, bool):
         return schema
-    declared = schema.get("type", "object")
-    return "object" in ([declared] if isinstance(declared, str) else declared)
+    return "type" not in schema or "object" in declared_types(schema)
+
+
+def declared_types(keywords: dict[str, Any]) -> list[str]:
+    declared = keywords.get("type", [])
+    return [declared] if isinstance(declared, str) else list(declared)
 
 
 def mentions_headers(schema: Any) -> bool:

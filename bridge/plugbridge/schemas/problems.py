@@ -13,7 +13,7 @@ from itertools import islice
 from time import thread_time
 from typing import Any, NamedTuple
 
-from .document import Document, Node, Path
+from .document import Document, Node, Path, declared_types
 from .engine import Engine
 from .errors import SchemaError, shorten
 
@@ -87,7 +87,7 @@ class _Search:
             yield Problem(path, NOT_ALLOWED)
             return
         if "type" in keywords and not self._fits_type(node, value):
-            yield _wrong_type(path, _declared_types(keywords), value)
+            yield _wrong_type(path, declared_types(keywords), value)
             return
         explained = False
         for problem in self._causes(node, keywords, value, path):
@@ -174,7 +174,7 @@ class _Search:
         fitting = [branch for branch in branches if self._fits_type(self._followed(branch), value)]
         meant = [branch for branch in fitting if self._fits_tags(self._followed(branch), value)]
         if not fitting:
-            types = [name for branch in branches for name in _declared_types(self._followed(branch).keywords)]
+            types = [name for branch in branches for name in declared_types(self._followed(branch).keywords)]
             yield _wrong_type(path, types, value)
         elif len(fitting) == 1 or len(meant) == 1:
             yield from self.explain((meant or fitting)[0], value, path)
@@ -203,11 +203,6 @@ class _Search:
         if isinstance(node.schema, bool):
             return node.schema
         return self._engine.subschema(node.path).is_valid(value)
-
-
-def _declared_types(keywords: dict[str, Any]) -> list[str]:
-    declared = keywords.get("type", [])
-    return [declared] if isinstance(declared, str) else list(declared)
 
 
 def _wrong_type(path: Path, types: list[str], value: object) -> Problem:

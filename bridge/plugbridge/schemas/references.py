@@ -17,11 +17,18 @@ MAX_APPLIED = 100_000
 _URI_PUNCTUATION = "%#/?:@!$&'()*+,;="
 
 
-def with_escaped_references(document: Document) -> Schema:
+def prepare_references(document: Document) -> Schema:
+    """Returns the schema as the engine should get it, or raises SchemaError."""
+    nodes = list(document.nodes())
+    _check(document, nodes)
+    return _escaped(document, nodes)
+
+
+def _escaped(document: Document, nodes: list[Node]) -> Schema:
     """The engine refuses "#/$defs/Page<Note>", which is no URI, though authors and generators write it."""
     escaped = {
         node.path: quoted
-        for node in document.nodes()
+        for node in nodes
         if isinstance(written := node.keywords.get("$ref"), str)
         and (quoted := quote(written, safe=_URI_PUNCTUATION)) != written
     }
@@ -33,7 +40,7 @@ def with_escaped_references(document: Document) -> Schema:
     return schema
 
 
-def check_references(document: Document) -> None:
+def _check(document: Document, nodes: list[Node]) -> None:
     measured: dict[Path, tuple[int, int]] = {}
 
     def measure(node: Node, chain: tuple[Path, ...]) -> tuple[int, int]:
@@ -58,7 +65,7 @@ def check_references(document: Document) -> None:
             measured[node.path] = length, applied
         return measured[node.path]
 
-    for node in document.nodes():
+    for node in nodes:
         measure(node, ())
 
 

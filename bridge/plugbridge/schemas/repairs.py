@@ -8,7 +8,7 @@ import msgspec
 
 from plugbridge_kit._common.numbers import read_number
 
-from .document import IN_PLACE, REFERENCES, Document, Node, Path, Schema
+from .document import IN_PLACE, Document, Schema
 from .problems import NOT_ALLOWED, Problem
 
 # More arguments than any tool takes.
@@ -37,7 +37,7 @@ def argument_names(schema: Schema) -> tuple[str, ...] | None:
     """Every name that a closed schema gives an argument. None if it takes others too, as by a pattern."""
     names: list[str] = []
     is_closed = False
-    for node in _applied_to_root(Document(schema)):
+    for node in Document(schema).nodes(through=IN_PLACE):
         keywords = node.keywords
         others = [keywords.get("additionalProperties"), keywords.get("unevaluatedProperties")]
         if keywords.get("patternProperties") or any(others):
@@ -45,18 +45,6 @@ def argument_names(schema: Schema) -> tuple[str, ...] | None:
         is_closed = is_closed or False in others
         names += [*keywords.get("properties", ()), *keywords.get("required", ())]
     return tuple(dict.fromkeys(names)) if is_closed else None
-
-
-def _applied_to_root(document: Document) -> Iterator[Node]:
-    seen: set[Path] = set()
-    pending: list[Node | None] = [document.root]
-    while pending:
-        node = pending.pop()
-        if node is not None and node.path not in seen:
-            seen.add(node.path)
-            pending += [child for keyword, child in document.children(node) if keyword in IN_PLACE]
-            pending += [document.target(node, keyword) for keyword in REFERENCES]
-            yield node
 
 
 def repair(validator: _Locator, arguments: dict[str, Any], allowed: Repairs) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from .document import Schema
+from .document import Schema, declared_types
 from .rules import FORMATS, KEYWORDS, KEYWORDS_BY_TYPE
 
 Keywords = dict[str, Any]
@@ -140,8 +140,8 @@ def _rewrite_alternatives(schema: Keywords, result: Keywords) -> None:
 
 def _rewrite_types(result: Keywords, notes: Keywords) -> None:
     """Each of several types gets a branch, with the keywords that apply to it."""
-    declared = result.pop("type", [])
-    types = [declared] if isinstance(declared, str) else declared
+    types = declared_types(result)
+    result.pop("type", None)
     if "format" in result and not (len(types) == 1 and result["format"] in FORMATS.get(types[0], ())):
         notes["format"] = result.pop("format")
     if len(types) == 1:

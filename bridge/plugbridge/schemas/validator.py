@@ -11,7 +11,7 @@ from .document import Document, Schema
 from .engine import BACKTRACK_LIMITS, Engine, backtrack_limit
 from .errors import SchemaError, shorten
 from .problems import SEARCH_TIME, Problem, find_problems
-from .references import check_references, with_escaped_references
+from .references import prepare_references
 
 # Enough for a model to mend its call in one go, without filling its context.
 MAX_PROBLEMS = 20
@@ -31,8 +31,7 @@ class Validator:
             raise SchemaError("a schema must be an object or a boolean")
         self._document = Document(schema)
         try:
-            check_references(self._document)
-            self._schema = with_escaped_references(self._document)
+            self._schema = prepare_references(self._document)
         except RecursionError:
             raise SchemaError("the schema is nested too deeply") from None
         except UnicodeEncodeError:
