@@ -49,7 +49,13 @@ async def serve_http(
         sessions.close()
 
     mcp = McpServer(bridge)
-    sessions = Sessions(lambda: bridge.config.http, bridge.state.sessions, bridge.peers, mcp.watches)
+    sessions = Sessions(
+        lambda: bridge.config.http,
+        bridge.state.sessions,
+        bridge.peers,
+        mcp.watches,
+        is_shared=bool(bridge.config.state.url),
+    )
     for_admins = approval_routes(bridge.approvals, config)
     if console != "off":
         for_admins += ConsoleRoutes(bridge, keeps_contents=console == "dev").routes()

@@ -1,5 +1,6 @@
 """Turns a request's address and credential into an identity, or refuses it."""
 
+import functools
 import hashlib
 import hmac
 import ipaddress
@@ -183,6 +184,7 @@ def client_address(peer: str, headers: Mapping[str, str], proxies: Sequence[IpNe
     return address
 
 
+@functools.lru_cache(1024)
 def _parse(text: str) -> IpAddress | None:
     try:
         address = ipaddress.ip_address(text)

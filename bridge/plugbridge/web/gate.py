@@ -72,6 +72,7 @@ class Gate:
         self._body_limit = body_limit
         self._admin_key = admin_key
         self._on_reload = on_reload
+        self._last_allowed: object = None
         self._last_config = config()
         self._authenticator = Authenticator(self._last_config, admin_key)
 
@@ -93,12 +94,14 @@ class Gate:
     async def _choose_app(self, scope: Scope) -> ASGIApp:
         """A foreign Host or Origin gets a refusal."""
         settings, headers, find_page = self._config().http, scope[HEADERS], self._routes.page
-        # The console calls from its own origin, which is the Host; and that must pass by itself.
-        origin = headers.get("origin")
-        is_console = find_page and origin == f"http://{headers.get('host')}"
-        checker = _checker(settings, scope["server"][0], origin if is_console else None)
-        if refusal := await checker.validate_request(Request(scope)):
-            return refusal
+        own_address, host, origin = scope["server"][0], headers.get("host"), headers.get("origin")
+        # Nearly every request has the Host and Origin of the one before. The check takes 4% of a call's CPU.
+        if (seen := (settings, own_address, host, origin)) != self._last_allowed:
+            # The console calls from its own origin, which is the Host; and that must pass by itself.
+            own_origin = origin if find_page and origin == f"http://{host}" else None
+            if refusal := await _checker(settings, own_address, own_origin).validate_request(Request(scope)):
+                return refusal
+            self._last_allowed = seen
         if find_page and (page := find_page(scope["path"])):
             return page
         if settings.allowed_origins and "origin" in headers and not scope["path"].startswith(ADMIN_PREFIX):

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -66,29 +67,36 @@ class Exchange:
     def __init__(
         self,
         request: types.JSONRPCRequest,
-        connection: Connection,
+        version: str,
+        capabilities: Any,
         identity: Identity,
         send: Callable[[Json], Awaitable[None]],
         *,
+        connection: Connection | None = None,
         session: Session | None = None,
         can_ask: bool = False,
         headers: Mapping[str, str] | None = None,
         reauthenticate: Callable[[Caller], Awaitable[Caller]] | None = None,
     ) -> None:
-        """`connection` is what the SDK knows of the client. The last two arguments are only for HTTP."""
+        """`capabilities` are as the client declared them, valid or not.
+
+        `connection` is given if the SDK follows this client's handshake. The last two are only for HTTP.
+        """
         self.request_id = request.id
         self.method = request.method
         self.params: Mapping[str, Any] | None = request.params
         self.meta: Mapping[str, Any] = {}
         """The `_meta` of the params, as the SDK spells its keys. It is set once they have been validated."""
-        self.connection = connection
-        self.version = connection.protocol_version
+        self.version = version
+        self.is_initialized = connection is None or connection.initialize_accepted
         self.is_stateless = self.version in MODERN_PROTOCOL_VERSIONS
         self.identity = identity
         self.user = identity.tenant, identity.user
         self.headers = headers or {}
         self.can_send_request = can_ask and session is not None
         self.cancelled = False
+        self._declared = capabilities
+        self._connection = connection
         self._send = send
         self._session = session
         self._reauthenticate = reauthenticate
@@ -99,6 +107,11 @@ class Exchange:
     def session(self) -> Session:
         """A request that named no session gets one that is forgotten at once."""
         return self._session or Session()
+
+    @property
+    def connection(self) -> Connection:
+        """What the SDK knows of the client. An ordinary call does not need it."""
+        return self._connection or Connection.from_envelope(self.version, None, self._declared)
 
     def caller(self) -> Caller:
         return self.identity.as_caller(
@@ -130,9 +143,10 @@ class Exchange:
 
     def _capabilities(self) -> Json:
         """An older client that is answered with one JSON body can be asked nothing, whatever it declared."""
-        declared = self.connection.client_capabilities
-        if declared and declared.model_fields_set and (self.is_stateless or self.can_send_request):
-            return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
+        if self._declared and (self.is_stateless or self.can_send_request):
+            with suppress(ValidationError):
+                declared = types.ClientCapabilities.model_validate(self._declared, by_name=False)
+                return declared.model_dump(by_alias=True, mode="json", exclude_none=True)
         return {}
 
     async def answer(self, handle: Callable[["Exchange"], Awaitable[Json]]) -> Json:

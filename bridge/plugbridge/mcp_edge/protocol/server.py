@@ -150,7 +150,7 @@ def _is_ordinary_call(exchange: Exchange) -> bool:
         return False
     meta = params.get("_meta", {})
     return (
-        exchange.connection.initialize_accepted
+        exchange.is_initialized
         and exchange.version in _ORDINARY_VERSIONS
         and type(params.get("name")) is str
         and type(params.get("arguments", {})) is dict

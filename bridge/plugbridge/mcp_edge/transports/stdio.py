@@ -137,18 +137,10 @@ class _Client:
         try:
             if request.id in self.session.running:
                 raise MCPError(types.INVALID_REQUEST, DUPLICATE_ID)
-            connection = self._connection_for(request)
+            exchange = self._exchange_for(request)
         except MCPError as error:
             await self._send(error_answer(request.id, error.code, error.message, error.data))
             return
-        exchange = Exchange(
-            request,
-            connection,
-            self._identity,
-            self._send,
-            session=self.session,
-            can_ask=not self._is_stateless,
-        )
         counts = [self.requests] if request.method == "subscriptions/listen" else [self.requests, self._calls]
         for count in counts:
             count.up()
@@ -173,7 +165,7 @@ class _Client:
             for count in counts:
                 count.down()
 
-    def _connection_for(self, request: types.JSONRPCRequest) -> Connection:
+    def _exchange_for(self, request: types.JSONRPCRequest) -> Exchange:
         """Raises MCPError for a request of the other era."""
         is_stateless = claims_to_be_stateless(request.method, request.params)
         if self._is_stateless is None:
@@ -183,7 +175,17 @@ class _Client:
                 raise MCPError(
                     types.INVALID_REQUEST, "This connection began in an earlier version of the protocol."
                 )
-            return self._connection
+            known = self._connection
+            return Exchange(
+                request,
+                known.protocol_version,
+                known.client_capabilities,
+                self._identity,
+                self._send,
+                connection=known,
+                session=self.session,
+                can_ask=True,
+            )
         if request.method == "initialize":
             versions = {
                 "supported": MODERN_PROTOCOL_VERSIONS,
@@ -197,7 +199,14 @@ class _Client:
         route = inbound.classify_inbound_request({"method": request.method, "params": request.params})
         if isinstance(route, inbound.InboundLadderRejection):
             raise MCPError(route.code, route.message, route.data)
-        return Connection.from_envelope(route.protocol_version, None, route.client_capabilities)
+        return Exchange(
+            request,
+            route.protocol_version,
+            route.client_capabilities,
+            self._identity,
+            self._send,
+            session=self.session,
+        )
 
     async def _refuse(self, answer: Json) -> None:
         log.warning("refused a line on stdin: %s", answer["error"]["message"])

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import mcp_types as types
-from mcp.server.connection import Connection
 from mcp.shared import inbound
 from mcp.shared.dispatcher import as_request_id
 from mcp_types import methods
@@ -121,8 +120,7 @@ class Endpoint:
         route = _check_headers(self._server, trip, body, request)
         if request.method == "subscriptions/listen":
             trip.require_stream()
-        connection = Connection.from_envelope(route.protocol_version, None, route.client_capabilities)
-        exchange = _exchange(request, connection, trip)
+        exchange = _exchange(request, route.protocol_version, route.client_capabilities, trip)
         trip.connection.when_lost(exchange.cancel)
         trip.keep_alive()
         answer = await exchange.answer(self._server.handle)
@@ -167,10 +165,9 @@ class Endpoint:
         capabilities = jsontext.encode((request.params or {}).get("capabilities"))
         if len(capabilities) > MAX_CAPABILITIES_BYTES:
             raise Refused(413, f"The capabilities are over {MAX_CAPABILITIES_BYTES:,} bytes.", id=request.id)
-        connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
-        answer = await _exchange(request, connection, trip).answer(self._server.handle)
+        answer = await _exchange(request, LATEST_HANDSHAKE_VERSION, None, trip).answer(self._server.handle)
         if "result" in answer:
-            session = await self._sessions.open(trip.user, connection.protocol_version, capabilities)
+            session = await self._sessions.open(trip.user, answer["result"]["protocolVersion"], capabilities)
             trip.response_headers.append((SESSION_HEADER.encode(), session.id.encode()))
         trip.prefer_stream(start_soon=False)
         await trip.end(answer)
@@ -214,8 +211,7 @@ class Endpoint:
         self, request: types.JSONRPCRequest, trip: RoundTrip, session: HttpSession | None
     ) -> Json:
         capabilities = jsontext.decode(session.record.capabilities) if session else None
-        connection = Connection.from_envelope(_version(trip, session), None, capabilities)
-        exchange = _exchange(request, connection, trip, session)
+        exchange = _exchange(request, _version(trip, session), capabilities, trip, session)
         # A list may turn out too large for an event, and sends nothing before its answer.
         trip.prefer_stream(start_soon=request.method not in LISTS)
         if session is None:
@@ -258,11 +254,16 @@ class Endpoint:
 
 
 def _exchange(
-    request: types.JSONRPCRequest, connection: Connection, trip: RoundTrip, session: HttpSession | None = None
+    request: types.JSONRPCRequest,
+    version: str,
+    capabilities: Any,
+    trip: RoundTrip,
+    session: HttpSession | None = None,
 ) -> Exchange:
     return Exchange(
         request,
-        connection,
+        version,
+        capabilities,
         trip.identity,
         trip.event,
         session=session,

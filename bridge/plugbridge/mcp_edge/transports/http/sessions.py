@@ -54,11 +54,18 @@ class Sessions:
     """With a store, that is the truth, and these are copies that serve while it is down."""
 
     def __init__(
-        self, settings: Callable[[], HttpConfig], store: stored.SessionStore, peers: Peers, watches: Shares
+        self,
+        settings: Callable[[], HttpConfig],
+        store: stored.SessionStore,
+        peers: Peers,
+        watches: Shares,
+        *,
+        is_shared: bool,
     ) -> None:
         self.watches = watches
         self._settings = settings
         self._store = store
+        self._is_shared = is_shared
         self._peers = peers
         self._by_id: dict[str, HttpSession] = {}
         self._by_user: dict[User, dict[str, HttpSession]] = {}
@@ -161,6 +168,10 @@ class Sessions:
         """Makes the copy and the store agree, unless the store is down."""
         timeout = self._settings().session_timeout
         has_expired = time.monotonic() - session.last_used > timeout and not session.is_busy
+        if not self._is_shared:
+            if has_expired:
+                self._forget(session)
+            return
         with suppress(CallError):
             found = await self._store.use(session.id, session.owner, timeout)
             if found is stored.UNUSABLE or (has_expired and not isinstance(found, stored.Stored)):
