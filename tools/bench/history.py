@@ -129,7 +129,7 @@ async def _querying(report, folder, store):
             answers.append(await storage.query(query))
             timings[name].append((time.perf_counter() - started, time.process_time() - cpu))
         assert answers[0] == answers[1], query
-    for name, storage in storages.items():
+    for name in storages:
         wall, cpu = map(sorted, zip(*timings[name], strict=True))
         report.row(name, sizes[name] / 1e6, wall[len(wall) // 2] * 1000, wall[-1] * 1000, cpu[-1] * 1000)
         report.target(f"The slowest query of the history in {name}", [wall[-1]], at_most=1, unit=" s")
