@@ -190,7 +190,7 @@ def test_a_call_whose_replica_is_lost_is_not_sent_again(serve, tmp_path):
     assert (error["code"], error["may_have_run"]) == ("unavailable", True)
 
 
-def test_an_answer_reaches_the_replica_where_an_mcp_servers_request_is_parked(host):
+def test_an_answer_reaches_the_replica_where_an_mcp_servers_request_waits(host):
     config = mcp_plugin("old", [*COMMAND, LEGACY], 'approve = "caller"\nreplicas = 2\nquestions = true')
     bridge = host(config)
     bridge.line_with("plugin old is ready", count=2)

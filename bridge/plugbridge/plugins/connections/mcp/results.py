@@ -18,8 +18,8 @@ from plugbridge.plugins.connections.mcp import exchange
 from plugbridge.plugins.connections.mcp.exchange import NULL, Object, RpcError
 from plugbridge.plugins.connections.reader import Reader
 
-# This many blocks of content, or entries of a list, take the event loop a few milliseconds.
-ITEMS_PER_TURN = 256
+# This much of a result's blocks, or of a list's entries, takes the event loop a few milliseconds.
+BYTES_PER_TURN = 8 * 1024
 
 _CODES = {
     exchange.INVALID_PARAMS: "invalid_argument",
@@ -218,10 +218,13 @@ def read_error(reader: Reader, call: Call, error: RpcError) -> CallError:
 
 async def in_turns(items: list[Raw]) -> AsyncIterator[Raw]:
     """Lets other calls run now and then, since a megabyte can hold tens of thousands."""
-    for number, item in enumerate(items, 1):
-        yield item
-        if number % ITEMS_PER_TURN == 0:
+    size = 0
+    for item in items:
+        if size > BYTES_PER_TURN:
+            size = 0
             await asyncio.sleep(0)
+        size += len(item)
+        yield item
 
 
 def text_of(raw: Raw) -> str:
