@@ -2,6 +2,7 @@
 
 import builtins
 import contextlib
+import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -13,12 +14,19 @@ from plugbridge_kit._serving.security import Security
 from plugbridge_kit._serving.service import make_server
 from plugbridge_proto.v1 import plugin_pb2_grpc
 
+# Above Linux's highest, so that no real process has one of them.
+_pids = itertools.count(2**22 + 1)
+
 
 class _OwnOs:
-    """The `os` that a script imports. It has its own environment, and cannot end or stop the tests."""
+    """The `os` that a script imports. It has its own environment and pid, and cannot end or stop the tests."""
 
     def __init__(self, env):
         self.environ = dict(env)
+        self._pid = next(_pids)
+
+    def getpid(self):
+        return self._pid
 
     def __getattr__(self, name):
         if name in ("_exit", "abort", "kill", "fork", "chdir"):

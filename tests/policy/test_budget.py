@@ -45,15 +45,14 @@ def test_200_calls_on_two_bridges_never_pass_a_budget_and_spending_survives_a_ki
             plugin("good", settings=PRICES + 'llm.models = ["small"]') + provider.config + store.config + TEAM
         )
         config += '[budget]\nper_tenant = { cost = 0.7, tokens = 1000, period = "month" }\n'
-        bridges = serve(config), serve(config)
+        bridges = serve(config), host(config)
         ada, eve = (
             [bridge.client(MODERN, bearer(who)) for bridge in bridges] for who in ("ada-s3cret", "eve-s3cret")
         )
         assert successes([client.call("good__same", text="a") for _ in range(100) for client in ada]) == 10
         chats = successes([client.call("good__chat", text="Hi") for _ in range(100) for client in eve])
         assert len(provider.requests.items) == chats
-    for bridge in bridges:
-        bridge.process.kill()
+    bridges[0].process.kill()
     assert 0 < chats * 30 <= 1000
     assert (bridges[0].spent("acme"), bridges[0].spent("other")) == ((0, 700_000), (chats * 30, chats * 40))
 

@@ -188,11 +188,11 @@ async def test_a_flood_pushes_only_its_own_users_calls_out_of_the_console(tmp_pa
     assert [each.entry.correlation_id for each in recent.newest_first()] == ["ada6", "ada5", "bob4", "bob0"]
 
 
-def test_draining_versions_are_bounded_counted_and_shown(serve, tmp_path):
+def test_draining_versions_are_bounded_counted_and_shown(host, tmp_path):
     def config(version, auth=USERS):
         return plugin("hog", settings=f"max_concurrency = 1\nenv.VERSION = '{version}'") + TASKS + auth
 
-    bridge = serve(config(0))
+    bridge = host(config(0))
     bridge.line_with("plugin hog is ready")
     (ada, bob), gates = users(bridge), [tmp_path / f"gate{n}" for n in range(3)]
     tasks = [start(bob, gates[0])]

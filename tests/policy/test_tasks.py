@@ -228,7 +228,7 @@ def test_a_task_whose_plugin_dies_is_unavailable_and_a_frozen_one_has_its_whole_
     bridge.line_with("plugin jobs stopped answering")
 
 
-def test_outcomes_outlast_the_bridge_and_no_task_stays_working(serve):
+def test_outcomes_outlast_the_bridge_and_no_task_stays_working(serve, host):
     first = serve(plugin("jobs") + TASKS)
     client = first.client()
     (tag, done), (_, stopped) = start(client, pad=5000), start(client)
@@ -238,7 +238,7 @@ def test_outcomes_outlast_the_bridge_and_no_task_stays_working(serve):
     assert first.lines_with("ending the tasks that are still running: 1")
     assert (first.folder / ".plugbridge/records.sqlite").stat().st_mode & 0o077 == 0
 
-    client = serve(plugin("jobs") + TASKS, folder=first.folder).client()
+    client = host(plugin("jobs") + TASKS, folder=first.folder).client()
     assert get(client, done).value() == result
     error = get(client, stopped, 0).error()
     assert (error["code"], error["may_have_run"]) == ("unavailable", True)
