@@ -151,8 +151,20 @@ def _shared_loop():
 
     loop = _Loop()
     loop.set_task_factory(make_task)
-    threading.Thread(target=loop.run_forever, name="bridges", daemon=True).start()
     return loop
+
+
+@contextlib.contextmanager
+def _running_shared_loop():
+    """Between bridges the loop stands still, or it would take gRPC's events from later async tests."""
+    loop = _shared_loop()
+    thread = threading.Thread(target=loop.run_forever, name="bridges", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(WAIT)
 
 
 class _ScriptRunner:
@@ -216,13 +228,14 @@ class _Hooks:
         self._undo.callback(logging.root.removeHandler, handler)
         self._undo.callback(log.log.setLevel, log.log.level)
         log.log.setLevel(logging.INFO)
-        for patch in (
+        for change in (
             mock.patch.object(log._stderr, "write", _write_log),
             mock.patch.object(log, "configure", lambda level: None),
             mock.patch.dict(os.environ, no_proxy="127.0.0.1,localhost", NO_PROXY="127.0.0.1,localhost"),
             _serve_scripts_here(),
+            _running_shared_loop(),
         ):
-            self._undo.enter_context(patch)
+            self._undo.enter_context(change)
 
     def release(self):
         self._users -= 1

@@ -19,7 +19,7 @@ _pids = itertools.count(2**22 + 1)
 
 
 class _OwnOs:
-    """The `os` that a script imports. It has its own environment and pid, and cannot end or stop the tests."""
+    """The `os` that a script imports. It has its own environment and pid, and cannot end the tests."""
 
     def __init__(self, env):
         self.environ = dict(env)
