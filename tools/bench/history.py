@@ -14,7 +14,7 @@ from bench.contenders import Bridged, kit_plugin, serving
 from bench.load import prose, race
 from harness import MODERN
 from harness.programs import Program, free_port, needs
-from plugbridge.config.history import DEFAULT_KEEP, DEFAULT_SIZE, HistoryConfig
+from plugbridge.config.settings import HistoryConfig
 from plugbridge.history.entries import encode
 from plugbridge.history.writer import History
 from plugbridge.state.history import Entry, Query
@@ -106,7 +106,7 @@ async def _querying(report, folder, store):
     entries = _entries(now)
     while batch := encode(list(itertools.islice(entries, BATCH))):
         for storage in storages.values():
-            await storage.write(batch, DEFAULT_KEEP, DEFAULT_SIZE)
+            await storage.write(batch, HistoryConfig().keep, HistoryConfig().size)
     sizes = {
         "SQLite": sum(file.stat().st_size for file in folder.glob("history.*")),
         "Valkey": (await store.redis.info("memory"))["used_memory"],

@@ -10,7 +10,7 @@ from grpc.aio import AioRpcError
 
 from plugbridge.check.findings import Verdict, status_of
 from plugbridge.check.subject import Exchange, Subject
-from plugbridge.config import DEFAULT_MAX_CONCURRENCY
+from plugbridge.config.plugins import DEFAULT_MAX_CONCURRENCY
 from plugbridge.plugins.connections.grpc import codec
 from plugbridge.plugins.runners.process import STOP_GRACE
 

@@ -13,7 +13,7 @@ import msgspec
 from plugbridge.cli.lifecycle import BadUsage, load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
-from plugbridge.config.history import HistoryConfig
+from plugbridge.config.settings import HistoryConfig
 from plugbridge.config.units import parse_duration
 from plugbridge.core.clock import iso
 from plugbridge.history.writer import search

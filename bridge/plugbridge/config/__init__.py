@@ -4,15 +4,14 @@ This package is read before the heavy imports, so that plugins start early. It m
 """
 
 from .address import check_address, is_loopback
-from .errors import ConfigError
+from .entry import ConfigError
 from .loader import load
-from .plugins import DEFAULT_MAX_CONCURRENCY, BreakerConfig, PluginConfig, PromptConfig, ToolConfig
+from .plugins import BreakerConfig, PluginConfig, PromptConfig, ToolConfig
 from .settings import Config, HttpConfig, Limits, debugging
 from .sources import read_text
 from .units import parse_duration
 
 __all__ = [
-    "DEFAULT_MAX_CONCURRENCY",
     "BreakerConfig",
     "Config",
     "ConfigError",

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from .address import is_loopback
-from .errors import KeyRuleError
-from .fields import Check, File, Parse, matching
+from .fields import Check, File, KeyRuleError, Parse, matching, must, not_empty
 from .units import Rate, parse_rate
 
 # Every caller over HTTP needs it, unless `required_scope` names another for JWTs.
@@ -51,11 +50,19 @@ def _url(text: str, _folder: Path) -> str:
     return text
 
 
+def _contents(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from None
+
+
 def _private_key(file: Path, _folder: Path) -> bytes:
     """The key itself is kept, so that a reload sees a new one under the same name."""
-    from .keys import read_signing_key
+    from .keys import load_signing_key
 
-    return read_signing_key(file)
+    load_signing_key(pem := _contents(file))
+    return pem
 
 
 Network = Annotated[IpNetwork, Parse(_network)]
@@ -66,6 +73,10 @@ ScopeOrEmpty = Annotated[
 ]
 Name = Annotated[str, matching(r"[^\x00-\x1f\x7f\ud800-\udfff]+", "must be some printable text")]
 SigningKey = Annotated[File, Check(_private_key)]
+PemFile = Annotated[
+    File, must(lambda file: b"-----BEGIN" in _contents(file), "the file is not PEM; convert it with openssl")
+]
+_HASH_FIX = "must be the token's hash in 64 hex digits; see plugbridge token new"
 
 
 class RateLimit(Struct, frozen=True, kw_only=True):
@@ -76,20 +87,14 @@ class RateLimit(Struct, frozen=True, kw_only=True):
 class TokenConfig(Struct, frozen=True, kw_only=True):
     """One of `[auth] tokens`."""
 
-    sha256: str
+    # Secret, since the token itself may have been pasted here.
+    sha256: Annotated[str, matching("[0-9a-fA-F]{64}", _HASH_FIX, secret=True)]
     user: Name
     tenant: Name = DEFAULT_TENANT
     tenants: tuple[Name, ...] = ()
     scopes: tuple[Scope, ...] = (BASE_SCOPE,)
     toolsets: tuple[Name, ...] | None = None
     expires: Annotated[float, Parse(_moment)] | None = None
-
-    def __post_init__(self) -> None:
-        # Checked here, where the value is not quoted: it may be the token itself.
-        if not re.fullmatch("[0-9a-fA-F]{64}", self.sha256):
-            raise KeyRuleError(
-                "sha256", "must be the token's hash in 64 hex digits; see plugbridge token new"
-            )
 
 
 class JwtConfig(Struct, frozen=True, kw_only=True):
@@ -134,11 +139,7 @@ class IdentityConfig(Struct, frozen=True, kw_only=True):
     """`[identity]`. After `load`, `signing_key` holds PEM text."""
 
     issuer: Name
-    signing_key: SigningKey | tuple[SigningKey, ...]
-
-    def __post_init__(self) -> None:
-        if not self.keys:
-            raise KeyRuleError("signing_key", "the list is empty; give at least one file")
+    signing_key: SigningKey | Annotated[tuple[SigningKey, ...], not_empty("give at least one file")]
 
     @property
     def keys(self) -> tuple[bytes, ...]:
@@ -146,21 +147,12 @@ class IdentityConfig(Struct, frozen=True, kw_only=True):
         return (keys,) if isinstance(keys, bytes) else keys  # type: ignore[return-value]
 
 
-def _pem(file: Path, _folder: Path) -> Path:
-    try:
-        if b"-----BEGIN" in file.read_bytes():
-            return file
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
-    raise ValueError("the file is not PEM; convert it with openssl")
-
-
 class TlsConfig(Struct, frozen=True, kw_only=True):
     """`[plugins.<id>.tls]`."""
 
-    ca: Annotated[File, Check(_pem)] | None = None
-    cert: Annotated[File, Check(_pem)] | None = None
-    key: Annotated[File, Check(_pem)] | None = None
+    ca: PemFile | None = None
+    cert: PemFile | None = None
+    key: PemFile | None = None
     server_name: Name | None = None
 
     def __post_init__(self) -> None:

@@ -3,9 +3,10 @@
 import ipaddress
 import re
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import parse_qsl, urlsplit
 
-from .fields import resolve_path
+from .fields import Check, resolve_path
 
 _UNIX = "unix:"
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|[A-Za-z0-9_.-]+):(?P<port>[0-9]{1,5})")
@@ -47,6 +48,9 @@ def check_address(address: str, folder: Path) -> str:
         except ValueError:
             raise ValueError('only an IPv6 address goes in brackets, as in "[::1]:50051"') from None
     return address
+
+
+Address = Annotated[str, Check(check_address)]
 
 
 def is_store_url(url: str) -> bool:

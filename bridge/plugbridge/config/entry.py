@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .errors import ConfigError
-
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+
+
+class ConfigError(Exception):
+    """A configuration that cannot be used. Its text names the file, the key and the fix."""
 
 
 @dataclass(slots=True)
@@ -31,6 +33,9 @@ class Entry:
     def table(self) -> dict[str, "Entry"]:
         """This table's own dict; an empty one for any other value, which the reader reports later."""
         return self.value if isinstance(self.value, dict) else {}
+
+    def under(self, key: str) -> dict[str, "Entry"]:
+        return self.table[key].table if key in self.table else {}
 
     def overridden_by(self, later: "Entry") -> "Entry":
         """Merge tables key by key. Any other value, a list included, is replaced whole."""

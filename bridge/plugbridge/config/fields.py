@@ -4,6 +4,7 @@ The functions they hold raise ValueError with the problem and its fix. They neve
 have come from a secret variable: the reader knows what is safe to show.
 """
 
+import glob
 import os
 import re
 from collections.abc import Callable, Collection
@@ -17,6 +18,14 @@ PLUGIN_ID = r"[a-z0-9]+(-[a-z0-9]+)*"
 PLUGIN_ID_RULE = "lower-case letters and digits, with single hyphens between them"
 
 
+class KeyRuleError(ValueError):
+    """Raised by a table's `__post_init__` to blame one key, and so the file that stated it."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
 class Parse(NamedTuple):
     """Read the value with this function, in place of the rule for its type."""
 
@@ -27,6 +36,8 @@ class Check(NamedTuple):
     """Pass the value, once read, and its file's folder to this function, which returns the value to keep."""
 
     function: Callable[[Any, Path], object]
+    secret: bool = False
+    """Whether the value may be a credential, which no error may quote."""
 
 
 class Choose(NamedTuple):
@@ -36,7 +47,7 @@ class Choose(NamedTuple):
 
 
 class Hint(NamedTuple):
-    """The fix to offer when the value has the wrong type."""
+    """The fix to offer when the value is not a list."""
 
     text: str
 
@@ -48,37 +59,28 @@ def resolve_path(text: str, folder: Path) -> Path:
     return Path(os.path.normpath(folder / os.path.expanduser(text)))  # noqa: PTH111 (Path's raises on ~typo)
 
 
-def matching(pattern: str, problem: str) -> Check:
-    def check(text: str, _folder: Path) -> str:
-        if not re.fullmatch(pattern, text):
+def must(is_valid: Callable[[Any], object], problem: str, *, secret: bool = False) -> Check:
+    def check(value: object, _folder: Path) -> object:
+        if not is_valid(value):
             raise ValueError(problem)
-        return text
+        return value
 
-    return Check(check)
+    return Check(check, secret)
+
+
+def matching(pattern: str, problem: str, *, secret: bool = False) -> Check:
+    return must(lambda text: re.fullmatch(pattern, text), problem, secret=secret)
 
 
 def between(low: int, high: int) -> Check:
-    def check(number: int, _folder: Path) -> int:
-        if not low <= number <= high:
-            raise ValueError(f"must be from {low} to {high:,}")
-        return number
-
-    return Check(check)
+    return must(lambda number: low <= number <= high, f"must be from {low} to {high:,}")
 
 
-# os.path answers False where Path's methods raise, as for a name that is too long.
-def _existing_file(path: Path, _folder: Path) -> Path:
-    if not os.path.isfile(path):  # noqa: PTH113
-        raise ValueError("no such file; give its path, relative to this file's folder or absolute")
-    return path
+def not_empty(fix: str) -> Check:
+    return must(bool, f"the list is empty; {fix}")
 
 
-def _existing_folder(path: Path, _folder: Path) -> Path:
-    if not os.path.isdir(path):  # noqa: PTH112
-        raise ValueError("no such folder; give its path, relative to this file's folder or absolute")
-    return path
-
-
+_PATH_FIX = "give its path, relative to this file's folder or absolute"
 _COMMAND_FIX = 'write the program and each argument as a list, such as ["node", "plugin.js"]'
 
 
@@ -91,16 +93,24 @@ def _command(words: tuple[str, ...], folder: Path) -> tuple[str, ...]:
     return (program, *words[1:])
 
 
+def _absolute_pattern(pattern: str, folder: Path) -> str:
+    return str(resolve_path(pattern, Path(glob.escape(str(folder)))))
+
+
 # What a signed 32-bit counter holds, which is what gRPC's options take.
 _MAX_COUNT = 2**31 - 1
 
 Duration = Annotated[float, Parse(parse_duration)]
 Size = Annotated[int, Parse(parse_size)]
 Count = Annotated[int, between(1, _MAX_COUNT)]
-File = Annotated[Path, Check(_existing_file)]
-Folder = Annotated[Path, Check(_existing_folder)]
+# os.path answers False where Path's methods raise, as for a name that is too long.
+File = Annotated[Path, must(os.path.isfile, f"no such file; {_PATH_FIX}")]
+Folder = Annotated[Path, must(os.path.isdir, f"no such folder; {_PATH_FIX}")]
+Glob = Annotated[str, Check(_absolute_pattern)]
 Command = Annotated[tuple[str, ...], Hint(_COMMAND_FIX), Check(_command)]
 VARIABLE_NAME = r"[^=\x00]+"
 VariableName = Annotated[
     str, matching(VARIABLE_NAME, 'a variable\'s name cannot be empty or hold "=" or NUL; give the name alone')
 ]
+HeaderValue = Annotated[str, matching("[ -~]*", "a value must be one line of ASCII", secret=True)]
+PluginId = Annotated[str, matching(PLUGIN_ID, f'a plugin\'s id is {PLUGIN_ID_RULE}, such as "my-notes"')]

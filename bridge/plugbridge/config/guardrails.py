@@ -5,13 +5,10 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from .errors import KeyRuleError
-from .fields import Check, between
+from .fields import Check, KeyRuleError, between, not_empty
 
 Side = Literal["arguments", "results"]
 
-# Longer than it takes to recognise any built-in match, and a line or three of a stream.
-DEFAULT_HOLD_BACK = 256
 MAX_HOLD_BACK = 16_384
 
 
@@ -31,15 +28,17 @@ def _pattern(text: str, _folder: Path) -> str:
 
 class GuardrailConfig(Struct, frozen=True, kw_only=True):
     kind: Literal["pattern", "secrets", "injection", "plugin"]
-    on: tuple[Side, ...] = ("arguments", "results")
+    on: Annotated[tuple[Side, ...], not_empty('give "arguments", "results" or both')] = (
+        "arguments",
+        "results",
+    )
     action: Literal["block", "redact", "log"] = "block"
     patterns: tuple[Annotated[str, Check(_pattern)], ...] = ()
     tool: str = ""
-    hold_back: Annotated[int, between(1, MAX_HOLD_BACK)] = DEFAULT_HOLD_BACK
+    # Longer than it takes to recognise any built-in match, and a line or three of a stream.
+    hold_back: Annotated[int, between(1, MAX_HOLD_BACK)] = 256
 
     def __post_init__(self) -> None:
-        if not self.on:
-            raise KeyRuleError("on", 'the list is empty; give "arguments", "results" or both')
         for key, kind in (("patterns", "pattern"), ("tool", "plugin")):
             if bool(getattr(self, key)) != (self.kind == kind):
                 raise KeyRuleError(key, f'{key} goes with kind = "{kind}", which needs it')

@@ -1,6 +1,5 @@
 """The bridge's signing keys. It is imported only if there are any, since cryptography is slow to load."""
 
-from pathlib import Path
 from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -8,14 +7,6 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 MIN_RSA_BITS = 2048
-
-
-def read_signing_key(file: Path) -> bytes:
-    try:
-        load_signing_key(pem := file.read_bytes())
-    except OSError as error:
-        raise ValueError(f"cannot be read: {error.strerror}") from None
-    return pem
 
 
 def load_signing_key(pem: bytes) -> tuple[Any, str]:

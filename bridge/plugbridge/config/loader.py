@@ -6,12 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from .entry import Entry
-from .errors import ConfigError
+from .entry import ConfigError, Entry
 from .fields import resolve_path
 from .kinds import PLUGIN_TYPES
 from .lock import LockedConfig, lock_file, read_lock
-from .plugins import PluginConfig, own_keys
+from .plugins import own_keys
 from .reader import read, read_table
 from .settings import Config
 from .sources import DEFAULT_SOURCE, read_source
@@ -32,7 +31,7 @@ def load(sources: Sequence[str], *, with_lock: bool = True) -> Config:
         root = root.overridden_by(later)
 
     # A disabled plugin is not read at all, so its variables and files need not exist.
-    entries = _plugins(root)
+    entries = root.under("plugins")
     disabled = {
         plugin_id: entries.pop(plugin_id)
         for plugin_id, entry in list(entries.items())
@@ -50,7 +49,10 @@ def load(sources: Sequence[str], *, with_lock: bool = True) -> Config:
             )
 
     config = read_table(Config, root, hidden=["sources"])
-    plugins = {key: _completed(key, plugin, entries[key], files) for key, plugin in config.plugins.items()}
+    plugins = {}
+    for id, plugin in config.plugins.items():
+        location = next(entry for key, entry in entries[id].table.items() if key in PLUGIN_TYPES)
+        plugins[id] = plugin.completed(id, entries[id], location.file.parent, files)
     config = replace(config, plugins=plugins, sources=files)
     if not (config.locked and with_lock):
         return config
@@ -63,22 +65,13 @@ def load(sources: Sequence[str], *, with_lock: bool = True) -> Config:
     return LockedConfig(**asdict(config), lock=lock)
 
 
-def _plugins(root: Entry) -> dict[str, Entry]:
-    return root.table["plugins"].table if "plugins" in root.table else {}
-
-
 def _forget_replaced_locations(earlier: Entry, later: Entry) -> None:
     """TOML cannot unset a key, so a new location removes the old one, and the keys that went only with it."""
-    for plugin_id, new in _plugins(later).items():
-        old = _plugins(earlier).get(plugin_id)
+    for plugin_id, new in later.under("plugins").items():
+        old = earlier.under("plugins").get(plugin_id)
         location = next((key for key in PLUGIN_TYPES if key in new.table), None)
         if old is None or location is None:
             continue
         specific = {key for kind in PLUGIN_TYPES.values() for key in own_keys(kind)}
         for key in specific.difference(own_keys(PLUGIN_TYPES[location])):
             old.table.pop(key, None)
-
-
-def _completed(id: str, plugin: PluginConfig, entry: Entry, sources: Sequence[Path]) -> PluginConfig:
-    location = next(entry.table[key] for key in PLUGIN_TYPES if key in entry.table)
-    return plugin.completed(id, entry, location.file.parent, sources)

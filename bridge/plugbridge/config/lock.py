@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from .errors import ConfigError
+from .entry import ConfigError
 from .reviewable import reviewable
 from .settings import Config
 from .sources import read_text
@@ -66,9 +66,7 @@ def instructions_entry(plugin: str, text: str) -> tuple[Key, bytes]:
 
 
 def lock_file(config: Config) -> Path:
-    """Beside the first TOML source, or else in the working directory."""
-    folders = (source.parent for source in config.sources if source.suffix != ".py")
-    return next(folders, Path.cwd()) / FILE_NAME
+    return config.folder / FILE_NAME
 
 
 def read_lock(file: Path) -> Entries:

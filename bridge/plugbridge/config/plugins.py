@@ -1,75 +1,32 @@
 """`[plugins.<id>]`: where a plugin is, and the operator's settings for it."""
 
-import glob
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .access import RateLimit, Scope, TlsConfig
-from .address import check_address, is_local
+from .address import is_local
 from .entry import Entry
-from .errors import KeyRuleError
-from .fields import (
-    PLUGIN_ID,
-    PLUGIN_ID_RULE,
-    Check,
-    Count,
-    Duration,
-    File,
-    Folder,
-    Parse,
-    Size,
-    VariableName,
-    between,
-    matching,
-    resolve_path,
-)
+from .fields import Count, Duration, File, Folder, Glob, KeyRuleError, Size, VariableName, between, matching
+from .sources import read_env_file
 from .spending import LlmGrant, Money, Reserve
 from .units import MAX_DURATION
-from .variables import read_env_file
 
-# Room for a cold interpreter or JVM on a busy machine.
-DEFAULT_START_TIMEOUT = 30.0
 # MCP clients commonly give up after a minute.
 DEFAULT_CALL_TIMEOUT = 60.0
 # Room for a build or an export, and still an end for work that hangs.
 DEFAULT_BACKGROUND_TIMEOUT = 3600.0
 # Below the 100 concurrent streams that HTTP/2 servers commonly allow, which leaves room for Cancel.
 DEFAULT_MAX_CONCURRENCY = 64
-# A probe is cheap, and a replica that hangs gets calls until it has missed one.
-DEFAULT_PROBE_INTERVAL = 5.0
 # Each is a process with two descriptors and a thread in the bridge; more is surely a slip of the keyboard.
 MAX_REPLICAS = 64
-# More than bad luck, and a pause that a person waiting on a model can bear.
-DEFAULT_BREAKER_FAILURES = 5
-DEFAULT_BREAKER_COOLDOWN = 30.0
 
-PluginId = Annotated[str, matching(PLUGIN_ID, f'a plugin\'s id is {PLUGIN_ID_RULE}, such as "my-notes"')]
-Address = Annotated[str, Check(check_address)]
 ToolName = Annotated[str, matching(r"[a-zA-Z0-9_-]{1,64}", 'use 1 to 64 letters, digits, "_" and "-"')]
-
-
-def _absolute_pattern(pattern: str, folder: Path) -> str:
-    return str(resolve_path(pattern, Path(glob.escape(str(folder)))))
-
-
-Background = bool | Literal["required"]
+Background = Literal[True, False, "required"]
 Approve = Literal["caller", "admin", False]
-
-
-def _one_of(*choices: str | bool) -> Parse:
-    """For a key that takes words and booleans. A variable can give either only as a string."""
-
-    def parse(value: object) -> str | bool:
-        for choice in choices:
-            if str(choice).lower() == str(value).lower():
-                return choice
-        raise ValueError("must be " + " or ".join(json.encode(choice).decode() for choice in choices))
-
-    return Parse(parse)
 
 
 class PromptConfig(Struct, frozen=True, kw_only=True):
@@ -85,12 +42,12 @@ class ToolConfig(PromptConfig, frozen=True, kw_only=True):
 
     hidden: bool = False
     timeout: Duration | None = None
-    background: Annotated[Background, _one_of(True, False, "required")] | None = None
+    background: Background | None = None
     preview: Size | None = None
-    approve: Annotated[Approve, _one_of("caller", "admin", False)] | None = None
+    approve: Approve | None = None
     retry: bool | None = None
     cost: Money = 0
-    reserve: Reserve = field(default_factory=Reserve)
+    reserve: Reserve = Reserve()
     scopes: tuple[Scope, ...] = ()
     rate_limit: RateLimit | None = None
 
@@ -98,8 +55,10 @@ class ToolConfig(PromptConfig, frozen=True, kw_only=True):
 class BreakerConfig(Struct, frozen=True, kw_only=True):
     """`[plugins.<id>.breaker]`."""
 
-    failures: Count = DEFAULT_BREAKER_FAILURES
-    cooldown: Duration = DEFAULT_BREAKER_COOLDOWN
+    # More than bad luck.
+    failures: Count = 5
+    # A pause that a person waiting on a model can bear.
+    cooldown: Duration = 30.0
 
 
 class PluginConfig(Struct, frozen=True, kw_only=True):
@@ -118,25 +77,27 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
 
     enabled: bool = True
     hidden: bool = False
-    start_timeout: Duration = DEFAULT_START_TIMEOUT
+    # Room for a cold interpreter or JVM on a busy machine.
+    start_timeout: Duration = 30.0
     timeout: Duration | None = None
     preview: Size | None = None
     max_concurrency: Count = DEFAULT_MAX_CONCURRENCY
-    probe_interval: Duration = DEFAULT_PROBE_INTERVAL
-    breaker: BreakerConfig = field(default_factory=BreakerConfig)
+    # A probe is cheap, and a replica that hangs gets calls until it has missed one.
+    probe_interval: Duration = 5.0
+    breaker: BreakerConfig = BreakerConfig()
     prefix: bool = True
     absolute_uris: bool = False
-    unchecked_variables: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    unchecked_variables: dict[str, tuple[str, ...]] = {}
     """By the plugin's own template: the variables that need not be safe as paths."""
     schemas: Literal["portable", "verbatim"] = "portable"
     unknown_arguments: Literal["refuse", "drop"] = "refuse"
     insecure: bool = False
-    approve: Annotated[Approve, _one_of("caller", "admin", False)] = False
+    approve: Approve = False
     llm: LlmGrant | None = None
     scopes: tuple[Scope, ...] = ()
     rate_limit: RateLimit | None = None
-    tools: dict[str, ToolConfig] = field(default_factory=dict)
-    prompts: dict[str, PromptConfig] = field(default_factory=dict)
+    tools: dict[str, ToolConfig] = {}
+    prompts: dict[str, PromptConfig] = {}
     debug: bool = False
     """Not a key: `debugged` sets it."""
 
@@ -209,12 +170,12 @@ class LaunchedPlugin(PluginConfig, frozen=True, kw_only=True):
     """Whether it is reached through its stdin and stdout, and not at a socket."""
 
     cwd: Folder = field(default_factory=Path.cwd)
-    env: dict[VariableName, str] = field(default_factory=dict)
+    env: dict[VariableName, str] = {}
     env_file: File | None = None
     pass_env: tuple[VariableName, ...] = ()
     replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
     transport: Literal["unix", "tcp"] = "unix"
-    watch: tuple[Annotated[str, Check(_absolute_pattern)], ...] = ()
+    watch: tuple[Glob, ...] = ()
 
     @property
     def launch(self) -> "LaunchedPlugin | None":
@@ -268,9 +229,3 @@ def check_encrypted(
             "is not on this machine, so calls would cross the network unencrypted; "
             "add a tls table, or set insecure = true if you trust the network",
         )
-
-
-def check_header_values(key: str, headers: dict[str, str]) -> None:
-    """Its error does not quote the value, which may hold a credential."""
-    if not all(value.isascii() and value.isprintable() for value in headers.values()):
-        raise KeyRuleError(key, "a value must be one line of ASCII")

@@ -1,20 +1,21 @@
 """Turns entries into settings, led by type annotations alone. It knows no key by name."""
 
+import difflib
+import json
 import math
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from msgspec import Struct, structs
 
-from .entry import Entry
-from .errors import ConfigError, KeyRuleError, unknown_key
-from .fields import Check, Choose, Hint, Parse, resolve_path
-from .variables import expand
+from .entry import ConfigError, Entry
+from .fields import Check, Choose, Hint, KeyRuleError, Parse, resolve_path
 
 S = TypeVar("S", bound=Struct)
 
@@ -33,35 +34,46 @@ _FIXES: dict[type, str] = {
 }
 _BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
+_REFERENCE = re.compile(
+    r"(?P<literal>\$\$\{)"
+    r"|\$\{(?P<name>[A-Za-z_][A-Za-z0-9_]*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\}"
+    r"|\$\{"
+)
 
 
 def read_table(struct: type[S], entry: Entry, *, hidden: Collection[str] = ()) -> S:
     """Build `struct` from a table. The `hidden` fields are not keys."""
     _require(dict, entry)
-    fields = {key: field for key, field in _fields(struct).items() if key not in hidden}
+    fields = {key: field for key, field in fields_of(struct).items() if key not in hidden}
     for key, item in entry.table.items():
         if key not in fields:
             raise item.error(unknown_key(key, fields))
-    for key, (field, _) in fields.items():
+    for key, field in fields.items():
         if field.required and key not in entry.table:
             raise entry.error(f"the key {key} is missing; add it")
-    values = {fields[key][0].name: read(fields[key][1], item) for key, item in entry.table.items()}
+    values = {key: read(fields[key].type, item) for key, item in entry.table.items()}
     with _blaming(entry):
         return struct(**values)
 
 
+def unknown_key(key: str, known: Collection[str]) -> str:
+    if nearest := difflib.get_close_matches(key.lower(), known, n=1):
+        return f"unknown key; did you mean {nearest[0]}?"
+    return "unknown key; the keys here are " + ", ".join(known)
+
+
 @contextmanager
-def _blaming(entry: Entry) -> Iterator[None]:
-    """Turns a broken rule into an error that names the table's file and key."""
+def _blaming(entry: Entry, *, quote: bool = False) -> Iterator[None]:
+    """Turns a broken rule into an error that names the file and the key."""
     try:
         yield
     except KeyRuleError as error:
         raise entry.table.get(error.key, entry).error(str(error)) from None
     except ValueError as error:
-        raise entry.error(str(error)) from None
+        raise entry.error(str(error), quote=quote) from None
 
 
-def read(annotation: Any, entry: Entry, hint: str | None = None) -> Any:
+def read(annotation: Any, entry: Entry) -> Any:
     """Return the value of `entry` as the annotated type, or raise ConfigError."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if annotation is Any:
@@ -74,57 +86,50 @@ def read(annotation: Any, entry: Entry, hint: str | None = None) -> Any:
         # TOML has no null, so None is only ever a default. The value's shape picks among the rest.
         options = [option for option in arguments if option is not NoneType]
         shape = type(entry.value) if isinstance(entry.value, dict | list) else None
-        return read(next((each for each in options if _shape(each) is shape), options[0]), entry, hint)
+        return read(next((each for each in options if _shape(each) is shape), options[0]), entry)
     if origin is tuple:
-        _require(list, entry, hint)
+        _require(list, entry)
         return tuple(read(arguments[0], item) for item in entry.value)
     if origin is dict:
-        _require(dict, entry, hint)
-        return {
-            _name(arguments[0], name, item): read(arguments[1], item) for name, item in entry.table.items()
-        }
+        _require(dict, entry)
+        for name, item in entry.table.items():
+            _checked(name, get_args(arguments[0])[1:], item, quote=False)  # Variables do not expand in keys.
+        return {name: read(arguments[1], item) for name, item in entry.table.items()}
     if origin is Literal:
-        if (value := _expanded(entry)) not in arguments:
-            raise entry.error("must be " + " or ".join(f'"{each}"' for each in arguments), quote=True)
-        return value
+        # Compared as text, since a variable can give a boolean only as a string.
+        choices = {str(choice).lower(): choice for choice in arguments}
+        if (word := str(_expanded(entry)).lower()) not in choices:
+            raise entry.error("must be " + " or ".join(map(json.dumps, arguments)), quote=True)
+        return choices[word]
     if issubclass(annotation, Struct):
         return read_table(annotation, entry)
     if annotation is Path:
         return _read_annotated(str, (Check(resolve_path),), entry)
-    return _read_scalar(annotation, entry, hint)
+    return _read_scalar(annotation, entry)
 
 
 def _read_annotated(base: Any, marks: tuple[object, ...], entry: Entry) -> Any:
-    for mark in marks:
-        if isinstance(mark, Choose):
-            _require(dict, entry)
-            with _blaming(entry):
+    with _blaming(entry, quote=True):
+        for mark in marks:
+            if isinstance(mark, Parse):
+                return _checked(mark.function(_expanded(entry)), marks, entry, quote=True)
+            if isinstance(mark, Hint):
+                _require(list, entry, mark.text)
+            if isinstance(mark, Choose):
+                _require(dict, entry)
                 base = mark.function(entry.table)
-    parse = next((mark.function for mark in marks if isinstance(mark, Parse)), None)
-    hint = next((mark.text for mark in marks if isinstance(mark, Hint)), None)
-    try:
-        value = parse(_expanded(entry)) if parse else read(base, entry, hint)
-        return _checked(value, marks, entry)
-    except ValueError as error:
-        raise entry.error(str(error), quote=True) from None
+    return _checked(read(base, entry), marks, entry, quote=True)
 
 
-def _name(annotation: Any, name: str, entry: Entry) -> Any:
-    """Check a key that the operator chose. Variables do not expand in keys."""
-    try:
-        return _checked(name, get_args(annotation)[1:], entry)
-    except ValueError as error:
-        raise entry.error(str(error)) from None
-
-
-def _checked(value: object, marks: tuple[object, ...], entry: Entry) -> object:
+def _checked(value: object, marks: tuple[object, ...], entry: Entry, *, quote: bool) -> object:
     for mark in marks:
         if isinstance(mark, Check):
-            value = mark.function(value, entry.file.parent)
+            with _blaming(entry, quote=quote and not mark.secret):
+                value = mark.function(value, entry.file.parent)
     return value
 
 
-def _read_scalar(kind: type, entry: Entry, hint: str | None) -> object:
+def _read_scalar(kind: type, entry: Entry) -> object:
     value = _expanded(entry)
     # Variables expand only in strings, so a string may stand for a boolean or a number.
     if isinstance(value, str) and kind is bool:
@@ -134,7 +139,7 @@ def _read_scalar(kind: type, entry: Entry, hint: str | None) -> object:
     if kind is float and type(value) is int:
         value = float(value)
     if type(value) is not kind:
-        raise _wrong_type(kind, entry, hint)
+        raise _wrong_type(kind, entry)
     if isinstance(value, float) and not math.isfinite(value):
         raise entry.error("must be a finite number")
     return value
@@ -145,10 +150,23 @@ def _expanded(entry: Entry) -> object:
         return entry.value
     if "\0" in entry.value:
         raise entry.error("holds a NUL character; remove it")
-    try:
-        return expand(entry.value)
-    except ValueError as error:
-        raise entry.error(str(error)) from None
+    with _blaming(entry):
+        # In one pass, so that a variable's value is never expanded itself.
+        return _REFERENCE.sub(_variable, entry.value)
+
+
+def _variable(match: re.Match[str]) -> str:
+    if match["literal"]:
+        return "${"
+    name, default = match["name"], match["default"]
+    if name is None:
+        raise ValueError('write ${NAME} or ${NAME:-default}, not nested; "$${" is a literal "${"')
+    value = os.environ.get(name)
+    if default is not None:
+        return value or default
+    if value is None:
+        raise ValueError(f"the variable {name} is not set; set it, or give a default: ${{{name}:-default}}")
+    return value
 
 
 def _require(kind: type, entry: Entry, hint: str | None = None) -> None:
@@ -156,7 +174,7 @@ def _require(kind: type, entry: Entry, hint: str | None = None) -> None:
         raise _wrong_type(kind, entry, hint)
 
 
-def _wrong_type(kind: type, entry: Entry, hint: str | None) -> ConfigError:
+def _wrong_type(kind: type, entry: Entry, hint: str | None = None) -> ConfigError:
     found = "a boolean" if isinstance(entry.value, bool) else _KINDS.get(type(entry.value), "a date or time")
     fix = hint or (None if isinstance(entry.value, dict | list) and kind is str else _FIXES.get(kind))
     return entry.error(f"must be {_KINDS[kind]}, not {found}" + (f"; {fix}" if fix else ""))
@@ -173,6 +191,5 @@ def _shape(annotation: Any) -> type | None:
 
 
 @cache
-def _fields(struct: type[Struct]) -> dict[str, tuple[structs.FieldInfo, Any]]:
-    annotations = get_type_hints(struct, include_extras=True)
-    return {field.encode_name: (field, annotations[field.name]) for field in structs.fields(struct)}
+def fields_of(struct: type[Struct]) -> dict[str, structs.FieldInfo]:
+    return {field.name: field for field in structs.fields(struct)}

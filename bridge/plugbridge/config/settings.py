@@ -4,78 +4,24 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from .access import ADMIN_SCOPE, BASE_SCOPE, AuthConfig, IdentityConfig, Network, Url
 from .address import is_local, is_store_url
-from .errors import KeyRuleError
-from .fields import (
-    Choose,
-    Count,
-    Duration,
-    Size,
-    between,
-)
+from .fields import Choose, Count, Duration, KeyRuleError, PluginId, Size, between, must
 from .guardrails import GuardrailConfig
-from .history import HistoryConfig
 from .kinds import choose_type
-from .plugins import PluginConfig, PluginId
+from .plugins import PluginConfig
 from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig
 from .toolsets import ToolsetConfig, ToolsetName
 
-# Room for a document or a few images in base64.
-DEFAULT_REQUEST_SIZE = 16 * 2**20
-# The TypeScript client closes a stdio connection on a message above 10 MiB.
-DEFAULT_RESULT_SIZE = 8 * 2**20
-# Deeper than any real document, and the default limit of common JSON parsers.
-DEFAULT_JSON_DEPTH = 128
 # The MCP SDK's parser and serialiser give up soon after this.
 MAX_JSON_DEPTH = 200
-# Far more than a model can use: it only stops a runaway plugin from filling the bridge's memory.
-DEFAULT_TOOLS_PER_PLUGIN = 10_000
-# A queue takes a burst; a longer one would only hold calls until their deadlines pass.
-DEFAULT_QUEUE_CALLS = 1024
-# Four requests of the largest size.
-DEFAULT_QUEUE_SIZE = 64 * 2**20
-
-# With the time that plugins get to exit, well within the 30 s that Kubernetes allows.
-DEFAULT_SHUTDOWN_GRACE = 10.0
-# Outlasts a person's break from a conversation.
-DEFAULT_SESSION_TIMEOUT = 30 * 60.0
-# Hosted clients open a session for each call and never end it. This many is hours of one person's work.
-DEFAULT_SESSIONS_PER_USER = 1000
-# A client sends its headers in one packet, as soon as it has connected.
-DEFAULT_HEADER_TIMEOUT = 10.0
-# Enough for the largest request at a megabit a second.
-DEFAULT_BODY_TIMEOUT = 150.0
-# As long as nginx waits for a client that reads nothing.
-DEFAULT_SEND_TIMEOUT = 60.0
-# One user's half holds eight of the largest requests.
-DEFAULT_IN_FLIGHT_SIZE = 256 * 1024 * 1024
-# As many calls as a plugin runs at once by default.
-DEFAULT_BATCH_SIZE = 64
-
-# More than a person would put up with, and where the official Python client stops too.
-DEFAULT_INPUT_ROUNDS = 10
-# Well within the minute after which clients and proxies give up on a silent request.
-DEFAULT_HEARTBEAT = 10.0
 # The least that the SDK's cipher takes.
 MIN_KEY_BYTES = 32
-
-# Below the five seconds that the OpenAI Agents SDK gives a call.
-DEFAULT_TASK_WAIT = 3.0
-# Longer than a conversation stays with one result.
-DEFAULT_KEEP = 3600.0
-# More than an agent starts at once, and a third of what one replica runs by default.
-DEFAULT_RUNNING_PER_USER = 16
-DEFAULT_STORED_RESULT = 64 * 2**20
-# One user has room for nearly four of the largest results, and the store for about four such users.
-DEFAULT_STORE_PER_USER = 256 * 2**20
-DEFAULT_STORE_SIZE = 2**30
-
-# Time for an admin to come back from a meeting, and then for the caller to call again.
-DEFAULT_APPROVAL_TIMEOUT = 3600.0
+# A smaller history could not hold one batch of writes.
+MIN_HISTORY_SIZE = 1_000_000
 
 FIND_TOOLS, CALL_TOOL = "plugbridge__find_tools", "plugbridge__call_tool"
 GET_TASK, CANCEL_TASK = "plugbridge__get_task", "plugbridge__cancel_task"
@@ -90,13 +36,20 @@ class HttpConfig(Struct, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()
     allowed_origins: tuple[str, ...] = ()
     json_response: bool = False
-    session_timeout: Duration = DEFAULT_SESSION_TIMEOUT
-    sessions_per_user: Count = DEFAULT_SESSIONS_PER_USER
-    header_timeout: Duration = DEFAULT_HEADER_TIMEOUT
-    body_timeout: Duration = DEFAULT_BODY_TIMEOUT
-    send_timeout: Duration = DEFAULT_SEND_TIMEOUT
-    in_flight_size: Size = DEFAULT_IN_FLIGHT_SIZE
-    batch_size: Count = DEFAULT_BATCH_SIZE
+    # Outlasts a person's break from a conversation.
+    session_timeout: Duration = 30 * 60.0
+    # Hosted clients open a session for each call and never end it. This many is hours of one person's work.
+    sessions_per_user: Count = 1000
+    # A client sends its headers in one packet, as soon as it has connected.
+    header_timeout: Duration = 10.0
+    # Enough for the largest request at a megabit a second.
+    body_timeout: Duration = 150.0
+    # As long as nginx waits for a client that reads nothing.
+    send_timeout: Duration = 60.0
+    # One user's half holds eight of the largest requests.
+    in_flight_size: Size = 256 * 1024 * 1024
+    # As many calls as a plugin runs at once by default.
+    batch_size: Count = 64
 
     @property
     def public_origin(self) -> str | None:
@@ -104,79 +57,96 @@ class HttpConfig(Struct, frozen=True, kw_only=True):
         if self.public_url is None:
             return None
         public = urlsplit(self.public_url)
-        return f"{public.scheme}://{public.netloc}".removesuffix(
-            ":443" if public.scheme == "https" else ":80"
-        )
+        usual_port = ":443" if public.scheme == "https" else ":80"
+        return f"{public.scheme}://{public.netloc}".removesuffix(usual_port)
 
 
 class Limits(Struct, frozen=True, kw_only=True):
     """`[limits]`. Sizes are bytes."""
 
-    request_size: Size = DEFAULT_REQUEST_SIZE
-    result_size: Size = DEFAULT_RESULT_SIZE
-    stored_result: Size = DEFAULT_STORED_RESULT
-    json_depth: Annotated[int, between(1, MAX_JSON_DEPTH)] = DEFAULT_JSON_DEPTH
-    tools_per_plugin: Count = DEFAULT_TOOLS_PER_PLUGIN
-    queue_calls: Count = DEFAULT_QUEUE_CALLS
-    queue_size: Size = DEFAULT_QUEUE_SIZE
-    input_rounds: Count = DEFAULT_INPUT_ROUNDS
+    # Room for a document or a few images in base64.
+    request_size: Size = 16 * 2**20
+    # The TypeScript client closes a stdio connection on a message above 10 MiB.
+    result_size: Size = 8 * 2**20
+    stored_result: Size = 64 * 2**20
+    # Deeper than any real document, and the default limit of common JSON parsers.
+    json_depth: Annotated[int, between(1, MAX_JSON_DEPTH)] = 128
+    # Far more than a model can use: it only stops a runaway plugin from filling the bridge's memory.
+    tools_per_plugin: Count = 10_000
+    # A queue takes a burst; a longer one would only hold calls until their deadlines pass.
+    queue_calls: Count = 1024
+    # Four requests of the largest size.
+    queue_size: Size = 64 * 2**20
+    # More than a person would put up with, and where the official Python client stops too.
+    input_rounds: Count = 10
 
 
 class TasksConfig(Struct, frozen=True, kw_only=True):
     """`[tasks]`: background calls, and stored results."""
 
-    wait: Duration = DEFAULT_TASK_WAIT
-    keep: Duration = DEFAULT_KEEP
-    running_per_user: Count = DEFAULT_RUNNING_PER_USER
-    store_per_user: Size = DEFAULT_STORE_PER_USER
-    store_size: Size = DEFAULT_STORE_SIZE
+    # Below the five seconds that the OpenAI Agents SDK gives a call.
+    wait: Duration = 3.0
+    # Longer than a conversation stays with one result.
+    keep: Duration = 3600.0
+    # More than an agent starts at once, and a third of what one replica runs by default.
+    running_per_user: Count = 16
+    # Room for nearly four of the largest results.
+    store_per_user: Size = 256 * 2**20
+    # Room for about four such users.
+    store_size: Size = 2**30
+
+
+class HistoryConfig(Struct, frozen=True, kw_only=True):
+    """`[history]`."""
+
+    keep: Duration = 30 * 86_400.0
+    size: Annotated[Size, must(lambda size: size >= MIN_HISTORY_SIZE, 'must be at least "1MB"')] = 2**30
+    arguments: bool = False
+
+
+def _is_seal_key(key: str) -> bool:
+    return key.isprintable() and len(key.encode()) >= MIN_KEY_BYTES
+
+
+_SEAL_KEY_FIX = "a key is 32 characters or more; make one with: openssl rand -hex 32"
+_STORE_URL_FIX = (
+    'write "redis://:password@host:6379/0", for Valkey too, with the password percent-encoded; '
+    "rediss:// is TLS, and its only options are ssl_ca_certs, ssl_certfile and ssl_keyfile"
+)
 
 
 class StateConfig(Struct, frozen=True, kw_only=True):
     """`[state]`: what several bridges share."""
 
-    url: str | None = None
+    url: Annotated[str, must(is_store_url, _STORE_URL_FIX, secret=True)] | None = None
     file: Path | None = None
     dir: Path | None = None
-    seal_keys: tuple[str, ...] = ()
+    seal_keys: tuple[Annotated[str, must(_is_seal_key, _SEAL_KEY_FIX, secret=True)], ...] = ()
     allow_eviction: bool = False
-
-    def __post_init__(self) -> None:
-        # Checked here, where values are not quoted: both keys hold credentials.
-        if self.url is not None and not is_store_url(self.url):
-            raise KeyRuleError(
-                "url",
-                'write "redis://:password@host:6379/0", for Valkey too, with the password percent-encoded; '
-                "rediss:// is TLS, and its only options are ssl_ca_certs, ssl_certfile and ssl_keyfile",
-            )
-        if any(
-            len(key.encode(errors="ignore")) < MIN_KEY_BYTES or not key.isprintable()
-            for key in self.seal_keys
-        ):
-            raise KeyRuleError(
-                "seal_keys", "a key is 32 characters or more; make one with: openssl rand -hex 32"
-            )
 
 
 class Config(Struct, frozen=True, kw_only=True):
     """All sources, merged. `plugins` holds the enabled ones, in the order of their first mention."""
 
-    plugins: dict[PluginId, Annotated[PluginConfig, Choose(choose_type)]] = field(default_factory=dict)
-    toolsets: dict[ToolsetName, ToolsetConfig] = field(default_factory=dict)
-    http: HttpConfig = field(default_factory=HttpConfig)
-    limits: Limits = field(default_factory=Limits)
+    plugins: dict[PluginId, Annotated[PluginConfig, Choose(choose_type)]] = {}
+    toolsets: dict[ToolsetName, ToolsetConfig] = {}
+    http: HttpConfig = HttpConfig()
+    limits: Limits = Limits()
     auth: AuthConfig | None = None
     identity: IdentityConfig | None = None
     llm: LlmConfig | None = None
     budget: BudgetConfig | None = None
     guardrails: tuple[GuardrailConfig, ...] = ()
-    tasks: TasksConfig = field(default_factory=TasksConfig)
-    state: StateConfig = field(default_factory=StateConfig)
+    tasks: TasksConfig = TasksConfig()
+    state: StateConfig = StateConfig()
     locked: bool = False
     history: HistoryConfig | None = None
-    approval_timeout: Duration = DEFAULT_APPROVAL_TIMEOUT
-    heartbeat: Duration = DEFAULT_HEARTBEAT
-    shutdown_grace: Duration = DEFAULT_SHUTDOWN_GRACE
+    # Time for an admin to come back from a meeting, and then for the caller to call again.
+    approval_timeout: Duration = 3600.0
+    # Well within the minute after which clients and proxies give up on a silent request.
+    heartbeat: Duration = 10.0
+    # With the time that plugins get to exit, well within the 30 s that Kubernetes allows.
+    shutdown_grace: Duration = 10.0
     # Set by `load`; not a key.
     sources: tuple[Path, ...] = ()
 
@@ -210,19 +180,19 @@ class Config(Struct, frozen=True, kw_only=True):
                 )
 
     @property
+    def folder(self) -> Path:
+        """That of the first TOML source, or else the working directory."""
+        return next((source.parent for source in self.sources if source.suffix != ".py"), Path.cwd())
+
+    @property
     def state_dir(self) -> Path:
         """By default beside the first TOML source, or else the first script."""
-        folders = [
-            source.parent for source in sorted(self.sources, key=lambda source: source.suffix == ".py")
-        ]
-        return self.state.dir or (folders[0] if folders else Path.cwd()) / ".plugbridge"
+        first = min(self.sources, key=lambda source: source.suffix == ".py", default=None)
+        return self.state.dir or (first.parent if first else Path.cwd()) / ".plugbridge"
 
     @property
     def spending_file(self) -> Path:
-        beside = next(
-            (source for source in self.sources if source.suffix != ".py"), Path.cwd() / "plugbridge.toml"
-        )
-        return self.state.file or beside.with_name("plugbridge-spending.sqlite")
+        return self.state.file or self.folder / "plugbridge-spending.sqlite"
 
     @property
     def scopes(self) -> list[str]:

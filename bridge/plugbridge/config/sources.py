@@ -1,17 +1,15 @@
-"""Reads one source, a TOML file or a Python plugin, into entries."""
+"""Reads the operator's files: a TOML source, a Python plugin as a source, and a plugin's `env_file`."""
 
+import io
 import os
 import re
 import tomllib
 from pathlib import Path
 
-from .entry import Entry
-from .errors import ConfigError
-from .fields import PLUGIN_ID, PLUGIN_ID_RULE
+from .entry import ConfigError, Entry
+from .fields import PLUGIN_ID, PLUGIN_ID_RULE, VARIABLE_NAME
 
 DEFAULT_SOURCE = "plugbridge.toml"
-
-_ERROR_LINE = re.compile(r"at line (\d+)")
 
 
 def read_source(file: Path) -> Entry:
@@ -50,7 +48,7 @@ def _toml(file: Path) -> dict[str, object]:
     except tomllib.TOMLDecodeError as error:
         # The line is named but not shown: it may hold a credential.
         lines = text.rstrip("\n").split("\n")
-        match = _ERROR_LINE.search(str(error))
+        match = re.search(r"at line (\d+)", str(error))
         number = min(int(match[1]), len(lines)) if match else len(lines)
         raise ConfigError(
             f"{file}: line {number} is not valid TOML: {error}{_syntax_fix(file, lines[number - 1])}"
@@ -71,3 +69,33 @@ def _syntax_fix(file: Path, line: str) -> str:
     if re.search(r"=\s*[^\s\"'\[{]", line):
         return '; strings, durations and sizes go in quotes, as in timeout = "30s"'
     return ""
+
+
+def read_env_file(file: Path, entry: Entry) -> dict[str, str]:
+    """Return the variables in a dotenv file, which `entry` names. Errors show nothing of its content."""
+    # Imported here because it brings in logging and tempfile, and most configurations have no env_file.
+    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+    from dotenv.variables import Variable, parse_variables
+
+    name = entry.place(quote=True)
+    text = read_text(file, name)
+    if "\0" in text:
+        raise ConfigError(f"{name}: holds a NUL character; save it again as UTF-8 text")
+    # python-dotenv skips a line that it cannot parse, and takes an unset variable to be empty.
+    # Either would start the plugin with a credential missing or mangled.
+    known = set(os.environ)
+    for binding in parse_stream(io.StringIO(text)):
+        written = binding.original.string
+        line = binding.original.line + written[: len(written) - len(written.lstrip())].count("\n")
+        if binding.error or (binding.key is not None and not re.fullmatch(VARIABLE_NAME, binding.key)):
+            raise ConfigError(f"{name}: line {line} cannot be read; write NAME=value, and close any quotes")
+        for part in parse_variables(binding.value or ""):
+            if isinstance(part, Variable) and part.default is None and part.name not in known:
+                raise ConfigError(
+                    f"{name}: line {line} has a ${{NAME}} that is not set; set it, or write ${{NAME:-}}. "
+                    'If that is part of the value, move it to `env`, where "$${" is a literal "${"'
+                )
+        if binding.key:
+            known.add(binding.key)
+    return {key: value for key, value in dotenv_values(stream=io.StringIO(text)).items() if value is not None}

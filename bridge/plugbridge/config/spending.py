@@ -5,18 +5,15 @@ from decimal import Decimal
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from .access import Name, TlsConfig
-from .address import check_address, is_local
-from .errors import KeyRuleError
-from .fields import Check, Count, Parse, between
+from .address import Address, is_local
+from .fields import Count, KeyRuleError, Parse, between, matching, not_empty
 
 MICROS = 1_000_000
 # Far above any real budget, and low enough that sums stay exact in Redis's Lua, whose numbers are doubles.
 MAX_AMOUNT = 10**15
-# A page or two. All of it is held from the budget while the model writes.
-DEFAULT_MAX_OUTPUT_TOKENS = 1024
 
 
 def _micros(value: object) -> int:
@@ -32,6 +29,9 @@ def _micros(value: object) -> int:
 # Written in the operator's currency, and kept in millionths of it.
 Money = Annotated[int, Parse(_micros)]
 Tokens = Annotated[int, between(0, MAX_AMOUNT)]
+ApiKey = Annotated[
+    str, matching("[!-~]*", "holds a space, a line break or another character that no key has", secret=True)
+]
 Period = Literal["hour", "day", "week", "month"]
 
 
@@ -62,11 +62,7 @@ class Reserve(Struct, frozen=True, kw_only=True):
 class LlmGrant(Struct, frozen=True, kw_only=True):
     """`[plugins.<id>.llm]`."""
 
-    models: tuple[Name, ...]
-
-    def __post_init__(self) -> None:
-        if not self.models:
-            raise KeyRuleError("models", "the list is empty; name a model, or remove the llm table")
+    models: Annotated[tuple[Name, ...], not_empty("name a model, or remove the llm table")]
 
 
 class ModelConfig(Struct, frozen=True, kw_only=True):
@@ -81,23 +77,22 @@ class LlmConfig(Struct, frozen=True, kw_only=True):
     """`[llm]`."""
 
     base_url: str
-    api_key: str = ""
+    api_key: ApiKey = ""
     default_model: Name | None = None
-    models: dict[str, ModelConfig] = field(default_factory=dict)
-    max_output_tokens: Count = DEFAULT_MAX_OUTPUT_TOKENS
+    models: dict[str, ModelConfig] = {}
+    # A page or two. All of it is held from the budget while the model writes.
+    max_output_tokens: Count = 1024
     limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
-    listen: Annotated[str, Check(check_address)] | None = None
-    advertise: Annotated[str, Check(check_address)] | None = None
+    listen: Address | None = None
+    advertise: Address | None = None
     tls: TlsConfig | None = None
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        # Checked here, where values are not quoted: both may hold credentials.
+        # Checked here, where values are not quoted: it may hold a credential.
         parts = urlsplit(self.base_url)
         if parts.scheme not in ("http", "https") or not parts.hostname or not self.base_url.isprintable():
             raise KeyRuleError("base_url", 'write the API\'s URL, such as "http://127.0.0.1:8080/v1"')
-        if not (self.api_key.isascii() and self.api_key.isprintable()) or " " in self.api_key:
-            raise KeyRuleError("api_key", "holds a space, a line break or another character that no key has")
         if self.tls and (not self.tls.cert or self.tls.server_name):
             raise KeyRuleError("tls", "give cert and key, and ca only to require certificates of plugins")
         if self.listen and not (is_local(self.listen) or self.tls or self.insecure):

@@ -4,34 +4,79 @@ A valid `[auth]` or toolset is applied whole. Of the rest, only what can be read
 A table that is not valid TOML might have overridden any other, so beside one, nothing is applied whole.
 """
 
+import operator
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from .access import AuthConfig, JwtConfig, RateLimit, TokenConfig
-from .entry import Entry
-from .errors import ConfigError
+from .entry import ConfigError, Entry
 from .plugins import Approve, PluginConfig, PromptConfig, ToolConfig
-from .reader import read
+from .reader import fields_of, read
 from .settings import Config
 from .sources import python_plugin, read_source
 from .toolsets import ToolsetConfig
 from .units import Rate
 
 S = TypeVar("S", bound=Struct)
+T = TypeVar("T")
+# For each key that limits access, what gives the stricter of its old value and its new one.
+Rules = Mapping[str, Callable[[Any, Any], object]]
 
 _TABLE_START = re.compile(r"^(?=[ \t]*\[)", re.MULTILINE)
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{(\w+)")
 # From the least strict to the most.
 _APPROVERS: tuple[Approve, ...] = (False, "caller", "admin")
-_RESTRICTIONS = ("enabled", "hidden", "scopes", "approve", "rate_limit")
+
+
+def _common(old: tuple[T, ...] | None, new: tuple[T, ...] | None) -> tuple[T, ...] | None:
+    """None stands for no limit."""
+    if old is None or new is None:
+        return new if old is None else old
+    return tuple(each for each in old if each in new)
+
+
+def _union(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(old + new))
+
+
+def _earlier(*moments: float | None) -> float | None:
+    return min((moment for moment in moments if moment is not None), default=None)
+
+
+def _slower(*rates: Rate | None) -> Rate | None:
+    return min(filter(None, rates), key=lambda rate: rate.calls / rate.seconds, default=None)
+
+
+def _lower_limit(old: RateLimit | None, new: RateLimit) -> RateLimit | None:
+    if new == RateLimit():
+        return old
+    return _stricter(old or new, asdict(new), {"per_tenant": _slower, "per_user": _slower})
+
+
+def _higher_approver(old: Approve | None, new: Approve, inherited: Approve = False) -> Approve | None:
+    """`inherited` is in force for a tool that sets none."""
+    return new if _APPROVERS.index(new) > _APPROVERS.index(inherited if old is None else old) else old
+
+
+_TOKEN: Rules = {"scopes": _common, "tenants": _common, "toolsets": _common, "expires": _earlier}
+_TOOLSET: Rules = {"include": _common, "exclude": _union, "scopes": _union}
+_PLUGIN_OR_ITEM: Rules = {
+    "enabled": operator.and_,
+    "hidden": operator.or_,
+    "scopes": _union,
+    "approve": _higher_approver,
+    "rate_limit": _lower_limit,
+}
 
 
 def tightened(config: Config) -> Config:
@@ -41,7 +86,10 @@ def tightened(config: Config) -> Config:
     plugins = {id: _plugin(id, plugin, sources) for id, plugin in config.plugins.items()}
     auth = _auth(config.auth, sources)
     if auth:
-        auth = replace(auth, tokens=tuple(_within(token, toolsets) for token in auth.tokens))
+        # A token may name only toolsets that exist.
+        known = {"toolsets": tuple(toolsets)}
+        tokens = (_stricter(token, known, _TOKEN) if token.toolsets else token for token in auth.tokens)
+        auth = replace(auth, tokens=tuple(tokens))
     return replace(config, auth=auth, toolsets=toolsets, plugins=plugins)
 
 
@@ -54,17 +102,11 @@ class _Sources:
         root = Entry({}, Path())
         for file in files:
             root = root.overridden_by(self._read(file))
-        self.tables = root.table
+        self.root = root
+        self.is_valid_toml = not self._broken and not self._lacks_a_file
         unknown = [repr(entry) for key, entry in root.table.items() if key not in Config.__struct_fields__]
         text = _COMMENT.sub("", "\n".join(self._broken + unknown))
         self._unread = " ".join([text, *(os.environ.get(name, "") for name in _VARIABLE.findall(text))])
-
-    @property
-    def is_valid_toml(self) -> bool:
-        return not self._broken and not self._lacks_a_file
-
-    def table(self, key: str) -> dict[str, Entry]:
-        return self.tables[key].table if key in self.tables else {}
 
     def may_have(self, name: str) -> bool:
         """Whether it may be in a part that could not be read. Then its absence is no removal."""
@@ -105,17 +147,6 @@ def _parse(text: str) -> dict[str, Any] | None:
         return None
 
 
-def _read_keys(old: S, table: Mapping[str, Entry], keys: tuple[str, ...]) -> dict[str, Any]:
-    """Those of these keys of `old` that the table has, with valid values."""
-    annotations, values = get_type_hints(type(old), include_extras=True), {}
-    for key in table.keys() & annotations.keys() & set(keys):
-        try:
-            values[key] = read(annotations[key], table[key])
-        except ConfigError:
-            continue
-    return values
-
-
 def _valid(kind: type[S], entry: Entry | None) -> S | None:
     try:
         return read(kind, entry) if entry else None
@@ -123,135 +154,77 @@ def _valid(kind: type[S], entry: Entry | None) -> S | None:
         return None
 
 
+def _readable(kind: type[Struct], table: Mapping[str, Entry]) -> dict[str, Any]:
+    """The keys of a table that are valid, even if the whole is not."""
+    fields, values = fields_of(kind), {}
+    for key in table.keys() & fields.keys():
+        with suppress(ConfigError):
+            values[key] = read(fields[key].type, table[key])
+    return values
+
+
+def _stricter(old: S, new: Mapping[str, Any], rules: Rules) -> S:
+    return replace(old, **{key: rules[key](getattr(old, key), new[key]) for key in new.keys() & rules.keys()})
+
+
 def _auth(old: AuthConfig | None, sources: _Sources) -> AuthConfig | None:
-    new = _valid(AuthConfig, sources.tables.get("auth"))
+    new = _valid(AuthConfig, sources.root.table.get("auth"))
     if new and sources.is_valid_toml:
         return new
     if old is None:
-        return AuthConfig() if "auth" in sources.tables else None
-    table = sources.table("auth")
+        return AuthConfig() if "auth" in sources.root.table else None
+    table = sources.root.under("auth")
 
     jwt = old.jwt if "jwt" in table or sources.may_have("jwt") else None
     if jwt and sources.is_valid_toml:
         jwt = _valid(JwtConfig, table.get("jwt")) or jwt
 
     allow_ips = old.allow_ips if "allow_ips" in table or sources.may_have("allow_ips") else ()
-    listed = _read_keys(old, table, ("allow_ips",)).get("allow_ips", allow_ips)
-    allow_ips = tuple(network for network in allow_ips if network in listed)
-
-    return AuthConfig(allow_ips=allow_ips, tokens=_tokens(old.tokens, table.get("tokens"), sources), jwt=jwt)
+    kept = AuthConfig(allow_ips=allow_ips, tokens=_tokens(old.tokens, table.get("tokens"), sources), jwt=jwt)
+    return _stricter(kept, _readable(AuthConfig, table), {"allow_ips": _common})
 
 
 def _tokens(old: tuple[TokenConfig, ...], entry: Entry | None, sources: _Sources) -> tuple[TokenConfig, ...]:
     """A token stays only while its hash is still written down."""
-    if not old:
-        return ()
-    entries = entry.value if entry and isinstance(entry.value, list) else []
-    by_hash = {
-        _read_keys(old[0], each.table, ("sha256",)).get("sha256", "").lower(): each for each in entries
-    }
+    by_hash = {}
+    for each in entry.value if entry and isinstance(entry.value, list) else ():
+        # In a valid token, a key that is left out has its default. In another, it may be misspelt.
+        valid = _valid(TokenConfig, each)
+        new = asdict(valid) if valid else _readable(TokenConfig, each.table)
+        by_hash[new.get("sha256", "").lower()] = new
     # A list that can be read is believed, even though a missing file might have replaced it.
     is_unread = sources.mentions if entry else sources.may_have
-    kept = []
-    for token in old:
-        if token.sha256.lower() in by_hash:
-            kept.append(_narrowed(token, by_hash[token.sha256.lower()]))
-        elif is_unread(token.sha256):
-            kept.append(token)
-    return tuple(kept)
-
-
-def _narrowed(token: TokenConfig, entry: Entry) -> TokenConfig:
-    new = _valid(TokenConfig, entry) or replace(
-        token, **_read_keys(token, entry.table, ("scopes", "tenants", "toolsets", "expires"))
-    )
-    toolsets = token.toolsets if new.toolsets is None else new.toolsets
-    if toolsets and token.toolsets is not None:
-        toolsets = _common(toolsets, token.toolsets)
-    return replace(
-        token,
-        scopes=_common(token.scopes, new.scopes),
-        tenants=_common(token.tenants, new.tenants),
-        toolsets=toolsets,
-        expires=min((each for each in (token.expires, new.expires) if each is not None), default=None),
-    )
-
-
-def _within(token: TokenConfig, toolsets: Mapping[str, ToolsetConfig]) -> TokenConfig:
-    if token.toolsets is None:
-        return token
-    return replace(token, toolsets=_common(token.toolsets, tuple(toolsets)))
+    kept = [token for token in old if token.sha256.lower() in by_hash or is_unread(token.sha256)]
+    return tuple(_stricter(token, by_hash.get(token.sha256.lower(), {}), _TOKEN) for token in kept)
 
 
 def _toolsets(old: Mapping[str, ToolsetConfig], sources: _Sources) -> dict[str, ToolsetConfig]:
-    table, toolsets = sources.table("toolsets"), {}
+    table, toolsets = sources.root.under("toolsets"), {}
     for name, toolset in old.items():
         if name in table:
-            new = _valid(ToolsetConfig, table[name])
-            toolsets[name] = new if new and sources.is_valid_toml else _restricted(toolset, table[name])
+            new = _valid(ToolsetConfig, table[name]) if sources.is_valid_toml else None
+            toolsets[name] = new or _stricter(toolset, _readable(ToolsetConfig, table[name].table), _TOOLSET)
         elif sources.may_have(name):
             toolsets[name] = toolset
     return toolsets
 
 
-def _restricted(old: ToolsetConfig, entry: Entry) -> ToolsetConfig:
-    new = _read_keys(old, entry.table, ("include", "exclude", "scopes"))
-    include = _common(old.include, new.get("include", old.include))
-    exclude = _union(old.exclude, new.get("exclude", ()) if include else ("*",))
-    scopes = _union(old.scopes, new.get("scopes", ()))
-    return replace(old, include=include or old.include, exclude=exclude, scopes=scopes)
-
-
 def _plugin(id: str, old: PluginConfig, sources: _Sources) -> PluginConfig:
     """One that was removed or disabled goes on running, hidden from clients."""
-    entry = sources.table("plugins").get(id)
+    entry = sources.root.under("plugins").get(id)
     if entry is None:
         return old if sources.may_have(id) else replace(old, hidden=True)
-    new = _stricter(old, entry)
-    tools, prompts = dict(old.tools), dict(old.prompts)
-    for name, each in entry.table["tools"].table.items() if "tools" in entry.table else ():
-        tool = _stricter(tools.get(name) or ToolConfig(), each, inherited=new.approve)
-        if tool != ToolConfig():
-            tools[name] = tool
-    for name, each in entry.table["prompts"].table.items() if "prompts" in entry.table else ():
-        prompt = _stricter(prompts.get(name) or PromptConfig(), each)
-        if prompt != PromptConfig():
-            prompts[name] = prompt
+    new = _stricter(old, _readable(PluginConfig, entry.table), _PLUGIN_OR_ITEM)
+    rules: Rules = {**_PLUGIN_OR_ITEM, "approve": partial(_higher_approver, inherited=new.approve)}
+    tools = _items(old.tools, ToolConfig(), entry.under("tools"), rules)
+    prompts = _items(old.prompts, PromptConfig(), entry.under("prompts"), rules)
     return replace(new, enabled=True, hidden=new.hidden or not new.enabled, tools=tools, prompts=prompts)
 
 
-def _stricter(old: S, entry: Entry, inherited: Approve = False) -> S:
-    """For a plugin, a tool or a prompt. `inherited` is the `approve` of a tool that sets none."""
-    changes: dict[str, object] = {}
-    for key, new in _read_keys(old, entry.table, _RESTRICTIONS).items():
-        current = getattr(old, key)
-        if key == "scopes":
-            changes[key] = _union(current, new)
-        elif key == "approve":
-            if _APPROVERS.index(new) > _APPROVERS.index(inherited if current is None else current):
-                changes[key] = new
-        elif key == "rate_limit":
-            changes[key] = _lower_limit(current, new)
-        elif (key, new) in (("enabled", False), ("hidden", True)):
-            changes[key] = new
-    return replace(old, **changes)
-
-
-def _lower_limit(old: RateLimit | None, new: RateLimit) -> RateLimit | None:
-    def lower(*rates: Rate | None) -> Rate | None:
-        return min(filter(None, rates), key=lambda rate: rate.calls / rate.seconds, default=None)
-
-    if new == RateLimit():
-        return old
-    old = old or RateLimit()
-    return RateLimit(
-        per_tenant=lower(old.per_tenant, new.per_tenant), per_user=lower(old.per_user, new.per_user)
-    )
-
-
-def _common(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(each for each in one if each in other)
-
-
-def _union(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(one + other))
+def _items(old: Mapping[str, S], default: S, table: Mapping[str, Entry], rules: Rules) -> dict[str, S]:
+    items = dict(old)
+    for name, entry in table.items():
+        item = _stricter(old.get(name, default), _readable(type(default), entry.table), rules)
+        if item != default:
+            items[name] = item
+    return items

@@ -10,8 +10,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from .access import Scope
-from .errors import KeyRuleError
-from .fields import matching
+from .fields import matching, not_empty
 
 TOOLSET_NAME = r"[a-zA-Z0-9_-]{1,64}"
 TOOLSET_NAME_RULE = 'a toolset\'s name is 1 to 64 letters, digits, "_" and "-"'
@@ -20,14 +19,10 @@ ToolsetName = Annotated[str, matching(TOOLSET_NAME, TOOLSET_NAME_RULE)]
 
 
 class ToolsetConfig(Struct, frozen=True, kw_only=True):
-    include: tuple[str, ...]
+    include: Annotated[tuple[str, ...], not_empty('give patterns, such as ["crm__get_*"]')]
     exclude: tuple[str, ...] = ()
     scopes: tuple[Scope, ...] = ()
     search: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.include:
-            raise KeyRuleError("include", 'the list is empty; give patterns, such as ["crm__get_*"]')
 
     def includes(self, name: str, *spellings: str) -> bool:
         """For a published name, and the spellings of a URI that was asked for under it.

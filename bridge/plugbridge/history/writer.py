@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from plugbridge.config.history import HistoryConfig
+from plugbridge.config.settings import HistoryConfig
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError
 from plugbridge.history.backlog import Backlog, Queued

@@ -14,7 +14,7 @@ import pytest
 from harness import WAIT
 from harness.valkey import Valkey
 from plugbridge.config import ConfigError
-from plugbridge.config.history import HistoryConfig
+from plugbridge.config.settings import HistoryConfig
 from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json

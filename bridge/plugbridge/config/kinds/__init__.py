@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from plugbridge.config.errors import KeyRuleError, unknown_key
+from plugbridge.config.fields import KeyRuleError
 from plugbridge.config.plugins import LaunchedPlugin, PluginConfig
+from plugbridge.config.reader import unknown_key
 
 from .address import RemotePlugin
 from .command import CommandPlugin

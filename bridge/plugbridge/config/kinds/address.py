@@ -1,19 +1,19 @@
 """`address = "host:port"`: a plugin that is already running."""
 
 from pathlib import Path
+from typing import Annotated
 
 from plugbridge.config.access import TlsConfig
-from plugbridge.config.errors import KeyRuleError
-from plugbridge.config.plugins import Address, PluginConfig, check_encrypted
+from plugbridge.config.address import Address
+from plugbridge.config.fields import not_empty
+from plugbridge.config.plugins import PluginConfig, check_encrypted
 
 
 class RemotePlugin(PluginConfig, frozen=True, kw_only=True):
-    address: Address | tuple[Address, ...]
+    address: Address | Annotated[tuple[Address, ...], not_empty("give at least one address")]
     tls: TlsConfig | None = None
 
     def __post_init__(self) -> None:
-        if not self.addresses:
-            raise KeyRuleError("address", "the list is empty; give at least one address")
         check_encrypted(self, self.tls, "address", self.addresses)
 
     @property

@@ -7,13 +7,10 @@ from typing import Annotated, Any
 from msgspec import Struct, field, json
 
 from plugbridge.config.access import TlsConfig
-from plugbridge.config.errors import KeyRuleError
-from plugbridge.config.fields import Count, Duration, File, between, matching
-from plugbridge.config.plugins import Address, LaunchedPlugin, check_encrypted, check_header_values, own_keys
+from plugbridge.config.address import Address
+from plugbridge.config.fields import Count, Duration, File, HeaderValue, KeyRuleError, between, matching
+from plugbridge.config.plugins import LaunchedPlugin, check_encrypted, own_keys
 
-# As much of a stream as a model can read, and a wait that a person can bear.
-DEFAULT_COLLECT_MESSAGES = 100
-DEFAULT_COLLECT_DURATION = 5.0
 # A message is written once for each depth that it occurs at, so a deeper limit would enlarge schemas.
 MAX_SCHEMA_DEPTH = 10
 
@@ -29,8 +26,10 @@ MetadataName = Annotated[
 class CollectConfig(Struct, frozen=True, kw_only=True):
     """Where a service's stream is cut."""
 
-    messages: Count = DEFAULT_COLLECT_MESSAGES
-    duration: Duration = DEFAULT_COLLECT_DURATION
+    # As much of a stream as a model can read.
+    messages: Count = 100
+    # A wait that a person can bear.
+    duration: Duration = 5.0
 
 
 class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
@@ -40,7 +39,7 @@ class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
     exclude: tuple[str, ...] = ()
     fixed: dict[str, Any] = field(default_factory=dict)
     descriptor_set: File | None = None
-    metadata: dict[MetadataName, str] = field(default_factory=dict)
+    metadata: dict[MetadataName, HeaderValue] = field(default_factory=dict)
     output_schemas: bool = False
     text_fields: tuple[str, ...] = ()
     collect: CollectConfig | None = None
@@ -52,7 +51,6 @@ class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
                 "grpc",
                 'needs a list of the methods to serve; add include = ["package.Service/Get*"], or ["*"]',
             )
-        check_header_values("metadata", self.metadata)
         check_encrypted(self, self.tls, "grpc", [self.grpc])
 
     @property

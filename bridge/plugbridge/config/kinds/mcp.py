@@ -10,9 +10,8 @@ from msgspec import field, structs
 
 from plugbridge.config.address import is_loopback
 from plugbridge.config.entry import Entry
-from plugbridge.config.errors import KeyRuleError
-from plugbridge.config.fields import Command, matching
-from plugbridge.config.plugins import LaunchedPlugin, check_header_values
+from plugbridge.config.fields import Command, HeaderValue, KeyRuleError, matching
+from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.server_folder import anchored_command, anchored_env, is_private, private_folder
 
 HeaderName = Annotated[
@@ -31,7 +30,7 @@ class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
     links_unlisted_resources: ClassVar[bool] = True
 
     mcp: str | Command
-    headers: dict[HeaderName, str] = field(default_factory=dict)
+    headers: dict[HeaderName, HeaderValue] = field(default_factory=dict)
     questions: bool = False
     absolute_uris: bool = True
 
@@ -40,7 +39,6 @@ class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
             _check_mcp_url(self.mcp, self.insecure)
         elif self.headers:
             raise KeyRuleError("headers", "applies only to a server with a URL; a launched one takes env")
-        check_header_values("headers", self.headers)
 
     def completed(self, id: str, entry: Entry, folder: Path, sources: Sequence[Path]) -> Self:
         """Unless `cwd` is stated, a launched server works in a private folder. It still finds its files."""
