@@ -160,3 +160,9 @@ def test_a_toolset_narrows_or_goes(edit, mistake):
     assert (team.includes("ledger__lookup"), team.includes("ledger__delete")) == (True, False)
     new = edit(before, mistake + before.replace(TOOLSET, ""))[1]
     assert (new.toolsets, new.auth.tokens[0].toolsets) == ({}, ())
+
+
+def test_a_toolset_whose_patterns_are_all_replaced_beside_bad_toml_includes_nothing(edit):
+    after = LEDGER + '[toolsets.team]\ninclude = ["ledger__grind"]\n' + MISTAKES["bad TOML"]
+    team = edit(LEDGER + TOOLSET, after)[1].toolsets["team"]
+    assert (team.includes("ledger__lookup"), team.includes("ledger__grind")) == (False, False)
