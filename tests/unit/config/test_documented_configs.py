@@ -1,50 +1,24 @@
 """Every configuration in the documentation loads, and the reference defines every key exactly once."""
 
 import re
-import textwrap
-import tomllib
 import typing
 from collections import Counter
 
 import pytest
-import trustme
 
 from harness import ROOT
 from harness.docs import PAGES, sections
-from plugbridge.config import Config, load
+from harness.documented_configs import configs_in, load_documented
+from plugbridge.config import Config
 from plugbridge.config.kinds import PLUGIN_TYPES
 from plugbridge.config.plugins import PluginConfig
 
-FENCE = re.compile(r"^ *```toml\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+CONFIGS = configs_in(ROOT)
 
 
-def blocks():
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
-        for number, block in enumerate(FENCE.findall(page.read_text(encoding="utf-8")), 1):
-            if re.search(rf"^ *\[+({'|'.join(Config.__struct_fields__)})\b", block, re.MULTILINE):
-                yield pytest.param(textwrap.dedent(block), id=f"{page.name}-{number}")
-
-
-@pytest.mark.parametrize("block", list(blocks()))
-def test_a_documented_configuration_loads(block, tmp_path, monkeypatch):
-    for name in re.findall(r"\$\{(\w+)\}", block):
-        monkeypatch.setenv(name, "e" * 64)
-    folder = tmp_path / "project"
-    folder.mkdir()
-    # A block may show only some keys of a plugin, so an earlier source says where each plugin is.
-    earlier = ""
-    for plugin_id, plugin in tomllib.loads(block).get("plugins", {}).items():
-        earlier += f'[plugins.{plugin_id}]\ncommand = ["example"]\n'
-        for key in plugin.keys() & {"python", "env_file", "cwd", "descriptor_set"}:
-            path = (folder / plugin[key]).resolve()
-            assert path.is_relative_to(tmp_path.resolve()), "use relative paths in examples"
-            (path if key == "cwd" else path.parent).mkdir(parents=True, exist_ok=True)
-            path.touch()
-    for name in re.findall(r'"([\w-]+\.pem)"', block):
-        (folder / name).write_bytes(trustme.CA().private_key_pem.bytes())
-    (folder / "earlier.toml").write_text(earlier)
-    (folder / "plugbridge.toml").write_text(block, encoding="utf-8")
-    load([str(folder / "earlier.toml"), str(folder / "plugbridge.toml")])
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_documented_configuration_loads(name, tmp_path):
+    load_documented(CONFIGS[name], tmp_path)
 
 
 REFERENCE = ROOT / "docs/reference/configuration.md"
