@@ -11,9 +11,10 @@ from plugbridge.bridge import Bridge
 from plugbridge.config import Config, PluginConfig
 from plugbridge.config.settings import StateConfig
 from plugbridge.core.call import Call, Caller
+from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome, Questions, Resume
-from plugbridge.plugins.connections import Connection
+from plugbridge.plugins.connections import Connection, Lost, unavailable
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -94,3 +95,39 @@ async def test_a_connection_that_says_it_is_lost_is_replaced(started, caplog):
     connection.listener.lost("has gone")
     await asyncio.wait_for(later.get(), WAIT)
     assert "plugin p has gone" in caplog.text
+
+
+def call_of(bridge, tool, arguments=None):
+    caller, deadline = Caller(correlation_id="c"), time.monotonic() + WAIT
+    return Call(bridge.catalog.tools[tool], Json(arguments or {}), caller, own_deadline=deadline)
+
+
+async def test_a_request_that_the_plugin_cannot_accept_is_refused_before_it_queues(started):
+    bridge, connection, _ = started
+    invoke = bridge.registry.plugins["p"].invoke
+    async with asyncio.timeout(WAIT):
+        running = asyncio.ensure_future(invoke(call_of(bridge, "p__wait")))
+        await connection.waiting.wait()
+        with pytest.raises(CallError, match="what plugin p accepts"):
+            await invoke(call_of(bridge, "p__wait", {"text": "x" * connection.manifest.max_request_bytes}))
+        connection.answered.set()
+        await running
+
+
+async def test_a_probe_that_began_before_a_loss_does_not_revive_the_replica(started):
+    bridge, connection, _ = started
+    plugin = bridge.registry.plugins["p"]
+    (replica,) = plugin.instance.pool.replicas
+
+    async def crash(call):
+        raise unavailable(call, "has crashed")
+
+    async def answer_late(timeout):
+        with pytest.raises(Lost):
+            await replica.invoke(call_of(bridge, "p__wait"))
+        return connection.manifest
+
+    connection.invoke, connection.describe = crash, answer_late
+    await replica.describe(WAIT)
+    del connection.invoke, connection.describe
+    assert not replica.responsive

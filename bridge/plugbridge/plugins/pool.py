@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from plugbridge.core import jsontext, unread
 from plugbridge.core.call import Call
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CallError, too_large
 from plugbridge.core.outcome import Outcome
 from plugbridge.plugins.connections import Lost, unavailable
 from plugbridge.plugins.queue import Evicted, FairQueue
@@ -172,11 +172,15 @@ class Pool:
         """Waits for a place. Raises Lost if the plugin is down."""
         if not self.replicas and not self._restart_timer:
             raise unavailable(call, self._problem())
+        # The connection may refuse it too, since it knows the size of the whole request.
+        size = _size_of(call)
+        if size > (limit := max((each.manifest.max_request_bytes for each in self.replicas), default=size)):
+            raise too_large("The request", size, limit, f"what plugin {self._plugin} accepts")
         call.state.queued = True
         if self not in self._places.waiting:
             self._places.waiting.append(self)
         queue = self._queues[holder[1]]
-        ticket = queue.join(call, _size_of(call))
+        ticket = queue.join(call, size)
         try:
             granted = await ticket.turn
         except BaseException:

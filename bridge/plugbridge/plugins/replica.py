@@ -154,8 +154,11 @@ class Replica:
         return outcome
 
     async def describe(self, timeout: float) -> None:
+        was_responsive = self.responsive
         self._read(await self.connection.describe(timeout))
-        self.revive()
+        # If it has failed meanwhile, this answer may be older than that failure.
+        if self.responsive or not was_responsive:
+            self.revive()
 
     def revive(self) -> None:
         """It has answered, so it takes calls."""

@@ -32,6 +32,7 @@ def test_only_a_safe_call_is_repeated_after_a_crash_and_the_catalog_never_change
         "tools.crash_once.retry = true\ntools.stream_then_crash.retry = true\ntools.crash_safe.retry = false"
     )
     bridge = serve(plugin("unruly", settings=settings))
+    bridge.line_with("plugin unruly is ready")  # A plugin that is late for the first list changes it.
     client = bridge.client(MODERN).listen()
     tools = client.tools()
 

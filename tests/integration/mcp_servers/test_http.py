@@ -26,6 +26,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.reply(307, Location="/new")
         if "id" not in request:
             return self.reply(202)
+        if self.path == "/mute" and method == "server/discover":
+            return self.stream("")
         if method == "tools/call" and not is_new:
             return self.stream(f"id: {request['id']}\nretry: 10\ndata:\n\n")
         seen = {"path": self.path, **{name.lower(): value for name, value in self.headers.items()}}
@@ -43,6 +45,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         result = {"content": [{"type": "text", "text": "Resumed."}]}
         answer = {"jsonrpc": "2.0", "id": int(self.headers["Last-Event-Id"]), "result": result}
+        answer |= {"method": None, "error": None}  # Some libraries write every field.
         self.stream(f"data: {json.dumps(answer)}\n\n")
 
     def stream(self, events):
@@ -65,6 +68,8 @@ def client(serve_for_module):
             mcp_plugin("new", f"{url}/new")
             + mcp_plugin("old", f"{url}/old")
             + mcp_plugin("moved", f"{url}/moved")
+            + mcp_plugin("mute", f"{url}/mute")
+            + mcp_plugin("bare", f"{closed}/new", f'env.HTTP_PROXY = "127.0.0.1:{server.server_port}"')
             + mcp_plugin("proxied", f"{closed}/new", f'env.HTTP_PROXY = "{url}"')
             + mcp_plugin(
                 "direct", f"{url}/new", f'env = {{ HTTP_PROXY = "{closed}", NO_PROXY = "127.0.0.1" }}'
@@ -84,10 +89,15 @@ def test_a_stream_that_breaks_off_is_resumed(client):
     assert client.call("old__good").value() == "Resumed."
 
 
+def test_a_server_that_gives_no_answer_to_discovery_is_an_older_one(client):
+    assert "mute__good" in client.tools()
+
+
 def test_a_redirect_within_the_origin_is_followed(client):
     assert client.call("moved__good").value()["path"] == "/new"
 
 
 def test_the_plugins_env_chooses_its_proxy(client):
     assert client.call("proxied__good").value()["path"].startswith("http://127.0.0.1:")
+    assert client.call("bare__good").value()["path"].startswith("http://127.0.0.1:")
     assert client.call("direct__good").value()["path"] == "/new"

@@ -38,7 +38,7 @@ class Connection(Protocol):
         """Runs one attempt, and sets `call.state.sent` once the plugin may have it.
 
         Raises Lost if the replica went away, TimeoutError at the deadline, and CallError for any other
-        failure, a request over `max_request_bytes` included. Cancelling it cancels the plugin's work.
+        failure. Cancelling it cancels the plugin's work.
         """
 
     def holds(self, state: str) -> bool:

@@ -32,6 +32,10 @@ class Unreachable(Exception):
     """Why the server cannot be used, to follow the plugin's name in a sentence."""
 
 
+class Unanswered(Unreachable):
+    """The server took the request, and ended its response without an answer."""
+
+
 class SessionExpired(Unreachable):
     """The server no longer knows the session, so it has not run the request."""
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from msgspec.json import decode
 
 from plugbridge.core.concurrency import spawn
-from plugbridge.plugins.connections.mcp.exchange import UNSUPPORTED_VERSION, RpcError, Unreachable
+from plugbridge.plugins.connections.mcp.exchange import UNSUPPORTED_VERSION, RpcError, Unanswered, Unreachable
 from plugbridge.plugins.connections.mcp.session import Session
 
 MODERN_VERSION = "2026-07-28"
@@ -107,7 +107,7 @@ async def _discover(session: Session) -> Greeting | None:
         # The bridge filters by each client's own level.
         "io.modelcontextprotocol/logLevel": "debug",
     }
-    with suppress(RpcError, ValueError, TimeoutError):
+    with suppress(RpcError, Unanswered, ValueError, TimeoutError):
         async with asyncio.timeout(DISCOVER_SECONDS):
             greeting = decode(await session.request("server/discover", {}), type=Greeting)
         if MODERN_VERSION in greeting.supported_versions:

@@ -25,6 +25,7 @@ from plugbridge.plugins.connections.mcp.exchange import (
     Object,
     RpcError,
     SessionExpired,
+    Unanswered,
     Unreachable,
 )
 from plugbridge.plugins.connections.mcp.handshake import MODERN_VERSION
@@ -57,6 +58,9 @@ def _new_client(url: str, headers: Mapping[str, str], env: Mapping[str, str]) ->
     """The plugin's `env` may name a proxy or certificates, in place of the bridge's own."""
     target = httpx2.URL(url)
     proxies = {name[:-6].lower(): value for name, value in env.items() if name.lower().endswith("_proxy")}
+    proxy = proxies.get(target.scheme) or proxies.get("all") or None
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
     is_direct = proxy_bypass_environment(target.netloc.decode(), proxies)
     authorities = {"cafile": env.get("SSL_CERT_FILE"), "capath": env.get("SSL_CERT_DIR")}
     return httpx2.AsyncClient(
@@ -64,7 +68,7 @@ def _new_client(url: str, headers: Mapping[str, str], env: Mapping[str, str]) ->
         timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
         # The bridge bounds the calls, and each needs a connection of its own.
         limits=httpx2.Limits(max_connections=None),
-        proxy=None if is_direct else proxies.get(target.scheme) or proxies.get("all"),
+        proxy=None if is_direct else proxy,
         mounts={f"all://{target.netloc.decode()}": None} if is_direct else None,
         verify=ssl.create_default_context(**authorities) if any(authorities.values()) else True,  # type: ignore[arg-type]
     )
@@ -173,14 +177,14 @@ class HttpTransport(Transport):
 
     async def _post(self, body: bytes, headers: dict[str, str], exchange: Exchange | None) -> None:
         position = _Position()
-        failure: Exception = Unreachable("ended its response without an answer")
+        failure: Exception = Unanswered("ended its response without an answer")
         try:
             async with self._open("POST", headers, body) as response:
                 if exchange:
                     await self._read(response, position, exchange)
         except httpx2.RequestError as error:
-            # The error's text never has the URL, which may hold a credential.
-            failure = Unreachable(f"cannot be reached: {str(error) or type(error).__name__}")
+            # Callers see this, and it may quote a header.
+            failure = Unreachable(f"cannot be reached: {redact(str(error)) or type(error).__name__}")
         except (RpcError, Unreachable) as error:
             failure = error
         if exchange:

@@ -74,7 +74,7 @@ class _Message(Struct):
 
     jsonrpc: Literal["2.0"]
     id: int | str | None = None
-    method: str = ""
+    method: str | None = None
     params: Raw = EMPTY
     result: Raw = NULL
     error: _Error | None = None
