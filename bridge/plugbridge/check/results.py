@@ -7,10 +7,9 @@ import msgspec
 from grpc import StatusCode
 from msgspec.structs import replace
 
-from plugbridge.check.answers import resume
 from plugbridge.check.findings import KEEP_CASE, Verdict, report, status_of
-from plugbridge.check.samples import Sample
-from plugbridge.check.subject import ID, LIMITS, Exchange, Subject
+from plugbridge.check.samples import Sample, resume
+from plugbridge.check.subject import ID, LIMITS, Exchange, Run, Subject
 from plugbridge.core import jsontext
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
@@ -29,106 +28,87 @@ MAX_QUOTED = 200
 
 
 async def results(subject: Subject) -> None:
-    if not (samples := _quick(subject)):
-        raise Verdict(
-            "skip", "Every sample is slow" if subject.samples else "Give --samples to run the tools"
-        )
-    problems = [f"{s.name}: {problem}" for n, s in samples if (problem := await _problem(subject, n, s))]
+    if not (samples := [sample for sample in subject.samples if not sample.slow]):
+        reason = "Every sample is slow" if subject.samples else "Give --samples to run the tools"
+        raise Verdict("skip", reason)
+    problems = []
+    for sample in samples:
+        try:
+            call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
+        except Verdict as unpublished:
+            problems.append(f"{sample.name}: {unpublished.parts[1]}")
+            continue
+        subject.runs.append(run := await _run(subject, sample, call))
+        if problem := _problem(call, sample, run.outcome):
+            problems.append(f"{sample.name}: {problem}")
     fix = (
         "End each call with status OK and either a result, as JSON text that fits the output schema, "
         "or a CallError."
     )
-    report(
-        "fail",
-        problems,
-        fix if any(t.input_schema_json for t in subject.manifest.tools) else f"{fix} {KEEP_CASE}",
-    )
+    has_schemas = any(tool.input_schema_json for tool in subject.manifest.tools)
+    report("fail", problems, fix if has_schemas else f"{fix} {KEEP_CASE}")
 
 
 async def stream_done(subject: Subject) -> None:
-    runs = [(subject.samples[position], exchange) for (position, _), exchange in subject.exchanges.items()]
-    streams = [(sample, exchange) for sample, exchange in runs if subject.call_for(sample).target.streaming]
-    if not streams:
+    if not (endings := [(run.sample, _ending(stream)) for run in subject.runs for stream in run.streams]):
         raise Verdict("skip", "No sample ran a streaming tool")
     report(
         "fail",
-        (f"{sample.name}: {problem}" for sample, exchange in streams if (problem := _ending(exchange))),
+        (f"{sample.name}: {problem}" for sample, problem in endings if problem),
         "Send one `done`, last, then end the stream with status OK. In Node, write the message and then "
         "call end() with no argument: end(message) hangs.",
     )
 
 
 async def big_integers(subject: Subject) -> None:
-    if not (samples := [(n, sample) for n, sample in _quick(subject) if sample.echoes]):
-        raise Verdict("skip", 'No sample has "echoes"')
-    problems = []
-    for position, sample in samples:
-        try:
-            shown = _shown(await _outcome(subject, position, sample))
-        except CallError as error:
-            shown = f"the error {error}"
-        if str(BIG) not in shown:
-            problems.append(f"{sample.name} was sent {BIG} and gave {shown[:MAX_QUOTED]}")
+    if not (echoes := [(run.sample.name, _shown(run.outcome)) for run in subject.runs if run.sample.echoes]):
+        raise Verdict("skip", 'No sample that ran has "echoes"')
     report(
         "fail",
-        problems,
+        (f"{name} was sent {BIG} and gave {got[:MAX_QUOTED]}" for name, got in echoes if str(BIG) not in got),
         'Check that "echoes" names an integer argument, and parse JSON integers exactly. '
         "JavaScript's JSON.parse and Go's `any` both round them to doubles: "
         "use a lossless parser, or an integer type.",
     )
 
 
-def _quick(subject: Subject) -> list[tuple[int, Sample]]:
-    return [(position, sample) for position, sample in enumerate(subject.samples) if not sample.slow]
-
-
-async def _problem(subject: Subject, position: int, sample: Sample) -> str:
-    try:
-        outcome = await _outcome(subject, position, sample)
-    except Verdict as unpublished:
-        return unpublished.parts[1]
-    except CallError as error:
-        return "" if error.source == "plugin" and error.code == sample.error else str(error)[: 2 * MAX_QUOTED]
+def _problem(call: Call, sample: Sample, outcome: Outcome | CallError) -> str:
+    if isinstance(outcome, CallError):
+        is_expected = outcome.source == "plugin" and outcome.code == sample.error
+        return "" if is_expected else str(outcome)[: 2 * MAX_QUOTED]
     shown = _shown(outcome)[:MAX_QUOTED]
     if sample.error:
         return f"expected the error {sample.error}, but got the result {shown}"
     value = outcome.value
-    if value and subject.call_for(sample).target.wraps_result:
+    if value and call.target.wraps_result:
         value = value.members()["result"]
-    if sample.result is not msgspec.UNSET and not (
-        sample.result == _text(outcome) or _same(sample.result, value)
-    ):
-        return f"expected {jsontext.dumps(sample.result)[:MAX_QUOTED]}, but got {shown or 'an empty result'}"
-    return ""
+    if sample.result is msgspec.UNSET or sample.result == _text(outcome) or _same(sample.result, value):
+        return ""
+    return f"expected {jsontext.dumps(sample.result)[:MAX_QUOTED]}, but got {shown or 'an empty result'}"
 
 
-async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
-    """What the bridge would make of the sample's answer. Raises CallError as it would."""
+async def _run(subject: Subject, sample: Sample, call: Call) -> Run:
+    """Its outcome is what the bridge would make of the plugin's answer."""
     reader = ResponseReader(ID, LIMITS)
+    streams: list[Exchange] = []
 
     async def converse(call: Call) -> Outcome:
-        answers = iter(sample.answers)
-        for round in range(LIMITS.input_rounds + 1):
-            outcome = await replay(call, round)
+        answers, rounds = iter(sample.answers), LIMITS.input_rounds
+        for _ in range(rounds + 1):
+            outcome = await invoke(call)
             # For a sample with no answers, a question is the outcome.
-            if not outcome.questions or not sample.answers:
-                if list(answers):
-                    raise CallError(
-                        "unasked", 'the plugin asked fewer questions than the sample has "answers"'
-                    )
+            if outcome.questions and sample.answers:
+                call = replace(call, resume=resume(outcome.questions, answers))
+            elif list(answers):
+                raise CallError("unasked", 'the plugin asked fewer questions than the sample has "answers"')
+            else:
                 return outcome
-            call = replace(call, resume=resume(outcome.questions, answers))
-        raise CallError(
-            "too_many_rounds", f"the plugin still had questions after {LIMITS.input_rounds} rounds"
-        )
+        raise CallError("too_many_rounds", f"the plugin still had questions after {rounds} rounds")
 
-    async def replay(call: Call, round: int) -> Outcome:
-        if (position, round) not in subject.exchanges:
-            request = codec.write_request(call)
-            subject.exchanges[position, round] = await subject.exchange(
-                request, call.target.streaming, sample.timeout
-            )
-        exchange = subject.exchanges[position, round]
+    async def invoke(call: Call) -> Outcome:
+        exchange = await subject.exchange(codec.write_request(call), call.target.streaming, sample.timeout)
+        if call.target.streaming:
+            streams.append(exchange)
         for message in exchange.events:
             if message.HasField("done"):
                 return reader.outcome(call, message.done)
@@ -136,12 +116,14 @@ async def _outcome(subject: Subject, position: int, sample: Sample) -> Outcome:
                 await call.emit(event)
         raise CallError("no outcome", f"the RPC ended with {status_of(exchange.failure)}")
 
-    call = subject.call_for(sample, **({sample.echoes: BIG} if sample.echoes else {}))
     async with aclosing(Checker(LIMITS)) as checker:
         handler = partial(verify_answers, checker, inner=converse)
         handler = partial(join_chunks, LIMITS, inner=handler)
         handler = partial(validate_result, checker, inner=handler)
-        return await validate_arguments(checker, call, handler)
+        try:
+            return Run(sample, await validate_arguments(checker, call, handler), streams)
+        except CallError as error:
+            return Run(sample, error, streams)
 
 
 def _same(expected: object, value: Json | None) -> bool:
@@ -154,7 +136,9 @@ def _text(outcome: Outcome) -> str:
     return separator.join(block.body for block in outcome.content if isinstance(block.body, str))
 
 
-def _shown(outcome: Outcome) -> str:
+def _shown(outcome: Outcome | CallError) -> str:
+    if isinstance(outcome, CallError):
+        return f"the error {outcome}"
     return outcome.value.text if outcome.value else _text(outcome)
 
 

@@ -8,13 +8,14 @@ from typing import Any, Self
 from grpc.aio import AioRpcError
 
 from plugbridge.catalog import Catalog
-from plugbridge.check.answers import CAPABILITIES
 from plugbridge.check.findings import Verdict
-from plugbridge.check.samples import Sample
+from plugbridge.check.samples import CAPABILITIES, Sample
 from plugbridge.config import Config, Limits, PluginConfig
 from plugbridge.core import uris
 from plugbridge.core.call import Call, Caller
+from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
+from plugbridge.core.outcome import Outcome
 from plugbridge.plugins.connections.grpc.channel import open_channel
 from plugbridge.plugins.replica import Blueprint, Replica
 from plugbridge.plugins.runners import StartFailed
@@ -38,13 +39,21 @@ class Exchange:
     failure: AioRpcError | None = None
 
 
+@dataclass
+class Run:
+    """A sample's one run, which several cases judge."""
+
+    sample: Sample
+    outcome: Outcome | CallError
+    streams: list[Exchange]
+
+
 class Subject:
     def __init__(self, config: PluginConfig, replica: Replica, samples: Sequence[Sample]) -> None:
         self.process = replica.runner.process if replica.runner else None
         self.manifest = replica.manifest
         self.samples = samples
-        self.exchanges: dict[tuple[int, int], Exchange] = {}
-        """By the sample's position and round, so that several cases can judge one run of it."""
+        self.runs: list[Run] = []
         self._replica = replica
         self._channel = open_channel(replica.address, LIMITS.result_size, tls=config.channel_tls)
         self.stub = PluginServiceStub(self._channel)

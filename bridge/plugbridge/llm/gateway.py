@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from msgspec import structs
-from opentelemetry import trace
 from opentelemetry.context import Context
+from opentelemetry.trace import SpanKind
 
 from plugbridge.config import Config, PluginConfig
 from plugbridge.config.spending import LlmConfig, ModelConfig
@@ -74,29 +74,24 @@ class Gateway:
             raise UnknownToken
         chat = _checked(chat, grant)
         attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": chat.model}
-        span, within = tracing.start(
-            f"chat {chat.model}", grant.call.trace, trace.SpanKind.CLIENT, attributes
-        )
-        outcome = "cancelled"
+        span, within = tracing.start(f"chat {chat.model}", grant.call.trace, SpanKind.CLIENT, attributes)
+        # This timeout has no time set. The end of the call makes it expire.
+        timeout, outcome = asyncio.timeout(None), "cancelled"
         try:
-            # This timeout has no time set. The end of the call makes it expire.
-            async with asyncio.timeout(None) as timeout:
+            async with timeout:
                 grant.request_timeouts.add(timeout)
-                try:
-                    done = await self._metered(grant, chat, send, within)
-                finally:
-                    grant.request_timeouts.discard(timeout)
+                done = await self._metered(grant, chat, send, within)
+            outcome = "ok"
+            span.set_attribute("gen_ai.usage.input_tokens", done.usage.input_tokens)
+            span.set_attribute("gen_ai.usage.output_tokens", done.usage.output_tokens)
+            return done
         except TimeoutError:
             raise CallError("cancelled", "The call that this request belongs to has ended.") from None
         except CallError as error:
             outcome = error.code
             raise
-        else:
-            outcome = "ok"
-            span.set_attribute("gen_ai.usage.input_tokens", done.usage.input_tokens)
-            span.set_attribute("gen_ai.usage.output_tokens", done.usage.output_tokens)
-            return done
         finally:
+            grant.request_timeouts.discard(timeout)
             tracing.end(span, outcome)
 
     async def close(self) -> None:

@@ -17,9 +17,8 @@ class Meter:
         self._model = model
         bodies = [block.body for turn in chat.turns for block in turn.content]
         size = sum(len(body.encode()) for body in bodies if isinstance(body, str))
-        others = TURN_TOKENS * len(chat.turns) + IMAGE_TOKENS * sum(
-            isinstance(body, bytes) for body in bodies
-        )
+        images = sum(isinstance(body, bytes) for body in bodies)
+        others = TURN_TOKENS * len(chat.turns) + IMAGE_TOKENS * images
         # No token is shorter than a byte.
         self.most = self._priced(size + others + TEMPLATE_TOKENS, max_output_tokens)
         self.pieces = 0

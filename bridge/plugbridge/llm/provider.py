@@ -1,13 +1,14 @@
 """An OpenAI-compatible endpoint, through the official client."""
 
 import base64
-import datetime
 import email.utils
 import json
 import re
+import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -115,9 +116,8 @@ class Provider:
     def _refusal(self, error: openai.APIStatusError) -> CallError:
         status, headers = error.status_code, error.response.headers
         if status == 429 and BUDGET_HEADER in headers:
-            return budget_exceeded(
-                "The budget at the model's provider is spent.", _moment(headers[BUDGET_HEADER])
-            )
+            reset = _moment(headers[BUDGET_HEADER])
+            return budget_exceeded("The budget at the model's provider is spent.", reset)
         if self._code_of(error) == NO_QUOTA:
             return _out_of_quota(may_have_run=False)
         if status in (408, 429) or status >= 500:
@@ -126,9 +126,7 @@ class Provider:
                 "llm_rate_limited" if status == 429 else "llm_unavailable",
                 f"The model's provider answered HTTP {status}.",
                 retryable=True,
-                retry_after=max((later - datetime.datetime.now(datetime.UTC)).total_seconds(), 0)
-                if later
-                else None,
+                retry_after=max(later.timestamp() - time.time(), 0) if later else None,
             )
         # A refusal of the key may quote part of it.
         said = "check api_key under [llm]" if status in (401, 403) else error.message
@@ -146,15 +144,14 @@ def _content(blocks: list[Content]) -> Any:
     """One string where that will do, since not every server takes a list."""
     if all(isinstance(block.body, str) for block in blocks):
         return "".join(str(block.body) for block in blocks)
-    return [
-        {
-            "type": "image_url",
-            "image_url": {"url": f"data:{b.mime_type};base64,{base64.b64encode(b.body).decode()}"},
-        }
-        if isinstance(b.body, bytes)
-        else {"type": "text", "text": b.body}
-        for b in blocks
-    ]
+    return [_part(block) for block in blocks]
+
+
+def _part(block: Content) -> dict[str, Any]:
+    if not isinstance(block.body, bytes):
+        return {"type": "text", "text": block.body}
+    url = f"data:{block.mime_type};base64,{base64.b64encode(block.body).decode()}"
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def _piece(chunk: Any) -> Piece:
@@ -208,16 +205,13 @@ def _tokens(usage: object) -> tuple[int, int] | None:
     return prompt, completion
 
 
-def _moment(text: str) -> datetime.datetime | None:
+def _moment(text: str) -> datetime | None:
     """Reads seconds from now, a Unix time, an ISO 8601 moment or an HTTP date."""
     with suppress(ValueError, OverflowError, OSError):
         number = float(text)
-        now = datetime.datetime.now(datetime.UTC).timestamp()
-        return datetime.datetime.fromtimestamp(
-            number if number >= _EARLIEST_TIMESTAMP else now + number, datetime.UTC
-        )
-    for parse in (datetime.datetime.fromisoformat, email.utils.parsedate_to_datetime):
+        return datetime.fromtimestamp(number if number >= _EARLIEST_TIMESTAMP else time.time() + number, UTC)
+    for parse in (datetime.fromisoformat, email.utils.parsedate_to_datetime):
         with suppress(ValueError, OverflowError):
             moment = parse(text)
-            return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).astimezone(datetime.UTC)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
     return None

@@ -37,10 +37,6 @@ def plugin_files(plugin: PluginConfig) -> set[Path]:
     return files | matching(plugin.watch_patterns)
 
 
-def watch_patterns(config: Config) -> list[str]:
-    return [pattern for plugin in config.plugins.values() for pattern in plugin.watch_patterns]
-
-
 def matching(patterns: Iterable[str]) -> set[Path]:
     """Python's caches are left out, since starting the plugin writes them."""
     found = (Path(name) for pattern in patterns for name in glob.iglob(pattern, recursive=True))  # noqa: PTH207

@@ -12,15 +12,7 @@ from plugbridge.config.access import AuthConfig
 from plugbridge.config.tightening import tightened
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.secrets import redact
-from plugbridge.reload.files import (
-    Stamps,
-    blind_spots,
-    matching,
-    plugin_files,
-    settings_files,
-    stamps_of,
-    watch_patterns,
-)
+from plugbridge.reload.files import Stamps, blind_spots, matching, plugin_files, settings_files, stamps_of
 from plugbridge.telemetry.log import log
 
 # A few files are polled, which works for editors that rename, mounted volumes and ConfigMaps alike.
@@ -106,7 +98,7 @@ class Reloader:
         return stamps_of([*self._seen, *matching(self._patterns)])
 
     def _follow(self, config: Config) -> None:
-        self._patterns = watch_patterns(config)
+        self._patterns = [pattern for plugin in config.plugins.values() for pattern in plugin.watch_patterns]
         if self._watch:
             warnings = [each for id, plugin in config.plugins.items() for each in blind_spots(id, plugin)]
             for warning in warnings:
