@@ -1,4 +1,4 @@
-"""Addresses of plugins that are already running."""
+"""Addresses and URLs of what is already running: plugins, stores and other services."""
 
 import ipaddress
 import re
@@ -53,6 +53,16 @@ def check_address(address: str, folder: Path) -> str:
 Address = Annotated[str, Check(check_address)]
 
 
+def http_host(url: str) -> str | None:
+    """The host of a well-formed HTTP or HTTPS URL. urlsplit's own errors may quote a password."""
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.port != 0 and url.isprintable()
+    except ValueError:
+        return None
+    return parts.hostname if is_valid else None
+
+
 def is_store_url(url: str) -> bool:
     """Whether redis-py can use it. Its own errors come late, and may quote the password."""
     try:
@@ -60,12 +70,8 @@ def is_store_url(url: str) -> bool:
         options = dict(parse_qsl(parts.query, strict_parsing=True)).keys() if parts.query else set()
         if parts.scheme == "unix":
             return parts.path.startswith("/") and not options
-        usable = (
-            parts.hostname
-            and parts.port != 0
-            and re.fullmatch("(/[0-9]*)?", parts.path)
-            and not parts.fragment
-        )
+        path_is_valid = re.fullmatch("(/[0-9]*)?", parts.path)
+        usable = parts.hostname and parts.port != 0 and path_is_valid and not parts.fragment
     except ValueError:
         return False
     tls_options = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile"} if parts.scheme == "rediss" else set()

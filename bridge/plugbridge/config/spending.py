@@ -3,13 +3,12 @@
 import importlib.util
 from decimal import Decimal
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from .access import Name, TlsConfig
-from .address import Address, is_local
-from .fields import Count, KeyRuleError, Parse, between, matching, not_empty
+from .address import Address, http_host, is_local
+from .fields import Count, KeyRuleError, Parse, between, matching, must, not_empty
 
 MICROS = 1_000_000
 # Far above any real budget, and low enough that sums stay exact in Redis's Lua, whose numbers are doubles.
@@ -29,6 +28,8 @@ def _micros(value: object) -> int:
 # Written in the operator's currency, and kept in millionths of it.
 Money = Annotated[int, Parse(_micros)]
 Tokens = Annotated[int, between(0, MAX_AMOUNT)]
+_URL_FIX = 'write the API\'s URL, such as "http://127.0.0.1:8080/v1"'
+ApiUrl = Annotated[str, must(http_host, _URL_FIX, secret=True)]
 ApiKey = Annotated[
     str, matching("[!-~]*", "holds a space, a line break or another character that no key has", secret=True)
 ]
@@ -76,7 +77,7 @@ class ModelConfig(Struct, frozen=True, kw_only=True):
 class LlmConfig(Struct, frozen=True, kw_only=True):
     """`[llm]`."""
 
-    base_url: str
+    base_url: ApiUrl
     api_key: ApiKey = ""
     default_model: Name | None = None
     models: dict[str, ModelConfig] = {}
@@ -89,10 +90,6 @@ class LlmConfig(Struct, frozen=True, kw_only=True):
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        # Checked here, where values are not quoted: it may hold a credential.
-        parts = urlsplit(self.base_url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or not self.base_url.isprintable():
-            raise KeyRuleError("base_url", 'write the API\'s URL, such as "http://127.0.0.1:8080/v1"')
         if self.tls and (not self.tls.cert or self.tls.server_name):
             raise KeyRuleError("tls", "give cert and key, and ca only to require certificates of plugins")
         if self.listen and not (is_local(self.listen) or self.tls or self.insecure):

@@ -15,6 +15,7 @@ from plugbridge.config import ConfigError, load
             for rest in ("a[s3cret]b@host", "s3cret@host:99999", "s3cret@host/2?bogus=1")
         ),
         '[identity]\nissuer = "a"\nsigning_key = "-----BEGIN s3cret"',
+        *(f'[llm]\nbase_url = "http://:{rest}"' for rest in ("a[s3cret]b@host", "s3cret@host:99999")),
         '[state]\nseal_keys = ["s3cret"]',
         '[llm]\nbase_url = "http://127.0.0.1:1"\napi_key = "s3cret\\n"',
         '[plugins.a]\nmcp = "http://127.0.0.1:1"\nheaders.Key = "s3cret\\n"',

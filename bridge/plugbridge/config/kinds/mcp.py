@@ -4,11 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
-from urllib.parse import urlsplit
 
 from msgspec import field, structs
 
-from plugbridge.config.address import is_loopback
+from plugbridge.config.address import http_host, is_loopback
 from plugbridge.config.entry import Entry
 from plugbridge.config.fields import Command, HeaderValue, KeyRuleError, matching
 from plugbridge.config.plugins import LaunchedPlugin
@@ -72,17 +71,13 @@ class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
 
 def _check_mcp_url(url: str, insecure: bool) -> None:
     """Its errors do not quote the URL, which may hold a credential."""
-    try:
-        parts = urlsplit(url)
-        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_url = False
-    if not is_url or not url.isprintable() or " " in url:
+    host = http_host(url)
+    if not host or " " in url:
         raise KeyRuleError(
             "mcp",
             'is not a URL; write "https://host/mcp", or a command as a list: ["uvx", "mcp-server-git"]',
         )
-    if parts.scheme == "http" and not (insecure or is_loopback(parts.hostname or "")):
+    if not (url.lower().startswith("https:") or insecure or is_loopback(host)):
         raise KeyRuleError(
             "mcp",
             "is not on this machine, so calls would cross the network unencrypted; "
