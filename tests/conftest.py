@@ -10,8 +10,6 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.otlp import receiving  # noqa: E402
-from harness.programs import missing  # noqa: E402
-from harness.released import FIRST, NoHistory, Released  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -61,11 +59,3 @@ host_for_module = pytest.fixture(bridges_in_process, name="host_for_module", sco
 def receiver():
     with receiving() as received:
         yield received
-
-
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    try:
-        return Released(tmp_path_factory.mktemp("released"), FIRST)
-    except NoHistory as error:
-        missing(str(error))

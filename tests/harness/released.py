@@ -14,10 +14,6 @@ LATEST, FIRST = "c040e97", "98e6633"
 DROPPED_PACKAGES = {"limits"}
 
 
-class NoHistory(Exception):
-    """The released commit cannot be read, as in a shallow clone or a source archive."""
-
-
 class Released:
     """Unpacks the released tree into an empty folder.
 
@@ -28,10 +24,10 @@ class Released:
     def __init__(self, folder, commit=LATEST):
         self.root = Path(folder)
         if not shutil.which("git"):
-            raise NoHistory("git is not installed")
+            missing("git is not installed")
         archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True, timeout=WAIT)
         if archive.returncode != 0:
-            raise NoHistory(
+            missing(
                 f"the released commit {commit} cannot be read; use a clone with full history. "
                 f"git said: {archive.stderr.decode().strip()}"
             )
@@ -52,8 +48,5 @@ _unpacked = {}
 def release(tmp_path_factory, commit=LATEST):
     """Unpacks a release once for all tests, so that they share its bytecode."""
     if commit not in _unpacked:
-        try:
-            _unpacked[commit] = Released(tmp_path_factory.mktemp(commit), commit)
-        except NoHistory as error:
-            missing(str(error))
+        _unpacked[commit] = Released(tmp_path_factory.mktemp(commit), commit)
     return _unpacked[commit]

@@ -10,6 +10,8 @@ def run_at_startup(folder, code, *, only_in=None):
 
     With `only_in`, such as "serve", only a process that has that word on its command line does.
     """
+    # Python prints an exception in sitecustomize and goes on, so a patch that no longer fits would pass.
+    code = f"try:\n    exec({code!r}, {{}})\nexcept Exception as error:\n    raise SystemExit(repr(error))"
     if only_in:
         code = f"import sys\nif {only_in!r} in sys.orig_argv:\n    exec({code!r}, {{}})"
     own = Path(tempfile.mkdtemp(prefix="startup-", dir=folder))

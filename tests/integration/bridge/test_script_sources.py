@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
@@ -61,12 +62,17 @@ def write(script, *requirements, more=""):
     script.write_text("".join(f"# {line}\n" for line in ["/// script", *block.splitlines(), "///"]) + BODY)
 
 
-def output(*command):
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, timeout=60).stdout.split()
+def output(*command, cwd=None):
+    done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, text=True, check=True, timeout=60)
+    return done.stdout.split()
 
 
-def uv(*arguments):
-    return output(find_uv_bin(), "--quiet", arguments[0], "--python", sys.executable, *arguments[1:])
+def uv(command, *arguments):
+    """Runs in the script's folder, since older versions look for their settings from where they run."""
+    (script,) = (argument for argument in arguments if isinstance(argument, Path))
+    return output(
+        find_uv_bin(), "--quiet", command, "--python", sys.executable, *arguments, cwd=script.parent
+    )
 
 
 async def installed(script):

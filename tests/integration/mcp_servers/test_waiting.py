@@ -17,7 +17,10 @@ from plugbridge.plugins.connections.mcp.exchange import EMPTY, Exchange
 pytestmark = pytest.mark.timeout(150)
 
 SMALL = [sys.executable, str(Path(__file__).with_name("small_server.py"))]
-HASTY = "from plugbridge.plugins.connections.mcp import waiting\nwaiting.EXCLUSIVE_WAIT_SECONDS = 0.2"
+HASTY = """
+from unittest.mock import patch
+patch("plugbridge.plugins.connections.mcp.waiting.EXCLUSIVE_WAIT_SECONDS", 0.2).start()
+"""
 TOKENS = token("ann-token") + token("bob-token")
 
 
