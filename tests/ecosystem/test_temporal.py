@@ -16,11 +16,10 @@ from harness.instances import instances
 from harness.programs import Program, free_port, needs
 from harness.rpc import HttpClient
 from plugbridge.adapters.grpc.descriptors import Descriptors
+from plugbridge.adapters.grpc.kinds import TextFields
 from plugbridge.adapters.grpc.reflection import Reflection
 from plugbridge.adapters.grpc.requests import Parser
-from plugbridge.adapters.grpc.schemas import exact_schema
 from plugbridge.adapters.grpc.settings import Settings
-from plugbridge.adapters.grpc.text import TextFields
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +121,7 @@ def test_valid_arguments_parse_as_each_of_its_requests(address):
         return [
             await parser.parse(arguments, request)
             for request in requests
-            for arguments in instances(exact_schema(request, text), count=20, seed=1)
+            for arguments in instances(request, count=20, seed=1)
         ]
 
     assert len(asyncio.run(run())) == 20 * len(requests) > 2000

@@ -1,111 +1,63 @@
-"""Seeded values for the adapter's schemas. It reads only the schema, and knows nothing of protobuf.
+"""Seeded arguments for a protobuf message, with the values at every edge of what the adapter accepts."""
 
-It proposes freely, near every edge, and the bridge's own validator decides what is valid. It also keeps to
-what a validator does not assert: `format`, bounds on a quoted number, and the `examples` of a type's name.
-"""
-
-import datetime
 import random
-import re
-from contextlib import suppress
 
-from plugbridge.schemas import Validator
+from google.protobuf.descriptor import FieldDescriptor as Field
 
-_TEXTS = [
-    "",
-    "a",
-    "чай ☕",
-    "hello world!",
-    "NaN",
-    "nan",
-    "-Infinity",
-    "true",
-    "1",
-    "-1",
-    "007",
-    "1.5",
-    "1e3",
-    " 1",
-]
-_TEXTS += [
-    "AA==",
-    "AA",
-    "AB",
-    "AAA=",
-    "AAA",
-    "A",
-    "-_8=",
-    "/+8",
-    "AA=",
-    "AA==\n",
-    "ёжик",
-    "٣",
-    "a_b",
-    "a.bC,d",
-    "A,",
-]
-_TEXTS += ["0s", "-0.5s", "1.000000001s", "1.0000000001s", "5", "5m", "99999999999s", "999999999999s", ".5s"]
-_TEXTS += [
-    "2030-01-31T12:00:00Z",
-    "2028-02-29T00:00:00.123456789-05:30",
-    "2030-02-30T00:00:00Z",
-    "2030-01-31",
-]
-_TEXTS += ["2030-01-31 12:00:00Z", "2030-01-31T12:00:00", "2030-01-31t12:00:00z", "2030-01-31T12:00:00.Z"]
-_TEXTS += ["0", "-0", "2030-01-31T12:00:00+99:99", "a_1", "*"]
-_EDGES = [sign * (2**bits + step) for bits in (0, 31, 32, 63, 64) for step in (-1, 0, 1) for sign in (1, -1)]
-_SCALARS = [None, True, False, 0.5, 3.0, 1e38, 3.5e38, -1e308, *_TEXTS, *_EDGES, *map(str, _EDGES)]
-_ANYTHING = [None, True, 1, -2.5, "text", [], [1, [None]], {"a": {"b": []}}]
+_SIGNED, _LONG = [0, 3.0, -(2**31), 2**31 - 1], [0, 3.0, -(2**63), 2**63 - 1, "0", str(-(2**63))]
+_FLOATS = [0, 0.5, -1e38, 2**64, "NaN", "Infinity", "-Infinity"]
+_SCALARS = {
+    Field.CPPTYPE_INT32: _SIGNED,
+    Field.CPPTYPE_UINT32: [0, 3.0, 2**32 - 1],
+    Field.CPPTYPE_INT64: _LONG,
+    Field.CPPTYPE_UINT64: [0, 3.0, 2**64 - 1, "1", str(2**64 - 1)],
+    Field.CPPTYPE_FLOAT: _FLOATS,
+    Field.CPPTYPE_DOUBLE: [*_FLOATS, -1e308],
+    Field.CPPTYPE_BOOL: [True, False],
+    Field.CPPTYPE_STRING: ["", "a", "чай ☕", "NaN", "007"],
+}
+_BYTES = ["", "AA==", "AA", "AAA=", "AAA", "-_8=", "/+8", "true"]
+_WELL_KNOWN = {
+    "Timestamp": ["2030-01-31T12:00:00Z", "2028-02-29T00:00:00.123456789-05:30"],
+    "Duration": ["0s", "-0.5s", "1.000000001s", "99999999999s"],
+    "FieldMask": ["", "a_b", "a.bC,d", "A,", "a_1", "*"],
+    "Struct": [{}, {"a": {"b": []}}],
+    "ListValue": [[], [1, [None]]],
+    "Value": [None, True, 1, -2.5, "text", [1, [None]], {"a": {"b": []}}],
+    "Any": [{}, {"@type": "type.googleapis.com/google.protobuf.Empty"}],
+}
 MAX_DEPTH = 4
 
 
-def instances(schema, count, seed):
-    maker, whole = _Maker(schema, seed), Validator(schema)
-    for _ in range(100 * count):
-        if count and not whole.problems(value := maker.make(schema, 0)):
-            count -= 1
-            yield value
-    assert count == 0, "too few proposals were valid"
+def instances(message, count, seed):
+    chance = random.Random(seed)
 
+    def some(depth):
+        return range(chance.randrange(3) if depth < MAX_DEPTH else 0)
 
-class _Maker:
-    def __init__(self, root, seed):
-        self._definitions = root.get("$defs", {})
-        self._random = random.Random(seed)
-        self._fitting = {}
+    def fields(kind, depth):
+        chosen = chance.sample(list(kind.fields), min(2 * len(some(depth)), len(kind.fields)))
+        chosen += [field for field in kind.fields if field.is_required]
+        one_of_each_group = {field.containing_oneof or field: field for field in chosen}
+        return {field.name: whole(field, depth + 1) for field in one_of_each_group.values()}
 
-    def make(self, schema, depth):
-        if "$ref" in schema:
-            return self.make(self._definitions[schema["$ref"].rpartition("/")[2]], depth)
-        kind, some = schema.get("type"), range(self._random.randrange(3) if depth < MAX_DEPTH else 0)
-        if kind == "array":
-            return [self.make(schema.get("items", {}), depth + 1) for _ in some]
-        if kind != "object":
-            return self._random.choice(self._scalars(schema) if kind else _ANYTHING)
-        if "@type" in schema.get("properties", ()):
-            return {"@type": "type.googleapis.com/google.protobuf.Empty"} if some else {}
-        if (fields := schema.get("properties")) is not None:
-            names = self._random.sample(list(fields), min(2 * len(some), len(fields)))
-            return {name: self.make(fields[name], depth + 1) for name in names + schema.get("required", [])}
-        keys = {"type": "string"} | schema.get("propertyNames", {})
-        return {
-            self.make(keys, 0): self.make(schema.get("additionalProperties", {}), depth + 1) for _ in some
-        }
+    def whole(field, depth):
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            key, value = field.message_type.fields
+            keys = [str(each).lower() for each in _SCALARS[key.cpp_type] if not isinstance(each, float)]
+            return {chance.choice(keys): item(value, depth) for _ in some(depth)}
+        return [item(field, depth) for _ in some(depth)] if field.is_repeated else item(field, depth)
 
-    def _scalars(self, schema):
-        if (key := repr(schema)) not in self._fitting:
-            validator, proposed = Validator(schema), [*_SCALARS, *schema.get("enum", ())]
-            self._fitting[key] = [
-                each for each in proposed if not validator.problems(each) and _honours(schema, each)
-            ]
-        return self._fitting[key]
+    def item(field, depth):
+        if enum := field.enum_type:
+            value = chance.choice(enum.values)
+            return None if enum.name == "NullValue" else chance.choice([value.name, value.number])
+        if not (kind := field.message_type):
+            return chance.choice(_BYTES if field.type == Field.TYPE_BYTES else _SCALARS[field.cpp_type])
+        if kind.file.name == "google/protobuf/wrappers.proto":
+            return item(kind.fields[0], depth)
+        if kind.file.package == "google.protobuf" and kind.name in _WELL_KNOWN:
+            return chance.choice(_WELL_KNOWN[kind.name])
+        return fields(kind, depth)
 
-
-def _honours(schema, value):
-    if schema.get("format") == "date-time":
-        with suppress(ValueError):
-            return bool(datetime.datetime.fromisoformat(value))
-        return False
-    if "minimum" in schema and isinstance(value, str) and re.fullmatch("-?[0-9]+", value):
-        return schema["minimum"] <= int(value) <= schema["maximum"]
-    return True
+    return [fields(message, 0) for _ in range(count)]

@@ -116,6 +116,12 @@ def test_fixed_fields_are_set_and_cannot_be_reached(client):
         ({"wait": "5m"}, "wait: must be a number of seconds"),
         ({"mask": "a b"}, "mask: must be paths"),
         ({"by_flag": {"yes": ""}}, '"true" or "false"'),
+        ({"lines": ["AA", "AA="]}, "lines.1: must be base64"),
+        ({"weight": 3.5e38}, "weight: must be a number that a 32-bit float can hold"),
+        ({"attachment": {"@type": f"{TYPES}old.Ticket"}}, 'attachment: "code" is a required property'),
+        ({"attachment": {"@type": f"{TYPES}shop.v1.Order", "gift": 1}}, "attachment.gift: the value is not"),
+        ({"attachment": {"@type": f"{TYPES}shop.v1.Order", "count": True}}, "count: must be a whole number"),
+        ({"attachment": {"@type": f"{TYPES}google.protobuf.BoolValue"}}, 'under "value"'),
     ],
 )
 def test_what_would_be_mangled_is_refused_and_never_sent(bridge, shop, arguments, named):

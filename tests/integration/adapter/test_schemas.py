@@ -1,4 +1,4 @@
-"""Arguments that are made from a schema alone parse as its message."""
+"""Arguments that are valid for a message parse as it, and fit its schemas."""
 
 import asyncio
 
@@ -6,10 +6,10 @@ from google.protobuf import json_format, message_factory
 
 from harness.instances import instances
 from plugbridge.adapters.grpc.descriptors import Descriptors
+from plugbridge.adapters.grpc.kinds import TextFields
 from plugbridge.adapters.grpc.requests import Parser
 from plugbridge.adapters.grpc.responses import Printer
-from plugbridge.adapters.grpc.schemas import Style, exact_schema, request_schema, response_schema
-from plugbridge.adapters.grpc.text import TextFields
+from plugbridge.adapters.grpc.schemas import Style, request_schema, response_schema
 from plugbridge.schemas import Validator
 
 
@@ -22,7 +22,7 @@ def test_valid_arguments_parse_and_their_echo_fits_the_output_schema(descriptor_
 
     async def run():
         seen = set()
-        for arguments in instances(exact_schema(order, text), count=1000, seed=1):
+        for arguments in instances(order, count=1000, seed=1):
             assert published.problems(arguments) == []
             data = (await parser.parse(arguments, order)).SerializeToString()
             shown = await printer.show(data, order)

@@ -18,7 +18,8 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 
 from harness import ROOT, WAIT
 from harness.programs import needs, node_project
-from plugbridge.adapters.grpc.schemas import Style, TextFields, request_schema
+from plugbridge.adapters.grpc.kinds import TextFields
+from plugbridge.adapters.grpc.schemas import Style, request_schema
 from plugbridge.schemas import broken_rules, portable
 from plugbridge.schemas.rules import RULES
 

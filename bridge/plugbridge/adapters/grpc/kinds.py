@@ -1,10 +1,14 @@
-"""The kinds of message and field that protobuf's JSON mapping treats apart."""
+"""The kinds of message and field that are treated apart in JSON."""
 
 import functools
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 from google.protobuf import duration_pb2, struct_pb2, timestamp_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
+
+from plugbridge.adapters.grpc.settings import MAX_SHOWN, Unusable
 
 ANY = "google.protobuf.Any"
 FIELD_MASK = "google.protobuf.FieldMask"
@@ -17,6 +21,13 @@ LIBRARY_TYPES: dict[str, type[Message]] = {
     "google.protobuf.ListValue": struct_pb2.ListValue,
     "google.protobuf.Value": struct_pb2.Value,
 }
+BOUNDS = {
+    FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
+    FieldDescriptor.CPPTYPE_UINT32: (0, 2**32 - 1),
+    FieldDescriptor.CPPTYPE_INT64: (-(2**63), 2**63 - 1),
+    FieldDescriptor.CPPTYPE_UINT64: (0, 2**64 - 1),
+}
+NON_FINITE = ["NaN", "Infinity", "-Infinity"]
 LONG = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)
 
 _WRAPPERS = {
@@ -65,3 +76,56 @@ def aliases(message: Descriptor) -> dict[str, FieldDescriptor]:
     return {
         field.json_name: field for field in message.fields if field.json_name not in message.fields_by_name
     }
+
+
+class TextFields:
+    """The `bytes` fields that the operator says hold UTF-8 text."""
+
+    def __init__(self, patterns: Iterable[str] = ()) -> None:
+        self._patterns = list(patterns)
+        self._answers: dict[FieldDescriptor, bool] = {}
+
+    def __contains__(self, field: FieldDescriptor) -> bool:
+        if field not in self._answers:
+            named = any(fnmatchcase(field.full_name, pattern) for pattern in self._patterns)
+            self._answers[field] = named and _holds_bytes(field)
+        return self._answers[field]
+
+    def check(self, messages: Iterable[Descriptor]) -> None:
+        """With a misspelt pattern, words that happen to be base64 would be stored as other bytes."""
+        if not self._patterns:
+            return
+        names = sorted(_bytes_fields(messages))
+        for pattern in self._patterns:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                raise Unusable(
+                    f'"{pattern}" in `text_fields` matches no bytes field of an included method; remove it, '
+                    f'or write it like "package.Message.field". '
+                    f"The bytes fields include: {', '.join(names[:MAX_SHOWN]) or 'none'}"
+                )
+
+
+def _holds_bytes(field: FieldDescriptor) -> bool:
+    """Alone, or as the items of a list or a map, or in a BytesValue."""
+    item = item_field(field)
+    if item.message_type and is_wrapper(item.message_type):
+        item = item.message_type.fields_by_name["value"]
+    return item.type == FieldDescriptor.TYPE_BYTES
+
+
+def _bytes_fields(messages: Iterable[Descriptor]) -> list[str]:
+    names = []
+    seen = set(messages)
+    waiting = list(seen)
+    while waiting:
+        message = waiting.pop()
+        if has_own_form(message):
+            continue
+        for field in message.fields:
+            if _holds_bytes(field):
+                names.append(field.full_name)
+            inner = item_field(field).message_type
+            if inner and inner not in seen:
+                seen.add(inner)
+                waiting.append(inner)
+    return names

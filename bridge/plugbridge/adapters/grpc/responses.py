@@ -1,19 +1,36 @@
-"""From messages to JSON. Protobuf's own printer loses a whole response to one odd mask or unknown Any."""
+"""What a service answers: its messages as JSON, and its statuses as a tool's errors."""
 
 import base64
+import re
+from contextlib import suppress
 from typing import Any
 
+import grpc
 from google.protobuf import json_format, message_factory, wrappers_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
 
 from plugbridge.adapters.grpc import kinds
 from plugbridge.adapters.grpc.descriptors import Descriptors
-from plugbridge.adapters.grpc.text import TextFields
+from plugbridge_kit import ToolError
+
+_DETAILS_KEY = "grpc-status-details-bin"
+_RETRYABLE = (grpc.StatusCode.RESOURCE_EXHAUSTED, grpc.StatusCode.ABORTED)
+# The service may have acted before these came, so they are worth repeating only where that is harmless.
+_RETRYABLE_IF_HARMLESS = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+# gRPC's libraries report a message over their size limit as RESOURCE_EXHAUSTED, as a service does a spent
+# quota. Only the words tell them apart, and the same message would be refused again.
+_TOO_LARGE = re.compile(
+    r"larger than (configured )?max|message exceeds (the )?maximum|metadata size exceeds", re.IGNORECASE
+)
+_RETRY_INFO = f"/{error_details_pb2.RetryInfo.DESCRIPTOR.full_name}"
 
 
 class Printer:
-    def __init__(self, descriptors: Descriptors, text: TextFields) -> None:
+    """Protobuf's own printer loses a whole response to one odd mask or unknown Any."""
+
+    def __init__(self, descriptors: Descriptors, text: kinds.TextFields) -> None:
         self._descriptors = descriptors
         self._text = text
 
@@ -103,3 +120,27 @@ def _map_key(key: str | bytes | int) -> str:
     if isinstance(key, int):
         return str(key).lower()  # A bool is "true" or "false".
     return _string(key)
+
+
+async def tool_error(error: grpc.aio.AioRpcError, printer: Printer, *, harmless: bool) -> ToolError:
+    status, details = error.code(), []
+    trailers: Any = error.trailing_metadata() or {}
+    # Details that cannot be read must not cost the error its code.
+    with suppress(ValueError):
+        shown = await printer.show(trailers.get(_DETAILS_KEY) or b"", status_pb2.Status.DESCRIPTOR)
+        details = shown["details"]
+    delays = [
+        float(each["retry_delay"].removesuffix("s"))
+        for each in details
+        if each.get("@type", "").endswith(_RETRY_INFO) and "retry_delay" in each
+    ]
+    passing = status in _RETRYABLE or (harmless and status in _RETRYABLE_IF_HARMLESS)
+    if status is grpc.StatusCode.RESOURCE_EXHAUSTED and _TOO_LARGE.search(error.details() or ""):
+        passing = False
+    return ToolError(
+        error.details() or f"The service answered {status.name}.",
+        code=status.name.lower(),
+        retryable=bool(delays) or passing,
+        retry_after=max(0, *delays) if delays else None,
+        details=details or None,
+    )

@@ -1,7 +1,7 @@
 """JSON Schemas for protobuf's JSON mapping, with the fields named as in the proto.
 
-A request has two. The published one is short, because a model pays for it on every turn, and admits JSON
-names, nulls and enums' numbers. The exact one has every rule, and the adapter checks requests against it.
+A request's schema is short, because a model pays for it on every turn. It admits JSON names, nulls and
+enums' numbers, and leaves the finer rules to the parser.
 
 Messages go under $defs, so a recursive one is exact and a shared one is written once. The bridge
 inlines them for clients, and cuts recursion short there.
@@ -16,23 +16,9 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from plugbridge.adapters.grpc import kinds
-from plugbridge.adapters.grpc.text import TextFields
 
 Schema = dict[str, Any]
 
-# In an exact schema, what to say of a value that breaks it, in place of quoting a regular expression.
-PROBLEM = "x-problem"
-
-# The largest number that a 32-bit float holds.
-_FLOAT_MAX = 3.4028234663852886e38
-# Standard or URL-safe, padded or not, and with no stray bits in its last character.
-_BASE64 = "^(C{4})*(C[AQgw](==)?|C{2}[AEIMQUYcgkosw048]=?)?$".replace("C", "[A-Za-z0-9_+/-]")
-_BOUNDS = {
-    Field.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
-    Field.CPPTYPE_UINT32: (0, 2**32 - 1),
-    Field.CPPTYPE_INT64: (-(2**63), 2**63 - 1),
-    Field.CPPTYPE_UINT64: (0, 2**64 - 1),
-}
 _WELL_KNOWN: dict[str, Schema] = {
     "google.protobuf.Timestamp": {"type": "string", "format": "date-time"},
     "google.protobuf.Duration": {"type": "string", "description": "Seconds, as in 1.5s"},
@@ -45,24 +31,6 @@ _WELL_KNOWN: dict[str, Schema] = {
         "properties": {"@type": {"type": "string", "description": "type.googleapis.com/package.Message"}},
     },
 }
-_WELL_KNOWN_RULES: dict[str, Schema] = {
-    "google.protobuf.Timestamp": {
-        "pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-][01]\d:[0-5]\d)$",
-        PROBLEM: 'must be a time with its zone, such as "2030-01-31T12:00:00Z"',
-    },
-    "google.protobuf.Duration": {
-        "pattern": r"^-?\d{1,11}(\.\d{1,9})?s$",
-        PROBLEM: 'must be a number of seconds, such as "1.5s"',
-    },
-    kinds.FIELD_MASK: {
-        "pattern": "^[A-Za-z0-9_.,*]*$",
-        PROBLEM: 'must be paths with commas between them, such as "user.display_name,id"',
-    },
-    kinds.ANY: {
-        "anyOf": [{"required": ["@type"]}, {"maxProperties": 0}],
-        PROBLEM: "must be an object with a @type",
-    },
-}
 
 
 @dataclass
@@ -70,18 +38,18 @@ class Style:
     """What shapes the published schemas, besides the messages themselves."""
 
     comments: Mapping[str, str]
-    text: TextFields
+    text: kinds.TextFields
     depth: int | None = None
 
 
 def request_schema(message: Descriptor, style: Style, hidden: Collection[str] = ()) -> Schema:
     """Always an object: a message with a form of its own goes under "value", as it does in an Any."""
-    return _RequestWriter(style).request(message, hidden)
-
-
-def exact_schema(message: Descriptor, text: TextFields) -> Schema:
-    """For a request whose fields have their own names, and no null that stands for an unset field."""
-    return _ExactWriter(Style({}, text)).request(message, ())
+    writer = _RequestWriter(style)
+    if kinds.has_own_form(message):
+        root = {"type": "object", "properties": {"value": writer.message(message, 1)}, "required": ["value"]}
+    else:
+        root = writer.fields(message, 1, hidden)
+    return writer.document(root | {"additionalProperties": False})
 
 
 def response_schema(message: Descriptor, style: Style) -> Schema:
@@ -99,17 +67,6 @@ class _Writer:
         self._definitions: dict[str, Schema] = {}
         self._wanted: list[tuple[str, Descriptor, int]] = []
 
-    def request(self, message: Descriptor, hidden: Collection[str]) -> Schema:
-        if kinds.has_own_form(message):
-            root = {
-                "type": "object",
-                "properties": {"value": self.message(message, 1)},
-                "required": ["value"],
-            }
-        else:
-            root = self.fields(message, 1, hidden)
-        return self.document(root | {"additionalProperties": False})
-
     def document(self, root: Schema) -> Schema:
         while self._wanted:
             name, message, depth = self._wanted.pop()
@@ -120,7 +77,7 @@ class _Writer:
     def message(self, message: Descriptor, depth: int, *, text: bool = False) -> Schema:
         name = message.full_name
         if name in _WELL_KNOWN:
-            return self._well_known(name)
+            return _WELL_KNOWN[name]
         if kinds.is_wrapper(message):
             return self._scalar(message.fields_by_name["value"], text=text)
         if self._style.depth is not None:
@@ -139,9 +96,8 @@ class _Writer:
                 left_out.update(field.name for field in oneof.fields)
         shown = [field for field in message.fields if field.name not in left_out]
         schema = {"type": "object", "properties": {field.name: self._field(field, depth) for field in shown}}
-        return _described(schema, self._style.comments.get(message.full_name)) | self._rules(
-            message, shown, depth
-        )
+        comment = self._style.comments.get(message.full_name)
+        return _described(schema, comment) | self._rules(message, shown, depth)
 
     def _rules(self, message: Descriptor, shown: list[Field], depth: int) -> Schema:
         return {}
@@ -157,9 +113,6 @@ class _Writer:
             schema = {"type": "object", "additionalProperties": schema}
         elif field.is_repeated:
             schema = {"type": "array", "items": schema}
-        return self._commented(schema, field)
-
-    def _commented(self, schema: Schema, field: Field) -> Schema:
         notes = self._notes(field)
         if not any(notes):
             return schema
@@ -170,9 +123,6 @@ class _Writer:
 
     def _notes(self, field: Field) -> list[str | None]:
         return [self._style.comments.get(field.full_name)]
-
-    def _well_known(self, name: str) -> Schema:
-        return _WELL_KNOWN[name]
 
     def _scalar(self, field: Field, *, text: bool) -> Schema:
         if field.enum_type:
@@ -187,9 +137,9 @@ class _Writer:
         if field.cpp_type in kinds.LONG:
             # The mapping quotes these, since many clients would round them.
             return {"anyOf": [{"type": "integer"}, {"type": "string"}]}
-        if field.cpp_type in _BOUNDS:
+        if field.cpp_type in kinds.BOUNDS:
             return {"type": "integer"}
-        return {"anyOf": [{"type": "number"}, {"type": "string", "enum": ["NaN", "Infinity", "-Infinity"]}]}
+        return {"anyOf": [{"type": "number"}, {"type": "string", "enum": kinds.NON_FINITE}]}
 
     def _enum(self, enum: EnumDescriptor) -> Schema:
         if enum.full_name == kinds.NULL_VALUE:
@@ -237,78 +187,7 @@ class _RequestWriter(_Writer):
         return notes
 
 
-class _ExactWriter(_Writer):
-    def _rules(self, message: Descriptor, shown: list[Field], depth: int) -> Schema:
-        rules: Schema = {"additionalProperties": False}
-        rules["required"] = [field.name for field in shown if field.is_required]
-        groups = [[field.name for field in oneof.fields] for oneof in message.oneofs if len(oneof.fields) > 1]
-        if groups:
-            rules["allOf"] = [_at_most_one(names) for names in groups]
-        return rules
-
-    def _field(self, field: Field, depth: int) -> Schema:
-        schema = super()._field(field, depth)
-        if kinds.is_map(field):
-            key = kinds.key_field(field)
-            if key.cpp_type in _BOUNDS:
-                problem = "must have whole numbers as its keys"
-                return schema | {"propertyNames": _integer(key.cpp_type) | {PROBLEM: problem}}
-            if key.cpp_type == Field.CPPTYPE_BOOL:
-                problem = 'must have "true" or "false" as its keys'
-                return schema | {"propertyNames": {"enum": ["true", "false"], PROBLEM: problem}}
-        return schema
-
-    def _well_known(self, name: str) -> Schema:
-        return _WELL_KNOWN[name] | _WELL_KNOWN_RULES.get(name, {})
-
-    def _scalar(self, field: Field, *, text: bool) -> Schema:
-        if field.type == Field.TYPE_BYTES and not text:
-            return {"type": "string", "pattern": _BASE64, PROBLEM: "must be base64"}
-        if field.cpp_type in _BOUNDS:
-            types = ["integer", "string"] if field.cpp_type in kinds.LONG else ["integer"]
-            return {"type": types} | _integer(field.cpp_type)
-        if field.cpp_type in (Field.CPPTYPE_DOUBLE, Field.CPPTYPE_FLOAT):
-            number: Schema = {"type": ["number", "string"], "pattern": "^(NaN|-?Infinity)$"}
-            if field.cpp_type == Field.CPPTYPE_DOUBLE:
-                return number | {PROBLEM: "must be a number"}
-            problem = "must be a number that a 32-bit float can hold"
-            return number | {"minimum": -_FLOAT_MAX, "maximum": _FLOAT_MAX, PROBLEM: problem}
-        return super()._scalar(field, text=text)
-
-    def _enum(self, enum: EnumDescriptor) -> Schema:
-        if enum.full_name == kinds.NULL_VALUE:
-            return {"type": "null"}
-        names = [value.name for value in enum.values]
-        numbers: Schema = {"type": "integer"} | _integer(Field.CPPTYPE_INT32)
-        if enum.is_closed:
-            numbers = {"enum": [value.number for value in enum.values]}
-        return {
-            "type": ["string", "integer"],
-            "anyOf": [{"enum": names}, numbers],
-            PROBLEM: f"must be one of {', '.join(names)}, or its number",
-        }
-
-
 def _described(schema: Schema, *notes: str | None) -> Schema:
     if not any(notes):
         return schema
     return schema | {"description": "\n".join(filter(None, notes))}
-
-
-def _integer(kind: int) -> Schema:
-    """A pattern that held a string to these very bounds would be four times as long. Protobuf does it."""
-    low, high = _BOUNDS[kind]
-    # With one spelling for each number, two keys of a map cannot be the same one.
-    return {
-        "pattern": rf"^(0|{'-?' if low else ''}[1-9]\d{{0,{len(str(high)) - 1}}})$",
-        "minimum": low,
-        "maximum": high,
-        PROBLEM: f"must be a whole number from {low} to {high}",
-    }
-
-
-def _at_most_one(names: list[str]) -> Schema:
-    return {
-        "oneOf": [*({"required": [name]} for name in names), {"propertyNames": {"not": {"enum": names}}}],
-        PROBLEM: f"may have only one of {', '.join(names)}",
-    }

@@ -12,6 +12,8 @@ MAX_RESPONSE_BYTES = 64 * 1024 * 1024
 MAX_METADATA_BYTES = 1024 * 1024
 # A service that comes back is noticed within this time; gRPC's own back-off grows to two minutes.
 MAX_RECONNECT_MS = 1000
+# Enough names in an error to show how a pattern is spelled.
+MAX_SHOWN = 10
 
 
 class Unusable(Exception):

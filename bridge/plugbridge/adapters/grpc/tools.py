@@ -7,18 +7,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor import Descriptor, MethodDescriptor
 from opentelemetry import propagate
 
-from plugbridge.adapters.grpc import methods, schemas
+from plugbridge.adapters.grpc import kinds, methods, schemas
 from plugbridge.adapters.grpc.connection import Connection
 from plugbridge.adapters.grpc.descriptors import Descriptors
-from plugbridge.adapters.grpc.fixed import fixed_values
 from plugbridge.adapters.grpc.requests import InvalidArguments, Parser
-from plugbridge.adapters.grpc.responses import Printer
-from plugbridge.adapters.grpc.settings import MAX_RESPONSE_BYTES, Settings
-from plugbridge.adapters.grpc.statuses import tool_error
-from plugbridge.adapters.grpc.text import TextFields
+from plugbridge.adapters.grpc.responses import Printer, tool_error
+from plugbridge.adapters.grpc.settings import MAX_RESPONSE_BYTES, Settings, Unusable
 from plugbridge_kit import Context, Plugin, Result, ToolError
 
 # A parser's complaint may quote a value that is megabytes long.
@@ -31,11 +28,11 @@ def publish(
     plugin: Plugin, chosen: dict[str, MethodDescriptor], descriptors: Descriptors, settings: Settings
 ) -> None:
     requests = {method.input_type for method in chosen.values()}
-    text = TextFields(settings.text_fields)
+    text = kinds.TextFields(settings.text_fields)
     text.check(requests | {method.output_type for method in chosen.values()})
     parser, printer = Parser(descriptors, text), Printer(descriptors, text)
     style = schemas.Style(descriptors.comments, text, settings.schema_depth)
-    fixed = asyncio.run(fixed_values(settings.fixed, requests, parser))
+    fixed = asyncio.run(_fixed_values(settings.fixed, requests, parser))
     for name, method in chosen.items():
         options: dict[str, Any] = dict(methods.hints(method))
         tool = _Tool(method, fixed[method.input_type], parser, printer, settings, harmless=bool(options))
@@ -56,6 +53,21 @@ def publish(
             input_schema=schemas.request_schema(method.input_type, style, tool.fixed),
             **options,
         )
+
+
+async def _fixed_values(
+    fixed: dict[str, Any], requests: set[Descriptor], parser: Parser
+) -> dict[Descriptor, dict[str, Any]]:
+    """For each request, the fields that the operator sets and the model never sees."""
+    values: dict[Descriptor, dict[str, Any]] = {request: {} for request in requests}
+    for name, value in fixed.items():
+        having = [each for each in requests if name in each.fields_by_name and not kinds.has_own_form(each)]
+        # A misspelt name would leave the real field to the model.
+        if not having:
+            raise Unusable(f"fixed.{name} is a field of no included request; name it as the proto does")
+        for request in having:
+            values[request][name] = await parser.fixed_value(name, value, request)
+    return values
 
 
 @dataclass
