@@ -13,7 +13,7 @@ from harness.programs import eventually
 
 SETTINGS = """
 include = ["shop.v1.*"]
-fixed = { tenant = "${TENANT}", store = "${SHELF}", pickup = true }
+fixed = { tenant = "${TENANT}", shelf = "${SHELF}", pickup = true }
 metadata = { Authorization = "Bearer ${KEY}" }
 output_schemas = true
 """
@@ -82,7 +82,7 @@ def test_a_json_name_does_not_take_another_fields_value(client):
 
 def test_fixed_fields_are_set_and_cannot_be_reached(client):
     echoed = client.call("shop__echo").value()
-    assert (echoed["tenant"], echoed["store"], echoed["pickup"]) == ("acme", 7, True)
+    assert (echoed["tenant"], echoed["shelf"], echoed["pickup"]) == ("acme", 7, True)
     for arguments in ({"tenant": "other"}, {"undecided": 0}, {"big_Id": 1}):
         assert client.call("shop__echo", **arguments).error()["code"] == "invalid_argument"
     assert client.call("shop__shop_ping").value() == {}
