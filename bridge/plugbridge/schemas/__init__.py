@@ -1,19 +1,15 @@
 """JSON Schema: validating arguments and results, and the forms in which schemas are published."""
 
-from .checks import Verdict, check_briefly, check_fully
-from .document import admits_objects, as_listed, as_object, mentions_headers
-from .errors import SchemaError
-from .output import publish_output
-from .portable_form import portable
-from .repairs import Repairs, argument_names, repair
-from .rules import broken_rules
-from .validator import Validator
+from .document import SchemaError, admits_objects, as_object
+from .published import as_listed, portable, publish_output
+from .repairs import Repairs, argument_names
+from .rules import broken_rules, mentions_headers
+from .validator import Validator, check_briefly, check_fully
 
 __all__ = [
     "Repairs",
     "SchemaError",
     "Validator",
-    "Verdict",
     "admits_objects",
     "argument_names",
     "as_listed",
@@ -24,5 +20,4 @@ __all__ = [
     "mentions_headers",
     "portable",
     "publish_output",
-    "repair",
 ]

@@ -57,7 +57,7 @@ def price_of(document: Document, backtracks: bool) -> Price:
     prices = {node.path: Price() for node in nodes}
     for node in nodes:
         _price_keywords(prices[node.path], node.keywords, backtracks)
-        _link(document, node, prices)
+        _link(document, node, prices, backtracks)
     return prices[()]
 
 
@@ -108,14 +108,12 @@ def _comparison(number: float) -> float:
 def _price_keywords(price: Price, keywords: dict[str, Any], backtracks: bool) -> None:
     if any(keyword in keywords for keyword in _UNPRICED):
         price.fixed = math.inf
-    for keyword in ("required", "properties", "dependentRequired", "dependencies"):
-        price.fixed += LOOKUP * len(_leaves(keywords.get(keyword), keyword != "properties"))
-    constants = _leaves([keywords[keyword] for keyword in ("enum", "const") if keyword in keywords], True)
-    price.fixed += LOOKUP * len(constants)
+    names = _terms(keywords, "required", "dependentRequired", "dependencies")
+    constants = _terms(keywords, "enum", "const")
+    price.fixed += LOOKUP * (len(names) + len(constants))
     price.comparisons = sum(keyword in keywords for keyword in _COMPARISONS)
     price.comparisons += sum(type(each) in (int, float) for each in constants)
-    choices = [*_leaves(keywords.get("enum"), False), keywords.get("const")]
-    if any(isinstance(each, dict | list) for each in choices):
+    if any(isinstance(each, dict | list) for each in constants if each is not keywords.get("enum")):
         inside = Price(STEP + LOOKUP * len(constants), CHARACTER, price.comparisons)
         inside.members.append(inside)
         price.members.append(inside)
@@ -125,21 +123,16 @@ def _price_keywords(price: Price, keywords: dict[str, Any], backtracks: bool) ->
         price.per_character += CHARACTER
     if isinstance(keywords.get("pattern"), str):
         price.per_character += _pattern(keywords["pattern"], backtracks)
-    for pattern in _leaves(keywords.get("patternProperties"), False):
-        price.names.append(Price(per_character=_pattern(str(pattern), backtracks)))
 
 
-def _leaves(value: Any, nested: bool) -> list[Any]:
-    """The items or keys of a keyword's value; if `nested`, those at every depth."""
-    found = list(value) if isinstance(value, dict | list) else []
-    if nested:
-        if isinstance(value, dict):
-            found += value.values()
-        for each in found:  # Grows as it is read.
-            if isinstance(each, dict):
-                found += [*each, *each.values()]
-            elif isinstance(each, list):
-                found += each
+def _terms(keywords: dict[str, Any], *wanted: str) -> list[Any]:
+    """The values of these keywords, and every key and value within them."""
+    found = [keywords[keyword] for keyword in wanted if keyword in keywords]
+    for each in found:  # Grows as it is read.
+        if isinstance(each, dict):
+            found += [*each, *each.values()]
+        elif isinstance(each, list):
+            found += each
     return found
 
 
@@ -156,16 +149,19 @@ def _pattern(pattern: str, backtracks: bool) -> float:
     return states * copies * PATTERN_STATE
 
 
-def _link(document: Document, node: Node, prices: dict[Path, Price]) -> None:
+def _link(document: Document, node: Node, prices: dict[Path, Price], backtracks: bool) -> None:
     price = prices[node.path]
     if target := document.target(node):
         price.same.append(prices[target.path])
     elif "$ref" in node.keywords:
         price.fixed = math.inf  # A meta-schema, which the engine has built in.
     for keyword, child in document.children(node):
+        if keyword == "patternProperties":
+            price.names.append(Price(per_character=_pattern(str(child.path[-1]), backtracks)))
         if keyword in IN_PLACE:
             price.same.append(prices[child.path])
         elif keyword == "properties":
+            price.fixed += LOOKUP
             price.properties[str(child.path[-1])] = prices[child.path]
         elif keyword == "propertyNames":
             price.names.append(prices[child.path])

@@ -7,10 +7,9 @@ enum or default, stay the data that they are.
 import functools
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin
-
-import msgspec
 
 Schema = dict[str, Any] | bool
 Path = tuple[str | int, ...]
@@ -18,21 +17,37 @@ Path = tuple[str | int, ...]
 DEFINITIONS = frozenset({"$defs", "definitions"})
 # Keywords that hold a schema for each name.
 NAMED = DEFINITIONS | {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-# Keywords that hold a schema or a list of them.
-UNNAMED = frozenset(
-    {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
-    | {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
-    | {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"}
-)
 # Keywords that apply their subschemas to the same value, and not to a part of it.
 IN_PLACE = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"}
+)
+# Keywords that hold a schema or a list of them.
+UNNAMED = (IN_PLACE - NAMED).union(
+    {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"},
+    {"additionalProperties", "unevaluatedProperties", "propertyNames", "contentSchema"},
 )
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 
 # A base for a root with no `$id`, in a scheme that urljoin resolves against. Nothing is ever opened.
 _ROOT_URI = "file:///schema"
 _OLD_DRAFT = re.compile(r"json-schema\.org/draft-0([467])/")
+
+# One line of a log or of a model's context; paths and reasons can quote megabytes.
+MAX_TEXT_LENGTH = 200
+TYPE_NAMES = {
+    dict: "object",
+    list: "array",
+    str: "string",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    Decimal: "number",
+    type(None): "null",
+}
+
+
+class SchemaError(Exception):
+    """A schema that cannot be used. Its text is one short reason."""
 
 
 class Node(NamedTuple):
@@ -146,14 +161,6 @@ def as_object(schema: Schema) -> dict[str, Any]:
     return {} if schema else {"not": {}}
 
 
-def as_listed(schema: Schema) -> dict[str, Any]:
-    """Change only the spelling: clients insist on "type": "object", and on objects as its properties."""
-    listed: dict[str, Any] = as_object(schema) | {"type": "object"}
-    if "properties" in listed:
-        listed["properties"] = {name: as_object(part) for name, part in listed["properties"].items()}
-    return listed
-
-
 def admits_objects(schema: Schema) -> bool:
     if isinstance(schema, bool):
         return schema
@@ -165,14 +172,15 @@ def declared_types(keywords: dict[str, Any]) -> list[str]:
     return [declared] if isinstance(declared, str) else list(declared)
 
 
-def mentions_headers(schema: Any) -> bool:
-    """Whether it may ask for an argument to be repeated in an HTTP header."""
-    return b'"x-mcp-header"' in msgspec.json.encode(schema)
-
-
 def pointer(path: Path) -> str:
     """`path` as the fragment of a URI."""
     return "".join("/" + quote(str(step).replace("~", "~0").replace("/", "~1"), safe="$") for step in path)
+
+
+def shorten(text: str, length: int = MAX_TEXT_LENGTH) -> str:
+    """Return one line of at most `length` characters."""
+    line = " ".join(text[: length + 1].splitlines())
+    return line if len(text) <= length else line[: length - 3] + "..."
 
 
 def _join(base: str, uri: str) -> str:

@@ -1,10 +1,11 @@
 """Replaces local references by their targets, without ever rejecting a value that the schema accepts.
 
 Recursion and growth are bounded by cutting a reference down to its target's type. That loosens a subschema,
-and under `not`, `oneOf`, `if`, `maxContains` and `unevaluated*` a looser part makes a tighter whole. So each
-step reports whether its result is exact, and those keywords are relaxed wherever it is not.
+and under `not`, `oneOf`, `if`, `maxContains` and `unevaluated*` a looser part makes a tighter whole. So those
+keywords are relaxed wherever something was cut below them.
 """
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -21,18 +22,11 @@ MAX_NESTING = 48
 
 _DYNAMIC = frozenset({"$dynamicRef", "$recursiveRef"})
 # These only serve references, and an identifier must not appear twice.
-_IDENTIFIERS = DEFINITIONS | {
-    "$anchor",
-    "$dynamicAnchor",
-    "$recursiveAnchor",
-    "$id",
-    "$schema",
-    "$vocabulary",
-}
-_PROSE = frozenset({"title", "description"})
-_ANNOTATIONS = frozenset(
-    {"title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly", "$comment"}
+_IDENTIFIERS = DEFINITIONS.union(
+    {"$anchor", "$dynamicAnchor", "$recursiveAnchor", "$id", "$schema", "$vocabulary"}
 )
+_PROSE = frozenset({"title", "description"})
+_ANNOTATIONS = _PROSE | {"default", "examples", "deprecated", "readOnly", "writeOnly", "$comment"}
 
 
 def inline(schema: Schema, dropped: frozenset[str] = frozenset()) -> dict[str, Any]:
@@ -46,98 +40,97 @@ def inline(schema: Schema, dropped: frozenset[str] = frozenset()) -> dict[str, A
     attempts = [(REFERENCE_DEPTHS[0], False), *((depth, True) for depth in REFERENCE_DEPTHS)]
     for depth, describes_once in attempts:
         inliner = _Inliner(document, allowance, depth, describes_once, dropped | _DYNAMIC)
-        inlined, _ = inliner.convert(document.root, (), 0)
+        inlined = inliner.convert(document.root, 0, 0)
         if inliner.allowance >= 0:
             break
     dialect = {key: value for key, value in document.root.keywords.items() if key == "$schema"}
     return dialect | as_object(inlined)
 
 
+@dataclass
 class _Inliner:
-    def __init__(
-        self, document: Document, allowance: int, depth: int, describes_once: bool, dropped: frozenset[str]
-    ) -> None:
-        self._describes_once = describes_once
-        self._dropped = dropped
-        self._converted: set[Path] = set()
-        self._document = document
-        self._depth = depth
-        self._entered: set[Path] = set()
-        self._sizes: dict[tuple[Path, bool], int] = {}
-        self.allowance = allowance
+    document: Document
+    allowance: int
+    depth: int
+    describes_once: bool
+    dropped: frozenset[str]
+    # How many subschemas have come out looser than they were.
+    cuts: int = 0
+    converted: set[Path] = field(default_factory=set)
+    entered: set[Path] = field(default_factory=set)
 
-    def convert(self, node: Node, via: tuple[Path, ...], nesting: int) -> tuple[Any, bool]:
-        """Return `node` without references, and whether it accepts exactly the same values."""
+    def convert(self, node: Node, level: int, nesting: int) -> Any:
+        """Return `node` without references. `level` counts the references that led to it."""
         if not isinstance(node.schema, dict):
-            return node.schema, True
-        foreign = "$schema" in node.schema and _dialect(node) != _dialect(self._document.root)
+            return node.schema
+        foreign = "$schema" in node.schema and _dialect(node) != _dialect(self.document.root)
         if foreign or nesting > MAX_NESTING:
-            return {}, False
-        self._entered.add(node.path)
-        active = self._document.active(node)
-        result: dict[str, Any] = {}
-        loosened = set(self._dropped & active.keys())
-        unwanted = _IDENTIFIERS | self._dropped | {"$ref", self._document.id_keyword}
+            self.cuts += 1
+            return {}
+        active = self.document.active(node)
+        unwanted = _IDENTIFIERS | self.dropped | {"$ref", self.document.id_keyword}
         if self._is_repeat(node):
             unwanted |= _PROSE
-        self._converted.add(node.path)
+        self.entered.add(node.path)
+        self.converted.add(node.path)
+        result: dict[str, Any] = {}
+        loosened = set(self.dropped & active.keys())
+        self.cuts += len(loosened)
         for keyword in node.schema:
             if keyword not in unwanted and (keyword in active or keyword in _ANNOTATIONS):
-                result[keyword], exact = self._keyword(node, keyword, via, nesting + 1)
-                if not exact:
+                cuts = self.cuts
+                result[keyword] = self._keyword(node, keyword, level, nesting + 1)
+                if self.cuts > cuts:
                     loosened.add(keyword)
         if "$ref" in active:
-            target, exact = self._reference(node, via, nesting + 1)
-            if not exact:
+            cuts = self.cuts
+            target = self._reference(node, level, nesting + 1)
+            if self.cuts > cuts:
                 loosened.add("$ref")
             if all(keyword in _ANNOTATIONS or keyword.startswith("x-") for keyword in result):
                 result = as_object(target) | result
             else:
                 result["allOf"] = [*result.get("allOf", ()), target]
-        self._entered.discard(node.path)
-        _relax(result, loosened)
-        return result, not loosened
+        self.entered.discard(node.path)
+        if loosened:
+            _relax(result, loosened)
+        return result
 
     def _is_repeat(self, node: Node) -> bool:
-        return self._describes_once and node.path in self._converted
+        return self.describes_once and node.path in self.converted
 
-    def _keyword(self, node: Node, keyword: str, via: tuple[Path, ...], nesting: int) -> tuple[Any, bool]:
-        value, child = node.schema[keyword], self._document.child
+    def _keyword(self, node: Node, keyword: str, level: int, nesting: int) -> Any:
+        value, child = node.schema[keyword], self.document.child
         if keyword in NAMED and isinstance(value, dict):
-            named = {name: self.convert(child(node, keyword, name), via, nesting) for name in value}
-            return {name: part for name, (part, _) in named.items()}, all(
-                exact for _, exact in named.values()
-            )
+            return {name: self.convert(child(node, keyword, name), level, nesting) for name in value}
         if keyword in UNNAMED and isinstance(value, list):
-            listed = [self.convert(child(node, keyword, index), via, nesting) for index in range(len(value))]
-            return [part for part, _ in listed], all(exact for _, exact in listed)
+            return [self.convert(child(node, keyword, index), level, nesting) for index in range(len(value))]
         if keyword in UNNAMED:
-            return self.convert(child(node, keyword), via, nesting)
+            return self.convert(child(node, keyword), level, nesting)
         if keyword == "discriminator" and isinstance(value, dict):
             # OpenAPI's mapping points into the definitions, which are gone.
-            return {name: item for name, item in value.items() if name != "mapping"}, True
-        return value, True
+            return {name: item for name, item in value.items() if name != "mapping"}
+        return value
 
-    def _reference(self, node: Node, via: tuple[Path, ...], nesting: int) -> tuple[Any, bool]:
-        target = self._document.target(node)
-        if target is None:
-            return {}, False
+    def _reference(self, node: Node, level: int, nesting: int) -> Any:
+        target = self.document.target(node)
         # A reference at the root is the schema itself, and does not count as a level.
-        inner = (*via, target.path) if node.path else via
-        if target.path not in self._entered and len(inner) <= self._depth and self.allowance >= 0:
-            key = target.path, self._is_repeat(target)
-            if key not in self._sizes:
-                self._sizes[key] = _size(_without_prose(target.schema) if key[1] else target.schema)
-            self.allowance -= self._sizes[key]
+        if node.path:
+            level += 1
+        if target and target.path not in self.entered and level <= self.depth and self.allowance >= 0:
+            copied = _without_prose(target.schema) if self._is_repeat(target) else target.schema
+            self.allowance -= _size(copied)
             if self.allowance >= 0:
-                return self.convert(target, inner, nesting)
-        active = self._document.active(target)
-        return ({"type": active["type"]} if "type" in active else {}), False
+                return self.convert(target, level, nesting)
+        self.cuts += 1
+        active = self.document.active(target) if target else {}
+        return {"type": active["type"]} if "type" in active else {}
 
 
 def _relax(schema: dict[str, Any], loosened: set[str]) -> None:
     """Remove what would turn the looseness of these keywords into a rejection."""
-    removed = []
+    # A part that was cut no longer marks properties and items as evaluated.
+    removed = ["unevaluatedProperties", "unevaluatedItems"]
     if "not" in loosened:
         removed += ["not"]
     if "if" in loosened:
@@ -146,9 +139,6 @@ def _relax(schema: dict[str, Any], loosened: set[str]) -> None:
         removed += ["additionalProperties"]
     if "contains" in loosened:
         removed += ["maxContains"]
-    if loosened:
-        # A part that was cut no longer marks properties and items as evaluated.
-        removed += ["unevaluatedProperties", "unevaluatedItems"]
     for keyword in removed:
         schema.pop(keyword, None)
     if "oneOf" in loosened and "anyOf" in schema:

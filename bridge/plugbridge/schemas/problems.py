@@ -8,14 +8,12 @@ engine only yes-or-no questions about subschemas, and stops when it has enough. 
 import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from itertools import islice
 from time import thread_time
 from typing import Any, NamedTuple
 
-from .document import Document, Node, Path, declared_types
+from .document import TYPE_NAMES, Document, Node, Path, SchemaError, declared_types, shorten
 from .engine import Engine
-from .errors import SchemaError, shorten
 
 # After this many seconds of processor time, the search reports what it has found.
 SEARCH_TIME = 0.5
@@ -31,15 +29,6 @@ _SIMPLE = (
 )
 # Keywords that the walk does not enter; it names them when nothing else explains a failure.
 _OPAQUE = ("not", "contains", "propertyNames", "unevaluatedProperties", "unevaluatedItems", "dependencies")
-_TYPES = {
-    dict: "object",
-    list: "array",
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    Decimal: "number",
-}
 _PLAIN_NAME = re.compile(r"[\w$-]+")
 NOT_ALLOWED = "is not allowed"
 _MISMATCH = "does not match the schema"
@@ -102,10 +91,8 @@ class _Search:
             required = keywords.get("required", ())
             yield from (Problem((*path, name), "is required") for name in required if name not in value)
         if simple := {keyword: keywords[keyword] for keyword in _SIMPLE if keyword in keywords}:
-            errors = self._engine.fragment(node.path, "simple", simple).iter_errors(value)
-            yield from (
-                Problem(path, error.message.removeprefix("the value ")) for error in islice(errors, 1)
-            )
+            for error in islice(self._engine.fragment(node.path, "simple", simple).iter_errors(value), 1):
+                yield Problem(path, error.message.removeprefix("the value "))
         for part, item, where in self._parts(node, keywords, value, path):
             if thread_time() > self._deadline:
                 return
@@ -161,14 +148,11 @@ class _Search:
                 return
             matches += [branch] if self._accepts(branch, value) else []
         if len(matches) > 1 and keyword == "oneOf":
+            reason = f"matches {len(matches)} of the alternatives in oneOf, and must match exactly one"
             if all(branch.keywords.keys() == {"required"} for branch in matches):
                 names = (" with ".join(branch.keywords["required"]) for branch in matches)
-                yield Problem(path, shorten(f"may have only one of {', '.join(names)}"))
-            else:
-                count = len(matches)
-                yield Problem(
-                    path, f"matches {count} of the alternatives in oneOf, and must match exactly one"
-                )
+                reason = f"may have only one of {', '.join(names)}"
+            yield Problem(path, reason)
         if matches:
             return
         fitting = [branch for branch in branches if self._fits_type(self._followed(branch), value)]
@@ -206,17 +190,14 @@ class _Search:
 
 
 def _wrong_type(path: Path, types: list[str], value: object) -> Problem:
-    return Problem(
-        path, f"expected {' or '.join(dict.fromkeys(types))}, got {_TYPES.get(type(value), 'null')}"
-    )
+    expected = " or ".join(dict.fromkeys(types))
+    return Problem(path, f"expected {expected}, got {TYPE_NAMES.get(type(value), 'null')}")
 
 
 def _step(step: str | int) -> str:
     if isinstance(step, int):
         return f"[{step}]"
     name = step if len(step) <= MAX_NAME_LENGTH else step[:MAX_NAME_LENGTH] + "..."
-    return (
-        f".{name}"
-        if _PLAIN_NAME.fullmatch(name)
-        else f"[{json.dumps(name, ensure_ascii=not name.isprintable())}]"
-    )
+    if _PLAIN_NAME.fullmatch(name):
+        return f".{name}"
+    return f"[{json.dumps(name, ensure_ascii=not name.isprintable())}]"

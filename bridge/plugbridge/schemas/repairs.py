@@ -1,8 +1,9 @@
 """Repairs what clients and models get wrong in top-level arguments, where the meaning is plain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import combinations, islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -18,10 +19,8 @@ MAX_BAD_PATHS = 1000
 MAX_ATTEMPTS = 16
 
 _decode = msgspec.json.Decoder(float_hook=read_number).decode
-
-
-class _Locator(Protocol):
-    def locate(self, value: object, limit: int) -> list[Problem]: ...
+# Finds a value's problems, up to a limit.
+Locate = Callable[[object, int], list[Problem]]
 
 
 class Repairs(NamedTuple):
@@ -47,31 +46,29 @@ def argument_names(schema: Schema) -> tuple[str, ...] | None:
     return tuple(dict.fromkeys(names)) if is_closed else None
 
 
-def repair(validator: _Locator, arguments: dict[str, Any], allowed: Repairs) -> dict[str, Any] | None:
+def repair(locate: Locate, arguments: dict[str, Any], allowed: Repairs) -> dict[str, Any] | None:
     """Return valid arguments made from invalid ones, or None. `arguments` is not changed."""
-    repaired = _repair(validator, arguments, allowed)
+    repaired = _repair(locate, arguments, allowed)
     if repaired is not None or not allowed.drops_unknown or allowed.known is None:
         return repaired
     # A union at the root, or `unevaluatedProperties`, blames no single argument.
     unknown = arguments.keys() - allowed.known
-    if not unknown:
-        return None
-    return _repair(validator, _without(arguments, unknown), allowed)
+    return _repair(locate, _without(arguments, unknown), allowed) if unknown else None
 
 
 def _without(arguments: dict[str, Any], names: set[str]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in names}
 
 
-def _repair(validator: _Locator, arguments: dict[str, Any], allowed: Repairs) -> dict[str, Any] | None:
-    problems = validator.locate(arguments, MAX_BAD_PATHS)
+def _repair(locate: Locate, arguments: dict[str, Any], allowed: Repairs) -> dict[str, Any] | None:
+    problems = locate(arguments, MAX_BAD_PATHS)
     needless = _needless(arguments, problems, allowed)
     if needless:
         arguments = _without(arguments, needless)
-        problems = validator.locate(arguments, MAX_BAD_PATHS)
+        problems = locate(arguments, MAX_BAD_PATHS)
     if not problems:
         return arguments
-    return _with_parsed_strings(validator, arguments, problems)
+    return _with_parsed_strings(locate, arguments, problems)
 
 
 def _needless(arguments: dict[str, Any], problems: list[Problem], allowed: Repairs) -> set[str]:
@@ -88,10 +85,14 @@ def _needless(arguments: dict[str, Any], problems: list[Problem], allowed: Repai
 
 
 def _with_parsed_strings(
-    validator: _Locator, arguments: dict[str, Any], problems: list[Problem]
+    locate: Locate, arguments: dict[str, Any], problems: list[Problem]
 ) -> dict[str, Any] | None:
     """Only a string that fails as a string is parsed, and never into another string."""
-    parsed = dict(_parsed(arguments))
+    parsed = {}
+    for name, text in arguments.items():
+        with suppress(msgspec.DecodeError, ValueError, RecursionError):
+            if isinstance(text, str) and not isinstance(value := _decode(text), str):
+                parsed[name] = value
     if not parsed:
         return None
     blamed = {problem.path[0] for problem in problems if problem.path}
@@ -101,17 +102,6 @@ def _with_parsed_strings(
     choices = (choice for count in range(len(others) + 1) for choice in combinations(others, count))
     for choice in islice(choices, MAX_ATTEMPTS):
         repaired = arguments | certain | dict(choice)
-        if not validator.locate(repaired, 0):
+        if not locate(repaired, 0):
             return repaired
     return None
-
-
-def _parsed(arguments: dict[str, Any]) -> Iterator[tuple[str, object]]:
-    for name, text in arguments.items():
-        if isinstance(text, str):
-            try:
-                value = _decode(text)
-            except (msgspec.DecodeError, ValueError, RecursionError):
-                continue
-            if not isinstance(value, str):
-                yield name, value

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import msgspec
+
 from .document import Document, Node, pointer
 
 HEADER = "x-mcp-header"
@@ -24,6 +26,7 @@ KEYWORDS = {"type", "title", "description", "default", "anyOf", HEADER}.union(*K
 FORMATS = {"string": ("date-time",), "integer": ("int32", "int64"), "number": ("float", "double")}
 REFUSED_AT_ROOT = ("allOf", "anyOf", "oneOf", "not", "enum", "const")
 
+_MCP_CLIENTS = "MCP clients of 2026-07-28 over HTTP, which hide the tool"
 _GEMINI_NAME = re.compile(r"[a-zA-Z_][a-zA-Z0-9_]*")
 _HTTP_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 
@@ -34,8 +37,8 @@ class Rule(NamedTuple):
     is_broken: Callable[[Node], object]
 
 
-def _is_argument(node: Node) -> bool:
-    return len(node.path) == 2 and node.path[0] == "properties"
+def _is_argument_unlike(pattern: re.Pattern[str], node: Node) -> bool:
+    return len(node.path) == 2 and node.path[0] == "properties" and not pattern.fullmatch(str(node.path[1]))
 
 
 def _has_unusable_header(node: Node) -> bool:
@@ -80,7 +83,7 @@ RULES = [
     Rule(
         "Anthropic",
         "an argument's name that is not 1 to 64 letters, digits, `_`, `.` or `-`",
-        lambda node: _is_argument(node) and not ARGUMENT_NAME.fullmatch(str(node.path[1])),
+        lambda node: _is_argument_unlike(ARGUMENT_NAME, node),
     ),
     Rule("Gemini", "a list of types", lambda node: isinstance(node.keywords.get("type"), list)),
     Rule(
@@ -98,23 +101,20 @@ RULES = [
     Rule(
         "Gemini",
         "an argument's name with `.` or `-`, or a digit first",
-        lambda node: (
-            _is_argument(node)
-            and ARGUMENT_NAME.fullmatch(str(node.path[1]))
-            and not _GEMINI_NAME.fullmatch(str(node.path[1]))
-        ),
+        lambda node: _is_argument_unlike(_GEMINI_NAME, node) and not _is_argument_unlike(ARGUMENT_NAME, node),
     ),
     Rule(
-        "MCP clients of 2026-07-28 over HTTP, which hide the tool",
+        _MCP_CLIENTS,
         "`x-mcp-header` anywhere but on a string, integer or boolean that cannot be null",
         _has_unusable_header,
     ),
-    Rule(
-        "MCP clients of 2026-07-28 over HTTP, which hide the tool",
-        "the same `x-mcp-header` twice, in any letter case",
-        _repeats_a_header,
-    ),
+    Rule(_MCP_CLIENTS, "the same `x-mcp-header` twice, in any letter case", _repeats_a_header),
 ]
+
+
+def mentions_headers(schema: Any) -> bool:
+    """Whether it may ask for an argument to be repeated in an HTTP header."""
+    return b'"x-mcp-header"' in msgspec.json.encode(schema)
 
 
 def broken_rules(schema: dict[str, Any]) -> Iterator[tuple[str, Rule]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from .document import Schema, declared_types
+from .document import TYPE_NAMES, Schema, declared_types
 from .rules import FORMATS, KEYWORDS, KEYWORDS_BY_TYPE
 
 Keywords = dict[str, Any]
@@ -20,15 +20,6 @@ _NOTED = (
     *("exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems", "dependentRequired"),
     *("contentEncoding", "contentMediaType", "examples", "deprecated", "$comment"),
 )
-_TYPES = {
-    str: "string",
-    bool: "boolean",
-    int: "integer",
-    float: "number",
-    list: "array",
-    dict: "object",
-    type(None): "null",
-}
 _TYPED_KEYWORDS = {keyword for keywords in KEYWORDS_BY_TYPE.values() for keyword in keywords}
 
 
@@ -64,7 +55,7 @@ def _rewrite_choices(schema: Keywords, result: Keywords, notes: Keywords) -> Non
     result.pop("enum", None)
     if not choices:
         return
-    result["type"] = list(dict.fromkeys(_TYPES[type(each)] for each in choices))
+    result["type"] = list(dict.fromkeys(TYPE_NAMES[type(each)] for each in choices))
     strings = [each for each in choices if isinstance(each, str)]
     if strings:
         result["enum"] = strings

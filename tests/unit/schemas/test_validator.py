@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from plugbridge.schemas import Repairs, SchemaError, Validator, argument_names, repair
+from plugbridge.schemas import Repairs, SchemaError, Validator, argument_names
+from plugbridge.schemas.repairs import repair
 
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 # Generous for a busy machine; without the bounds, each of these cases takes minutes.
@@ -164,7 +165,7 @@ def test_repair_parses_only_the_strings_that_fail():
     }
     before = dict(sent)
     fixed = {"object": {"a": "1"}, "array": [1], "integer": 2**80 + 1, "boolean": True, "string": "7"}
-    assert repair(TYPED, sent, Repairs()) == fixed
+    assert repair(TYPED.locate, sent, Repairs()) == fixed
     assert sent == before
 
 
@@ -183,12 +184,12 @@ def test_repair_parses_only_the_strings_that_fail():
     ],
 )
 def test_repair_declines_anything_else(arguments):
-    assert repair(TYPED, arguments, Repairs()) is None
+    assert repair(TYPED.locate, arguments, Repairs()) is None
 
 
 def test_repair_sees_through_a_union_at_the_root():
     validator = Validator({"anyOf": [{"properties": {"n": {"type": name}}} for name in ("integer", "array")]})
-    assert repair(validator, {"text": "1", "n": "2"}, Repairs()) == {"text": "1", "n": 2}
+    assert repair(validator.locate, {"text": "1", "n": "2"}, Repairs()) == {"text": "1", "n": 2}
 
 
 @pytest.mark.parametrize(
@@ -204,8 +205,8 @@ def test_repair_sees_through_a_union_at_the_root():
 )
 def test_unknown_arguments_are_dropped_however_the_schema_refuses_them(schema):
     allowed = Repairs(drops_unknown=True, known=argument_names(schema))
-    assert repair(Validator(schema), {"n": "1", "toolCallId": "x"}, allowed) == {"n": 1}
-    assert repair(Validator(schema), {"n": "one", "toolCallId": "x"}, allowed) is None
+    assert repair(Validator(schema).locate, {"n": "1", "toolCallId": "x"}, allowed) == {"n": 1}
+    assert repair(Validator(schema).locate, {"n": "one", "toolCallId": "x"}, allowed) is None
 
 
 @pytest.mark.parametrize(
@@ -227,4 +228,4 @@ def test_unknown_arguments_are_dropped_however_the_schema_refuses_them(schema):
 )
 def test_an_argument_that_the_schema_allows_is_never_dropped_as_unknown(schema, sent, repaired):
     allowed = Repairs(drops_unknown=True, known=argument_names(schema))
-    assert repair(Validator(schema), sent, allowed) == repaired
+    assert repair(Validator(schema).locate, sent, allowed) == repaired
