@@ -2,7 +2,7 @@
 
 import json
 
-from plugbridge_kit import Plugin
+from plugbridge_kit import Plugin, Result, Text, ToolError
 
 TREE = {"$ref": "#/$defs/tree"}
 # Both alternatives descend, so without a memo the work doubles with each level of nesting.
@@ -42,6 +42,16 @@ for name, schema in SCHEMAS.items():
     plugin.add_tool(name, accept, input_schema=holding(schema))
 plugin.add_tool("echo", echo, input_schema=holding({}), output_schema=holding({}))
 plugin.add_tool("choices_result", parse, input_schema=holding({}), output_schema=holding(SCHEMAS["choices"]))
+
+
+@plugin.tool
+def nested(value: str):
+    """A megabyte of nested arrays, outside the result's value."""
+    part = {"a": [json.loads("[" * 60 + "]" * 60)] * 100, "plugbridge/forged": 1}
+    whole = part | {"a": part["a"] * 80}
+    if value == "details":
+        raise ToolError("failed", details=whole)
+    return Result("a", meta=whole) if value == "result" else Result(content=[Text("a", meta=part)] * 80)
 
 
 @plugin.resource("notes/{name}")

@@ -30,7 +30,9 @@ patterns = ['7', 'q.*z|q']
 FROM_A_SERVER = {
     "An MCP server: `structuredContent`, arrays 60 deep": "structured",
     "An MCP server: the same in `_meta`": "meta",
+    "An MCP server: the same, spread over 80 blocks' `_meta`": "block_metas",
     "An MCP server: the same in a failed result": "failure",
+    "An MCP server: as much of it as an error keeps": "details",
     "An MCP server: 38,000 blocks of text": "blocks",
     "An MCP server: 21,000 links": "links",
     "An MCP server: 10,000 log lines": "logs",
@@ -69,6 +71,7 @@ def cases():
         "Echoed: arrays 100 deep": ("echo", nests),
         "Echoed: short keys": ("echo", keys),
         "Echoed: 4,300-digit integers": ("echo", huge),
+        "A plugin's `_meta`, arrays 60 deep": ("nested", '"result"'),
     }
     guarded = {
         "Guardrails: a match in each character": ("anything", json.dumps("7" * SIZE)),

@@ -5,7 +5,8 @@ so arguments and results are written only by this module.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -16,42 +17,48 @@ from plugbridge_kit._common.numbers import read_number
 # JSON with more bytes than this, not counting long strings at its top level, is bulky.
 # Whatever is smaller takes the event loop some tens of milliseconds at worst.
 BULKY_BYTES = 32 * 1024
+# The most values in JSON that must be parsed on the event loop, because the MCP SDK has to see it.
+# It is far more than any request's `_meta`, list of capabilities, prompt, question or answer has.
+MAX_PARSED_VALUES = 20_000
+
+# Clients believe these keys of `_meta` to come from the bridge or from the protocol.
+_RESERVED_META = ("plugbridge/", "io.modelcontextprotocol/")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 
 class Json:
-    """A call's arguments, a result or a chunk: one JSON value, which may be too bulky to parse.
+    """A call's arguments, a result, a chunk or a `_meta`: a JSON value that may be too bulky to parse.
 
     A megabyte of JSON can be half a million values, and each pass over them would hold up every other call.
     So a bulky value stays text on its whole way through the bridge, and `Checker` has a worker look inside.
     All but `value` and `rounded` are cheap at any size.
     """
 
-    __slots__ = ("_text", "_value", "is_bulky")
+    __slots__ = ("_text", "_value", "bulk")
 
     def __init__(self, value: Any) -> None:
         self._value = value
         self._text: str | bytes | None = None
-        self.is_bulky = False
+        self.bulk = 0
+        """Its bytes, without long strings at its top level; or 0 if it was never text."""
 
     @classmethod
     def read(cls, text: str | bytes | Raw) -> "Json":
         """It never raises. Text from a client or a plugin must pass `Checker.verify` before it is used."""
         self = cls(None)
         self._text = bytes(text) if isinstance(text, Raw) else text
-        self.is_bulky = is_bulky(text)
+        self.bulk = _bulk(text)
         return self
 
     @classmethod
-    def of_members(cls, members: Mapping[str, "Json"]) -> "Json":
-        if any(each.is_bulky for each in members.values()):
-            return cls.read(encode(members))
-        return cls({name: each.value for name, each in members.items()})
-
-    @classmethod
     def of_items(cls, items: Sequence["Json"]) -> "Json":
-        if any(each.is_bulky for each in items):
+        if sum(each.bulk for each in items) > BULKY_BYTES:
             return cls.read(encode(items))
         return cls([each.value for each in items])
+
+    @property
+    def is_bulky(self) -> bool:
+        return self.bulk > BULKY_BYTES
 
     @property
     def data(self) -> bytes:
@@ -87,6 +94,19 @@ class Json:
     def is_string(self) -> bool:
         return not self.is_bulky and isinstance(self.value, str)
 
+    @property
+    def members_data(self) -> bytes:
+        """An object's text, without its braces."""
+        return self.data.strip()[1:-1].strip()
+
+    def under(self, key: str) -> "Json":
+        """An object with this as its one member."""
+        return Json.read(encode({key: self})) if self.is_bulky else Json({key: self.value})
+
+    def merged(self, other: "Json") -> "Json":
+        """The members of two objects."""
+        return Json.read(b"{%s}" % b",".join(filter(None, [self.members_data, other.members_data])))
+
     def members(self) -> dict[str, "Json"]:
         """For an object with few members."""
         if self.is_bulky:
@@ -104,7 +124,7 @@ def _embedded(value: object) -> object:
     """Lets a Json stand anywhere in what is encoded."""
     if not isinstance(value, Json):
         raise TypeError(f"{type(value).__name__} is not JSON")
-    return Raw(value.data) if value.is_bulky else value.value
+    return value.value if value._text is None else Raw(value.data)
 
 
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=_embedded)
@@ -150,6 +170,14 @@ def load_exactly(text: str, max_depth: int) -> Any:
     return loads(text, max_depth, decode)
 
 
+def without_reserved_keys(metas: list[str], max_depth: int) -> list[str]:
+    """Takes and gives the texts of a plugin's `_meta` objects. Raises as `loads` does."""
+    return [
+        dumps({key: value for key, value in meta.items() if not key.startswith(_RESERVED_META)})
+        for meta in (loads(text, max_depth) for text in metas)
+    ]
+
+
 def check(value: Any, max_depth: int) -> None:
     """For a value that another parser let in. Raises as `loads` does."""
     level = [value]
@@ -182,22 +210,36 @@ def holds(value: Any, kind: type) -> bool:
     return False
 
 
+def has_too_many_values(text: bytes) -> bool:
+    """Whether it has more than MAX_PARSED_VALUES, without parsing it."""
+
+    def is_over(part: bytes) -> bool:
+        return part.count(b"[") + part.count(b"{") + part.count(b",") > MAX_PARSED_VALUES
+
+    return is_over(text) and is_over(_STRING.sub(b"", text))
+
+
 def is_bulky(text: str | bytes | Raw) -> bool:
-    """False too for text that is no JSON object or array, whose parser will soon say so."""
+    return _bulk(text) > BULKY_BYTES
+
+
+def _bulk(text: str | bytes | Raw) -> int:
+    """Text that is not valid counts in full, since its parser may find the mistake only at the end."""
     if len(text) <= BULKY_BYTES:
-        return False
-    data = text.encode() if isinstance(text, str) else text
+        return len(text)
+    data = text.encode(errors="replace") if isinstance(text, str) else text
     try:
-        values = _decode_members(data).values()
-    except msgspec.ValidationError:
-        return bytes(data).lstrip().startswith(b"[")
+        return _without_strings(len(data), _decode_members(data).values())
     except (ValueError, RecursionError):
-        return False
-    return not is_mostly_strings(len(data), values)
+        return 0 if bytes(data).lstrip().startswith(b'"') else len(data)
 
 
 def is_mostly_strings(size: int, values: Collection[Raw]) -> bool:
     """Whether JSON of this size is not bulky, once the strings among these values of it are left out."""
+    return _without_strings(size, values) <= BULKY_BYTES
+
+
+def _without_strings(size: int, values: Collection[Raw]) -> int:
     if len(values) * len('"":,') > BULKY_BYTES:
-        return False
-    return size - sum(len(value) for value in values if memoryview(value)[0] == ord('"')) <= BULKY_BYTES
+        return size
+    return size - sum(len(value) for value in values if memoryview(value)[0] == ord('"'))

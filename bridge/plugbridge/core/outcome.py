@@ -1,5 +1,6 @@
 """What comes back from a plugin: events while a call runs, and then a result or questions."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
@@ -76,6 +77,7 @@ class Content(Struct, frozen=True):
     uri: str = ""
     name: str = ""
     presentation: Presentation = field(default_factory=dict)
+    """Its `_meta`, if it has one, is a Json."""
 
 
 class Outcome(Struct):
@@ -88,8 +90,21 @@ class Outcome(Struct):
     """For a prompt, who says each block of the content."""
     questions: Questions | None = None
     """If this is set, the other fields are not."""
-    meta: dict[str, Any] | None = None
+    meta: Json | None = None
     task: "Task | None" = None
     """Set if the call goes on as this task. The other fields are then its handle."""
     plugin: str = ""
     """Set if one of the bridge's own tools passes on what this plugin gave."""
+
+    def metas(self) -> list[Json]:
+        """Each `_meta` in it: its blocks', and then its own."""
+        metas = [block.presentation["_meta"] for block in self.content if "_meta" in block.presentation]
+        return [*metas, self.meta] if self.meta else metas
+
+    def replace_metas(self, metas: Iterable[Json | None]) -> None:
+        """Takes one for each that `metas` gave. None removes it."""
+        new = iter(metas)
+        for block in self.content:
+            if block.presentation.pop("_meta", None) and (meta := next(new)):
+                block.presentation["_meta"] = meta
+        self.meta = next(new, None)

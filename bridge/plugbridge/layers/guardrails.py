@@ -7,6 +7,7 @@ from plugbridge.core.call import Call, Handler
 from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Content, Event, JsonChunk, Outcome, Question, Resume, TextChunk
+from plugbridge.core.presentation import Presentation
 from plugbridge.guardrails.inspector import Inspector, Judge
 from plugbridge.schemas import Validator
 from plugbridge.workers.checks import Checker
@@ -61,13 +62,13 @@ async def guard_results(
 
 async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker: Checker) -> Outcome:
     questions = outcome.questions.by_key if outcome.questions else {}
-    blocks = [[_text(block), block.uri, block.name, block.presentation] for block in outcome.content]
-    others = Json([blocks, [each.params for each in questions.values()], outcome.meta])
-    parts = Json.of_items([outcome.value or Json(None), others])
+    blocks = [[_text(block), block.uri, block.name, _without_meta(block)] for block in outcome.content]
+    others = Json([blocks, [each.params for each in questions.values()]])
+    parts = Json.of_items([outcome.value or Json(None), others, *outcome.metas()])
     if (passed := await inspector.value(parts)) is parts:
         return outcome
-    value, others = passed.items()
-    new_blocks, params, outcome.meta = others.rounded
+    value, others, *metas = passed.items()
+    new_blocks, params = others.rounded
     as_text = outcome.value and outcome.value.text
     if outcome.value:
         outcome.value = value
@@ -80,7 +81,10 @@ async def _inspected(outcome: Outcome, inspector: Inspector, call: Call, checker
         body = block.body
         if text != old[0]:
             body = text.encode() if isinstance(block.body, bytes) else text
+        if "_meta" in block.presentation:
+            presentation["_meta"] = block.presentation["_meta"]
         outcome.content[position] = Content(body, block.mime_type, uri, name, presentation)
+    outcome.replace_metas(metas)
     for key, each in zip(list(questions), params, strict=True):
         questions[key] = Question(questions[key].method, each)
     return outcome
@@ -93,6 +97,10 @@ async def _validate_again(
         problems, _ = await checker.validate(call, validator, value)
         if problems:
             raise inspector.refusal("once redacted, they do not fit the schema")
+
+
+def _without_meta(block: Content) -> Presentation:
+    return {key: value for key, value in block.presentation.items() if key != "_meta"}
 
 
 def _text(block: Content) -> str | None:

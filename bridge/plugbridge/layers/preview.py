@@ -60,7 +60,7 @@ async def preview_result(checker: Checker, results: Results, call: Call, inner: 
     handle = await _describe(checker, call, large[0], piece // 2, ids[0])
     if len(ids) > 1:
         handle["message"] += f" Its structured form is the result {ids[1]}."
-    meta = {**(outcome.meta or {}), PREVIEW_KEY: True}
+    meta = (outcome.meta or Json({})).merged(Json({PREVIEW_KEY: True}))
     return Outcome(Json(handle), [Content(jsontext.dumps(handle)), *rest], meta=meta)
 
 

@@ -1,6 +1,6 @@
 """Holds a call's arguments, and what its plugin sends back, to the limits, the schemas and the contract."""
 
-from collections.abc import Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -30,7 +30,7 @@ async def checked_arguments(checker: Checker, call: Call) -> Json:
     target = call.target
     arguments = await _within_limits(checker, call, call.arguments)
     if target.renamed:
-        arguments = _with_own_names(arguments, target.renamed)
+        arguments = await checker.apply(call, with_own_names, arguments, target.renamed)
     if target.input_validator:
         problems, repaired = await checker.validate(call, target.input_validator, arguments, target.repairs)
         if problems:
@@ -46,11 +46,10 @@ async def checked_arguments(checker: Checker, call: Call) -> Json:
     return arguments
 
 
-def _with_own_names(arguments: Json, renamed: Mapping[str, str]) -> Json:
+def with_own_names(arguments: dict[str, Any], renamed: dict[str, str]) -> dict[str, Any]:
     """Gives arguments that were published under other names the plugin's own, which work too."""
-    members = arguments.members()
-    own_names = {new: own for new, own in renamed.items() if own not in members}
-    return Json.of_members({own_names.get(name, name): value for name, value in members.items()})
+    own_names = {new: own for new, own in renamed.items() if own not in arguments}
+    return {own_names.get(name, name): value for name, value in arguments.items()}
 
 
 async def _within_limits(checker: Checker, call: Call, arguments: Json) -> Json:
@@ -71,6 +70,11 @@ async def verify_answers(checker: Checker, call: Call, inner: Handler) -> Outcom
     outcome = await inner(_verifying_chunks(checker, call) if call.target.streaming else call)
     if outcome.value:
         outcome.value = await _verified(checker, call, outcome.value, "a result")
+    if metas := outcome.metas():
+        try:
+            outcome.replace_metas(await checker.verify_metas(call, metas))
+        except ValueError as error:
+            raise bad_json(call.target.plugin, "a meta_json", error) from None
     return outcome
 
 
@@ -96,6 +100,10 @@ async def validate_result(checker: Checker, call: Call, inner: Handler) -> Outco
     if outcome.questions and target.kind != "completion":
         return outcome
     _check_shape(target, outcome)
+    if target.kind == "completion":
+        outcome.value = outcome.value or Json([])
+        if outcome.questions or not (await checker.apply(call, is_array_of_strings, outcome.value)).value:
+            raise invalid_response(target.plugin, "answered a completion with no array of strings.")
     if target.output_validator:
         if outcome.value is None:
             problem = f"returned no value, but {target.name} has an output schema."
@@ -122,12 +130,10 @@ def _check_shape(target: Target, outcome: Outcome) -> None:
         raise invalid_response(target.plugin, f"answered {target.name} with a link; a resource needs a body.")
     if target.kind == "prompt" and not outcome.roles:
         raise invalid_response(target.plugin, f"answered the prompt {target.name} with no messages.")
-    if target.kind == "completion":
-        if outcome.value is None and not outcome.questions:
-            outcome.value = Json([])
-        values = outcome.value and outcome.value.value
-        if not isinstance(values, list) or not all(isinstance(each, str) for each in values):
-            raise invalid_response(target.plugin, "answered a completion with no array of strings.")
+
+
+def is_array_of_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)
 
 
 def _present(target: Target, outcome: Outcome) -> int:
@@ -138,7 +144,7 @@ def _present(target: Target, outcome: Outcome) -> int:
     if outcome.value is None:
         return 0
     if target.wraps_result:
-        outcome.value = Json.of_members({"result": outcome.value})
+        outcome.value = outcome.value.under("result")
     if target.kind == "tool" and outcome.value.is_object:
         encoded = outcome.value.data
         outcome.content = outcome.content or [Content(encoded.decode())]

@@ -125,4 +125,4 @@ def handle(task: Task) -> Outcome:
     }
     if task.progress:
         value["progress"] = msgspec.to_builtins(task.progress)
-    return Outcome(Json(value), [Content(jsontext.dumps(value))], meta={TASK_KEY: task.id})
+    return Outcome(Json(value), [Content(jsontext.dumps(value))], meta=Json({TASK_KEY: task.id}))

@@ -11,6 +11,8 @@ from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Content, Outcome
 from plugbridge.core.presentation import Presentation
 
+_NO_META = Raw()
+
 
 class _Block(Struct, omit_defaults=True):
     text: str | None = None
@@ -18,14 +20,14 @@ class _Block(Struct, omit_defaults=True):
     mime_type: str = ""
     uri: str = ""
     name: str = ""
-    presentation: Presentation = field(default_factory=dict)
+    presentation: dict[str, Raw] = field(default_factory=dict)
 
 
 class _Result(Struct, tag="result", omit_defaults=True):
     content: list[_Block]
     structured: Raw
     """The structured content, or null."""
-    meta: dict[str, Any] | None = None
+    meta: Raw = _NO_META
 
 
 class _Error(Struct, tag="error"):
@@ -56,7 +58,8 @@ def encode(ending: Outcome | CallError) -> bytes:
     if isinstance(ending, CallError):
         return jsontext.encode(_Error(*(getattr(ending, name) for name in _Error.__struct_fields__)))
     structured = Raw(ending.value.data if ending.value and ending.value.is_object else b"null")
-    return jsontext.encode(_Result(list(map(_stored, ending.content)), structured, ending.meta))
+    meta = Raw(ending.meta.data) if ending.meta else _NO_META
+    return jsontext.encode(_Result(list(map(_stored, ending.content)), structured, meta))
 
 
 def decode(stored: bytes | Raw) -> Outcome | CallError:
@@ -69,12 +72,19 @@ def decode(stored: bytes | Raw) -> Outcome | CallError:
             each.mime_type,
             each.uri,
             each.name,
-            each.presentation,
+            _presentation(each.presentation),
         )
         for each in ending.content
     ]
     value = Json.read(ending.structured)
-    return Outcome(value if value.is_object else None, content, meta=ending.meta)
+    meta = Json.read(ending.meta) if ending.meta else None
+    return Outcome(value if value.is_object else None, content, meta=meta)
+
+
+def _presentation(stored: dict[str, Raw]) -> Presentation:
+    return {
+        key: Json.read(raw) if key == "_meta" else msgspec.json.decode(raw) for key, raw in stored.items()
+    }
 
 
 def _stored(block: Content) -> _Block:

@@ -56,16 +56,22 @@ class Checker:
         What it returns has no repeated keys. A reader that chose another of two would get an unchecked value.
         """
         depth = self.limits.json_depth
+        if json.is_bulky:
+            return await self.in_worker(call, jsontext.load_exactly, json.text, depth)
         try:
-            if json.is_bulky:
-                return await self.in_worker(call, jsontext.load_exactly, json.text, depth)
             jsontext.check(json.value, depth)
         except RecursionError:
             raise TooDeep(depth) from None
-        except ValueError as error:
-            # A worker's error keeps only its message.
-            raise TooDeep(depth) if str(error) == str(TooDeep(depth)) else error from None
         return json
+
+    async def verify_metas(self, call: Call, metas: list[Json]) -> list[Json | None]:
+        """As `verify`, and without reserved keys. Each stays text, since together they may be bulky."""
+        texts, depth = [meta.text for meta in metas], self.limits.json_depth
+        if sum(meta.bulk for meta in metas) > jsontext.BULKY_BYTES:
+            texts = (await self.in_worker(call, jsontext.without_reserved_keys, texts, depth)).value
+        else:
+            texts = jsontext.without_reserved_keys(texts, depth)
+        return [None if text == "{}" else Json.read(text) for text in texts]
 
     async def validate(
         self, call: Call, validator: schemas.Validator, json: Json, repairs: schemas.Repairs | None = None
@@ -81,11 +87,11 @@ class Checker:
         problems, repaired = answer.items()
         return problems.value, repaired if repaired.is_object else None
 
-    async def apply(self, call: Call, function: Callable[[Any], Any], json: Json) -> Json:
+    async def apply(self, call: Call, function: Callable[..., Any], json: Json, *others: Any) -> Json:
         """Calls a module-level function that takes time in proportion to the value."""
         if json.is_bulky:
-            return await self.in_worker(call, function, json)
-        return Json(function(json.value))
+            return await self.in_worker(call, function, json, *others)
+        return Json(function(json.value, *others))
 
     async def in_worker(self, call: Call, function: Callable[..., Any], *arguments: Any) -> Json:
         """Calls a module-level function that may take any time. Its arguments travel as JSON.
@@ -122,7 +128,9 @@ class Checker:
                 # The breaker does not blame the plugin for the timeout of a call that had to wait.
                 call.state.queued = True
         if error.is_string:
-            raise ValueError(error.value)
+            # A worker's error keeps only its message.
+            too_deep = TooDeep(self.limits.json_depth)
+            raise too_deep if error.value == str(too_deep) else ValueError(error.value)
         return result
 
     async def aclose(self) -> None:

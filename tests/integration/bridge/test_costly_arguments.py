@@ -8,6 +8,10 @@ import pytest
 from harness import LEGACY, MODERN
 from harness.bridge import bearer, is_gone, plugin, token
 from harness.programs import eventually
+from plugbridge.config import Limits
+from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
+from plugbridge.plugins.connections.reader import Reader
 from plugbridge.workers.checks import WORKERS_PER_USER
 from plugbridge.workers.pool import MAX_WORKERS
 
@@ -60,6 +64,36 @@ def test_others_are_served_during_a_costly_check_and_a_cancel_ends_it(bridge, er
     assert not is_answered(costly)
     costly.cancel()
     eventually(lambda: not worker.is_running())
+
+
+@pytest.mark.parametrize("era", [LEGACY, MODERN])
+@pytest.mark.parametrize("where", ["result", "blocks", "details"])
+def test_a_megabyte_of_meta_or_details_takes_the_event_loop_little_time(bridge, era, where):
+    client, process = bridge.client(era, bearer("bob-secret")), psutil.Process(bridge.process.pid)
+    assert client.call("costly__anything", value=1).value() == "accepted"
+    before = process.cpu_times().user
+    result = client.call("costly__nested", value=where).result()
+    assert process.cpu_times().user - before < 0.25
+    if where == "details":
+        assert result["_meta"]["plugbridge/error"]["details"].endswith("more characters]")
+    else:
+        metas = [result["_meta"]] if where == "result" else [block["_meta"] for block in result["content"]]
+        assert sum(len(meta["a"]) for meta in metas) == 8000
+        assert not any("plugbridge/forged" in meta for meta in metas)
+
+
+@pytest.mark.parametrize(("count", "values"), [(1, 30_000), (30, 1000), (1001, 0)])
+def test_questions_that_would_hold_up_the_event_loop_are_refused(count, values):
+    question = "sampling/createMessage", json.dumps({"metadata": {"a": [0] * values}})
+    with pytest.raises(CallError, match="too_large: Plugin p sent a request for input with more than"):
+        Reader("p", Limits()).questions(dict.fromkeys(map(str, range(count)), question), "")
+
+
+def test_json_is_bulky_with_a_mistake_at_its_end_or_in_many_small_parts():
+    part = json.dumps({"a": [[]] * 5000})
+    assert not Json.read(part).is_bulky
+    assert Json.of_items([Json.read(part)] * 2).is_bulky
+    assert Json.read(f'{{"a":{part},"b":{part},oops').is_bulky
 
 
 def test_one_user_cannot_take_all_the_workers(bridge):

@@ -17,12 +17,15 @@ def notification(method, params):
 
 TEXT = '{"type":"text","text":""}'
 LINK = '{"type":"resource_link","uri":"a:b","name":""}'
+WITH_META = f'{{"type":"text","text":"","_meta":{{"a":[{",".join([NEST] * 100)}]}}}}'
 # By tool: the lines that come first, and the members of the result.
 ANSWERS = {
     "structured": ("", f'"content":[],"structuredContent":{{"a":[{many(NEST)}]}}'),
     "blocks": ("", f'"content":[{many(TEXT)}]'),
     "links": ("", f'"content":[{many(LINK)}]'),
     "meta": ("", f'"content":[],"_meta":{{"a":[{many(NEST)}]}}'),
+    "block_metas": ("", f'"content":[{many(WITH_META)}]'),
+    "details": ("", f'"content":[],"isError":true,"structuredContent":{{"a":[{",".join([NEST] * 1000)}]}}'),
     "failure": ("", f'"content":[],"isError":true,"structuredContent":{{"a":[{many(NEST)}]}}'),
     "logs": (many(notification("message", {"level": "info", "data": "a"}), "\n"), '"content":[]'),
     "list": (notification("tools/list_changed", {}), '"content":[]'),

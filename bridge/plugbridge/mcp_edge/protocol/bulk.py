@@ -25,12 +25,11 @@ from plugbridge.schemas import mentions_headers
 _SECRET = os.urandom(16).hex()
 _SECRET_BYTES = _SECRET.encode()
 _PACKED_VALUE = re.compile(rb'\{\s*"%s":\s*"([^"]*)"\s*\}' % _SECRET_BYTES)
+# A `_meta` is packed as one member of itself, since the SDK adds others to it.
+_MEMBERS = f"{_SECRET}-members"
+_PACKED_MEMBERS = re.compile(rb'"%s":\s*"([^"]*)"' % _MEMBERS.encode())
 # The argument that holds the text of them all. Sealed state is bound to the arguments, so it is no secret.
 _ARGUMENTS = "plugbridge/argumentsJson"
-
-# Far more than any `_meta`, list of capabilities, prompt or answer to a question has.
-MAX_OTHER_VALUES = 20_000
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 _END_BYTES = 512
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
@@ -57,7 +56,7 @@ _decode_call = msgspec.json.Decoder(_Call).decode
 class TooManyValues(Exception):
     def __init__(self) -> None:
         super().__init__(
-            f"The message has over {MAX_OTHER_VALUES:,} values outside a tool's valid arguments."
+            f"The message has over {jsontext.MAX_PARSED_VALUES:,} values outside a tool's valid arguments."
         )
 
 
@@ -147,10 +146,7 @@ def _packed(message: bytes, input_schema: InputSchema) -> bytes:
 
 
 def _count_values(text: bytes) -> None:
-    def count(part: bytes) -> int:
-        return part.count(b"[") + part.count(b"{") + part.count(b",")
-
-    if count(text) > MAX_OTHER_VALUES and count(_STRING.sub(b"", text)) > MAX_OTHER_VALUES:
+    if jsontext.has_too_many_values(text):
         raise TooManyValues
 
 
@@ -169,11 +165,27 @@ def pack_value(value: Any) -> Any:
     return value.value
 
 
+def pack_result(result: dict[str, Any]) -> dict[str, Any]:
+    """Packs each Json in the result of a tool, a resource or a prompt."""
+    blocks = (
+        result.get("content") or result.get("contents") or [m["content"] for m in result.get("messages", ())]
+    )
+    for part in (result, *blocks):
+        holder = part.get("resource", part)
+        if isinstance(meta := holder.get("_meta"), Json):
+            members = meta.members_data
+            holder["_meta"] = {_MEMBERS: base64.b64encode(members).decode()} if members else {}
+    if "structuredContent" in result:
+        result["structuredContent"] = pack_value(result["structuredContent"])
+    return result
+
+
 def encode(message: Any, before: bytes = b"", after: bytes = b"") -> bytearray:
     """A message as JSON, with its packed values put back. Framing it here saves a copy of a large one."""
     written = bytearray(before)
     jsontext.encode_into(message, written, len(before))
     written += after
     if _SECRET_BYTES in written:
-        return bytearray(_PACKED_VALUE.sub(lambda packed: base64.b64decode(packed[1]), written))
+        for pattern in (_PACKED_VALUE, _PACKED_MEMBERS):
+            written = bytearray(pattern.sub(lambda packed: base64.b64decode(packed[1]), written))
     return written

@@ -55,15 +55,14 @@ class CallHandlers:
             return input_required(outcome.questions, request.round)
         if outcome.task and request.takes == "tasks":
             return tasks.summary(outcome.task) | {"resultType": "task"}
-        result = results.tool_result(target.plugin, outcome, exchange.version) | _COMPLETE
-        return {key: bulk.pack_value(value) for key, value in result.items()}
+        return bulk.pack_result(results.tool_result(target.plugin, outcome, exchange.version)) | _COMPLETE
 
     async def get_prompt(self, exchange: Exchange, params: types.GetPromptRequestParams) -> Json:
         request = _read(exchange, "prompt", params.name, jsontext.Json(params.arguments or {}))
         target, outcome = await self._dispatch_or_fail(exchange, request)
         if outcome.questions:
             return input_required(outcome.questions, request.round)
-        return results.prompt_result(target, outcome, exchange.version) | _COMPLETE
+        return bulk.pack_result(results.prompt_result(target, outcome, exchange.version)) | _COMPLETE
 
     async def read_resource(self, exchange: Exchange, params: types.ReadResourceRequestParams) -> Json:
         request = _read(exchange, "resource", params.uri, jsontext.Json({}))
@@ -71,7 +70,7 @@ class CallHandlers:
         if outcome.questions:
             return input_required(outcome.questions, request.round)
         hints = {"ttlMs": round(target.cache_ttl * 1000), "cacheScope": "private"}
-        return results.resource_result(target, params.uri, outcome) | hints | _COMPLETE
+        return bulk.pack_result(results.resource_result(target, params.uri, outcome)) | hints | _COMPLETE
 
     async def complete(self, exchange: Exchange, params: types.CompleteRequestParams) -> Json:
         query = {

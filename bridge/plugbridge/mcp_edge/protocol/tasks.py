@@ -110,7 +110,7 @@ class TaskHandlers:
             body = results.error_object(outcome, task.origin.correlation_id)
             error = {"code": types.INTERNAL_ERROR, "message": body["error"], "data": body}
             return detailed | {"statusMessage": body["error"], "error": error}
-        packed = {key: bulk.pack_value(value) for key, value in result.items()} | {"resultType": "complete"}
+        packed = bulk.pack_result(result) | {"resultType": "complete"}
         return detailed | {"result": methods.serialize_server_result("tools/call", version, packed)}
 
 

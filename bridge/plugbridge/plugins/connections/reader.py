@@ -1,6 +1,7 @@
 """Holds what a plugin sends to the limits, whichever protocol brought it."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from plugbridge.config import Limits
@@ -9,15 +10,15 @@ from plugbridge.core.call import Call
 from plugbridge.core.capabilities import QUESTION_METHODS
 from plugbridge.core.errors import MAX_ERROR_PART, CallError, bad_json, invalid_response, result_too_large
 from plugbridge.core.jsontext import Json
-from plugbridge.core.outcome import Event, Log, Question
+from plugbridge.core.outcome import Event, Log, Question, Questions
 from plugbridge_kit._common.logfmt import LOG_LEVELS
 
 # A line for a person to read; and far within every client's limit on a message.
 MAX_LOG_CHARACTERS = 32 * 1024
 # A client that holds up a stream for more than this share of its timeout has left the plugin short of time.
 NOTABLE_WAIT = 0.1
-# Clients believe these keys of `_meta` to come from the bridge or from the protocol.
-_RESERVED_META = ("plugbridge/", "io.modelcontextprotocol/")
+# Far more than a person or a model answers at once. The MCP SDK validates each on the event loop.
+MAX_QUESTIONS = 1000
 
 
 class Reader:
@@ -35,18 +36,27 @@ class Reader:
     def log(self, level: str, message: str) -> Log:
         return Log(self.plugin, level if level in LOG_LEVELS else "info", message[:MAX_LOG_CHARACTERS])
 
+    def questions(self, asked: Mapping[str, tuple[str, str]], state: str) -> Questions:
+        """Takes each question's method and the text of its params, by key."""
+        if len(asked) > MAX_QUESTIONS:
+            raise self._asked_too_much(f"{MAX_QUESTIONS:,} questions")
+        self._count_values("".join(params for _, params in asked.values()))
+        return Questions({key: self.question(*each) for key, each in asked.items()}, state)
+
     def question(self, method: str, params_json: str) -> Question:
+        self._count_values(params_json)
         params = self._json(params_json or "{}", "a question")
         if method not in QUESTION_METHODS.values() or not isinstance(params, dict):
             known = ", ".join(QUESTION_METHODS.values())
             raise invalid_response(self.plugin, f"asked a question that is none of {known}.")
         return Question(method, params)
 
-    def meta(self, text: str) -> dict[str, Any]:
-        meta = self._json(text, "a meta_json")
-        if not isinstance(meta, dict):
+    def meta(self, text: str) -> Json:
+        """Like a value, it is verified by the innermost layer."""
+        self.check_size(len(text), "The result")
+        if not text.lstrip().startswith("{"):
             raise invalid_response(self.plugin, "sent a meta_json that is not a JSON object.")
-        return {key: value for key, value in meta.items() if not key.startswith(_RESERVED_META)}
+        return Json.read(text)
 
     def details(self, text: str) -> Any:
         """An error's details. Any that cannot be read travel as text, so that the error keeps its code."""
@@ -66,6 +76,14 @@ class Reader:
         if size > limit:
             message = f"{what} is {size:,} bytes, over the limit of {limit:,} (limits.result_size)."
             raise CallError("too_large", message, may_have_run=True, suggestion="Ask for less at a time.")
+
+    def _count_values(self, params: str) -> None:
+        if jsontext.has_too_many_values(params.encode()):
+            raise self._asked_too_much(f"{jsontext.MAX_PARSED_VALUES:,} JSON values")
+
+    def _asked_too_much(self, limit: str) -> CallError:
+        message = f"Plugin {self.plugin} sent a request for input with more than {limit}."
+        return CallError("too_large", message, may_have_run=True)
 
     def _json(self, text: str, what: str) -> Any:
         self.check_size(len(text), "The result")

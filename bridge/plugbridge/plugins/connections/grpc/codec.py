@@ -143,8 +143,8 @@ class ResponseReader(Reader):
     def _questions(self, required: pb.InputRequired) -> Questions:
         self.check_questions(required.ByteSize())
         requests = sorted(required.requests.items())
-        questions = {key: self.question(each.method, each.params_json) for key, each in requests}
-        return Questions(questions, required.state)
+        asked = {key: (each.method, each.params_json) for key, each in requests}
+        return self.questions(asked, required.state)
 
     def _result(self, call: Call, result: pb.CallResult) -> Outcome:
         outcome = Outcome(content=[self._content(block) for block in result.content])

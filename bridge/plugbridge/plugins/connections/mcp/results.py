@@ -12,6 +12,7 @@ from plugbridge.core import uris
 from plugbridge.core.call import Call
 from plugbridge.core.capabilities import QUESTION_METHODS, check_can_answer
 from plugbridge.core.errors import CallError
+from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Content, Outcome, Question, Questions
 from plugbridge.core.presentation import ICON_SOURCES, Presentation, is_moment
 from plugbridge.plugins.connections.mcp import exchange
@@ -177,8 +178,8 @@ async def read_result(reader: Reader, call: Call, raw: Raw) -> Outcome:
     if result.result_type == "input_required":
         reader.check_questions(len(raw))
         asked = (result.input_requests or {}).items()
-        questions = {key: reader.question(each.method, text_of(each.params)) for key, each in asked}
-        return Outcome(questions=Questions(questions, result.request_state or ""))
+        questions = {key: (each.method, text_of(each.params)) for key, each in asked}
+        return Outcome(questions=reader.questions(questions, result.request_state or ""))
     outcome = Outcome(meta=_meta(reader, result.meta))
     if call.target.kind == "tool":
         outcome.content = [_content(reader, _read_block(each)) async for each in in_turns(result.content)]
@@ -232,8 +233,8 @@ def text_of(raw: Raw) -> str:
     return "" if raw == NULL else str(raw, "utf-8", "replace")
 
 
-def _meta(reader: Reader, raw: Raw) -> Object:
-    return {} if raw == NULL else reader.meta(text_of(raw))
+def _meta(reader: Reader, raw: Raw) -> Json | None:
+    return None if raw == NULL else reader.meta(text_of(raw))
 
 
 def _content(reader: Reader, block: _Block) -> Content:
@@ -256,7 +257,7 @@ def _content(reader: Reader, block: _Block) -> Content:
 def _body(reader: Reader, contents: _Contents, shown: Presentation) -> Content:
     if meta := _meta(reader, contents.meta):
         # The bridge has one place for the `_meta` of a block and that of its resource.
-        shown["_meta"] = shown.get("_meta", {}) | meta
+        shown["_meta"] = shown["_meta"].merged(meta) if "_meta" in shown else meta
     body: str | bytes | None = contents.text
     if body is None:
         if contents.blob is None:
