@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from agents import Agent, BackgroundCalls, OpenAIChatCompletionsModel, set_tracing_disabled
+from agents import Agent, OpenAIChatCompletionsModel, Runner, set_tracing_disabled
 from agents.mcp import MCPServerStreamableHttp
 from openai import AsyncOpenAI
 
@@ -21,7 +21,7 @@ async def main(model_url, bridge_url, *flags):
     model = OpenAIChatCompletionsModel("scripted", AsyncOpenAI(base_url=model_url, api_key="unused"))
     async with MCPServerStreamableHttp({"url": bridge_url}, **server_options) as bridge:
         agent = Agent(name="tests", model=model, mcp_servers=[bridge])
-        result = await BackgroundCalls.run(agent, "Use the tools.", **run_options)
+        result = await Runner.run(agent, "Use the tools.", **run_options)
     print(result.final_output)
 
 
