@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -11,11 +11,11 @@ from plugbridge.access.rights import Rights
 from plugbridge.approvals import Approvals
 from plugbridge.config import Config
 from plugbridge.core import pauses
-from plugbridge.core.call import Call, Caller, Client, Request
+from plugbridge.core.call import Call, Caller, Client, Request, View
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.jsontext import Json
 from plugbridge.core.notices import ResourceUpdated
-from plugbridge.core.view import View
+from plugbridge.core.secrets import hiding
 from plugbridge.dispatch import Dispatcher
 from plugbridge.history.writer import History
 from plugbridge.layers import Layers
@@ -64,6 +64,7 @@ class Bridge:
         self.signer: Signer | None = None
         self._only = only
         self._closing = AsyncExitStack()
+        self._own_secrets = self._closing.enter_context(ExitStack())
         self.state = open_state(config)
         self.peers = self.state.peers
         self._llm: tuple[Gateway, LlmService] | None = None
@@ -73,7 +74,7 @@ class Bridge:
             config,
             startup_wait,
             self._sign,
-            on_replaced=lambda plugin: self._layers.forget(plugin),
+            on_replaced=lambda plugin: self._layers.breakers.forget(plugin),
             on_described=self._tell_peers_of_manifest,
             connect=connect,
         )
@@ -89,12 +90,7 @@ class Bridge:
         self._background = BackgroundCalls(self.tasks)
         self.approvals = Approvals(self.state.records, config.approval_timeout, self.history.add)
         self._layers: Layers = Layers(
-            self.state.windows,
-            self.budget,
-            self._checker,
-            results,
-            self.approvals,
-            self._ask_judge,
+            self.state.windows, self.budget, self._checker, results, self.approvals, self._ask_judge
         )
         self.own_tools = OwnTools(self.catalog, self.tasks, results)
         self.dispatcher = Dispatcher(
@@ -175,6 +171,7 @@ class Bridge:
 
     async def _configure(self, config: Config) -> None:
         """The gateway and the signer are slow to import, so each is imported only if configured."""
+        self._hide_own_secrets(config)
         if config.llm and self._llm is None:
             from plugbridge.llm.gateway import Gateway
             from plugbridge.plugins.connections.grpc.llm_service import LlmService
@@ -202,6 +199,14 @@ class Bridge:
         if self._llm:
             self._llm[0].configure(config, self._llm[1].locate)
         self._layers.configure(config, self._llm[0] if self._llm else None)
+
+    def _hide_own_secrets(self, config: Config) -> None:
+        """A plugin's are hidden for as long as its process runs, and these until a reload or the exit."""
+        own = {"url": config.state.url or ""}
+        if config.llm:
+            own |= {"api_key": config.llm.api_key, "base_url": config.llm.base_url}
+        self._own_secrets.close()
+        self._own_secrets.enter_context(hiding(own.items()))
 
     async def _ask_judge(self, tool: str, arguments: dict[str, Any], judged: Call) -> Any:
         """The operator chose the judge, so the caller needs no scope for it."""

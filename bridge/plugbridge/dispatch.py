@@ -4,31 +4,33 @@ It knows nothing of the MCP SDK. Every kind of caller comes through here, so non
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
 
+from plugbridge.catalog.links import Links
 from plugbridge.config.settings import CALL_TOOL
-from plugbridge.core import uris
-from plugbridge.core.call import Call, Client, Request
+from plugbridge.core import jsontext, uris
+from plugbridge.core.call import Call, Caller, Client, Request
 from plugbridge.core.capabilities import check_can_answer, lacks_tasks
 from plugbridge.core.concurrency import InFlight
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.jsontext import Json
-from plugbridge.core.outcome import Outcome, Questions
+from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Task
 from plugbridge.layers import Layers
 from plugbridge.layers.secrets import hide_secrets
-from plugbridge.lookup import Lookup
+from plugbridge.layers.validation import checked_arguments
 from plugbridge.own_tools import OwnTools, search
 from plugbridge.own_tools.definition import BRIDGE
 from plugbridge.own_tools.tasks import handle
 from plugbridge.plugins.registry import Registry
 from plugbridge.tasks.background import BackgroundCalls
 from plugbridge.telemetry.log import log
-from plugbridge.telemetry.records import Recorder, Recording
+from plugbridge.telemetry.records import CallRecord, Recorder
+from plugbridge_kit._common.path_check import find_unsafe
 
 
 class _RulesChanged(Exception):
@@ -51,7 +53,7 @@ class Dispatcher:
         self.calls = InFlight()
         self._registry = registry
         self._catalog = registry.catalog
-        self._lookup = Lookup(registry, own_tools)
+        self._links = Links()
         self._layers = layers
         self._own_tools = own_tools
         self._background = background
@@ -85,8 +87,9 @@ class Dispatcher:
         target = self._own_tools.find(request)
         if target is None:
             return request
+        call = Call(target, request.arguments, request.caller)
         try:
-            arguments = await self._layers.checked_arguments(Call(target, request.arguments, request.caller))
+            arguments = await checked_arguments(self._layers.checker, call)
         except CallError as error:
             self.record_failure(request, error, target)
             raise
@@ -96,19 +99,19 @@ class Dispatcher:
         """Each round of questions is a call of its own to the layers, and has its own record."""
         client_deadline = time.monotonic() + request.timeout
         try:
-            target, arguments = await self._lookup.find(request, client_deadline)
+            target, arguments = await self._find(request, client_deadline)
         except BaseException as error:
             self.record_failure(request, error)
             raise
         # A caller who lacks a scope gets no room in the store: the first layer refuses them.
         if target.background and request.takes != "results" and request.caller.has(target.scopes):
             return target, await self._in_background(request, target, client)
-        recording = self._recorder.start(request, target)
-        call = recording.call = Call(
+        record = self._recorder.start(request, target)
+        call = record.call = Call(
             target,
             arguments,
             request.caller,
-            trace=recording.trace,
+            trace=record.trace,
             emit=client.emit,
             own_deadline=time.monotonic() + target.timeout,
             client_deadline=client_deadline,
@@ -117,24 +120,78 @@ class Dispatcher:
             uri=request.name if target.kind == "resource" else "",
         )
         try:
-            while (outcome := await self._run(request, call, recording)) is None:
+            while (outcome := await self._run(request, call, record)) is None:
                 request = await _reauthenticated(request)
-                target, arguments = await self._lookup.find(request, call.deadline)
+                target, arguments = await self._find(request, call.deadline)
                 call = replace(call, target=target, arguments=arguments, caller=request.caller)
             if outcome.questions:
-                _check_questions(outcome.questions, request, self._registry.config.limits.input_rounds)
+                _check_round(request, self._registry.config.limits.input_rounds)
+                check_can_answer(request.caller.capabilities, outcome.questions)
                 client.check(target.plugin, outcome.questions)
         except BaseException as error:
             if isinstance(error, CallError):
                 hide_secrets(error)
-            recording.finish(error)
+            record.finish(error)
             if isinstance(error, CallError) or not isinstance(error, Exception):
                 raise
             log.exception("the bridge failed on a call of %s", target.name)
             message = "The bridge failed; its log has the details."
             raise CallError("internal", message, may_have_run=call.state.sent) from error
-        recording.finish(outcome)
+        record.finish(outcome)
         return target, outcome
+
+    async def _find(self, request: Request, deadline: float) -> tuple[Target, Json]:
+        """The target, and the arguments for it. Raises CallError."""
+        if request.kind == "resource" and len(request.name) > uris.MAX_LENGTH:
+            raise CallError("too_large", f"The URI is longer than {uris.MAX_LENGTH:,} characters.")
+        if request.completing:
+            return await self._find_completion(request)
+        found = self._look_up(request)
+        if found is None:
+            # A confined caller must not learn that a plugin outside their toolsets is down.
+            await self._registry.wait_for_owner(
+                request.name if request.caller.sees(request.name) else "", deadline
+            )
+            found = self._look_up(request)
+        if found is None:
+            if own := self._own_tools.find(request):
+                return own, request.arguments
+            raise (
+                search.not_found(request.name)
+                if request.indirect
+                else UnknownName(request.kind, request.name)
+            )
+        target, variables = found
+        if not variables:
+            return target, request.arguments
+        _check_variables(target, variables, request.caller)
+        return target, Json(variables)
+
+    def _look_up(self, request: Request) -> tuple[Target, dict[str, str]] | None:
+        """What lies outside the caller's toolsets does not exist."""
+        found = self._catalog.find(request.kind, request.name, hidden_too=request.judging)
+        spellings = uris.spellings(request.name) if request.kind == "resource" else ()
+        if found is None and request.kind == "resource" and request.caller.sees(*spellings):
+            return self._catalog.find_link(self._links.plugin_of(request.caller, request.name), request.name)
+        return found if found and request.caller.sees(found[0].name, *spellings) else None
+
+    async def _find_completion(self, request: Request) -> tuple[Target, Json]:
+        await self._registry.started(request.name)
+        if request.kind == "prompt":
+            field, owner = "prompt_name", self._catalog.prompts.get(request.name)
+        else:
+            uri = uris.normalise(request.name)
+            field = "resource_uri"
+            owner = self._catalog.templates.get(uri) or self._catalog.resources.get(uri)
+        if owner is None or not request.caller.sees(owner.name):
+            raise UnknownName(request.kind, request.name)
+        target = replace(owner, kind="completion", input_validator=None, repeatable=True)
+        query = request.arguments.value
+        if target.completes:
+            # A completer may list a folder, by what was typed or by a variable that is already chosen.
+            _check_variables(target, query["other_arguments"], request.caller)
+            _check_variables(target, {query["argument"]: query["value"]}, request.caller)
+        return target, Json({field: owner.own_name, **query})
 
     async def _in_background(self, request: Request, target: Target, client: Client) -> Outcome:
         """The request is dispatched again, as an ordinary call with a client of its own."""
@@ -149,7 +206,7 @@ class Dispatcher:
         answer = await self._background.run(task, request, target, client, self.dispatch)
         return replace(handle(answer), task=answer) if isinstance(answer, Task) else answer
 
-    async def _run(self, request: Request, call: Call, recording: Recording) -> Outcome | None:
+    async def _run(self, request: Request, call: Call, record: CallRecord) -> Outcome | None:
         """None if the call's rules changed while it waited to be sent, so that it must start over."""
         target = call.target
         if request.indirect:
@@ -157,17 +214,17 @@ class Dispatcher:
         if target.kind == "completion" and not target.completes and call.caller.has(target.scopes):
             return Outcome(Json([]))
         if target.plugin == BRIDGE:
-            return await self._layers.wrap_own(self._own_tools.handler(target))(call)
+            return await self._layers.run_own(call, self._own_tools.run)
         if self.draining and not call.judging:
-            return await self._layers.wrap(call, _refuse)(call)
+            return await self._layers.run(call, _refuse)
         if not call.judging:
             in_force = self._registry.config.guardrails, self._catalog.published
-            call = replace(call, confirm=partial(self._confirm, request, call, recording, *in_force))
+            call = replace(call, confirm=partial(self._confirm, request, call, record, *in_force))
         # Nothing is awaited since the target was found, so this is the version that offered it.
         plugin = self._registry.plugins[target.plugin]
         try:
             with self.calls, plugin.calls:
-                outcome = await self._layers.wrap(call, plugin.invoke)(call)
+                outcome = await self._layers.run(call, plugin.invoke)
         except _RulesChanged:
             if call.state.sent:
                 message = "The plugin was lost during the call, and its rules have changed since."
@@ -177,21 +234,21 @@ class Dispatcher:
             if call.state.updated_uris:
                 self._announce_updates(call)
         if plugin.config.links_unlisted_resources:
-            self._lookup.links.remember(call.caller, plugin.id, outcome)
+            self._links.remember(call.caller, plugin.id, outcome)
         return outcome
 
     async def _confirm(
-        self, request: Request, call: Call, recording: Recording, guardrails: object, published: list[Target]
+        self, request: Request, call: Call, record: CallRecord, guardrails: object, published: list[Target]
     ) -> None:
         """Raises _RulesChanged. The last two arguments were in force when the call entered the layers."""
         if call.state.decided_by:
-            await recording.record_start()  # So that the history has an approved run, whatever happens next.
+            await record.record_start()  # So that the history has an approved run, whatever happens next.
         try:
             now = await _reauthenticated(request)
             # Every reload, and every change to a plugin's manifest, makes a new list.
             if now is request and published is self._catalog.published:
                 return
-            current, _ = await self._lookup.find(now, time.monotonic())
+            current, _ = await self._find(now, time.monotonic())
         except CallError:
             raise _RulesChanged from None
         before = request.caller.scopes, _rules_of(call.target), guardrails
@@ -205,6 +262,23 @@ class Dispatcher:
             found = self._catalog.find("resource", uri)
             if found and found[0].plugin == plugin:
                 self._on_updated(uri, call.caller.tenant)
+
+
+def _check_variables(target: Target, values: Mapping[str, str], caller: Caller) -> None:
+    """Raises CallError for a template's variable that could lead out of a folder."""
+    if not caller.has(target.scopes):
+        return  # The first layer refuses them, and they must not learn of the template's variables.
+    if unsafe := find_unsafe(target.checked_variables, values):
+        name, message = unsafe
+        setting = f'unchecked_variables.{jsontext.dumps(target.own_name)} = ["{name}"]'
+        raise CallError(
+            "invalid_argument",
+            message,
+            suggestion=(
+                "Give another value. If this one is safe for the plugin, its author can exempt the variable, "
+                f"or the operator can set `{setting}` under [plugins.{target.plugin}]."
+            ),
+        )
 
 
 async def _reauthenticated(request: Request) -> Request:
@@ -223,9 +297,7 @@ async def _refuse(call: Call) -> Outcome:
     raise CallError("unavailable", "The bridge is shutting down.", retryable=True)
 
 
-def _check_questions(questions: Questions, request: Request, max_rounds: int) -> None:
-    """Raises CallError unless the questions may be put to the client."""
+def _check_round(request: Request, max_rounds: int) -> None:
     if request.round > max_rounds:
         message = f"The plugin still had questions after {max_rounds} rounds (limits.input_rounds)."
         raise CallError("too_many_rounds", message, may_have_run=True)
-    check_can_answer(request.caller.capabilities, questions)

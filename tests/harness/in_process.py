@@ -109,12 +109,11 @@ class InProcessBridge(BridgeUnderTest):
         finally:
             for task in set(self._run.tasks) - {asyncio.current_task()}:
                 task.cancel()
-            _forget_secrets(bridge)
+            _forget_secrets()
 
 
-def _forget_secrets(bridge):
+def _forget_secrets():
     """There is one filter for the whole process. What it hid for one test, it must not hide for the next."""
-    bridge._layers._own_secrets.close()
     secrets._ended.clear()
     with secrets.hiding(()):  # This makes it read its lists again.
         pass

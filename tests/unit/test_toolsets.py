@@ -9,8 +9,7 @@ from plugbridge.catalog.toolsets import toolsets_in_force, unused_patterns
 from plugbridge.config import Config, ToolConfig
 from plugbridge.config.kinds.command import CommandPlugin
 from plugbridge.config.toolsets import ToolsetConfig
-from plugbridge.core.call import Caller
-from plugbridge.core.view import View
+from plugbridge.core.call import Caller, View
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge_proto.v1 import plugin_pb2 as pb
 

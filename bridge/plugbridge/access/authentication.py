@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from plugbridge.config import Config
 from plugbridge.config.access import ADMIN_SCOPE, BASE_SCOPE, DEFAULT_TENANT, IpNetwork, JwtConfig
-from plugbridge.core.call import Caller
-from plugbridge.core.view import View
+from plugbridge.core.call import Caller, View
 
 if TYPE_CHECKING:
     from plugbridge.access.jwts import Issuer

@@ -1,5 +1,6 @@
 """A call on its way to a plugin: who asked for what, and what the layers learn about it."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
@@ -10,13 +11,39 @@ from opentelemetry.context import Context
 
 from plugbridge.config import Limits
 from plugbridge.config.plugins import DEFAULT_CALL_TIMEOUT
+from plugbridge.config.toolsets import ToolsetConfig
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Event, Outcome, Questions, Resume
 from plugbridge.core.target import NOTHING, Amount, Kind, Target
-from plugbridge.core.view import View
 
 # Timers, ours and gRPC's, round to the millisecond and may fire this much before their time.
 CLOCK_SLACK = 0.005
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class View:
+    """The toolsets that a caller is confined to. It looks them up each time, so a reload applies at once."""
+
+    names: tuple[str, ...]
+    scopes: tuple[str, ...] | None
+    """The caller's; None if scopes do not apply to them."""
+    in_force: Callable[[], Mapping[str, ToolsetConfig]] = dataclasses.field(compare=False)
+
+    @property
+    def toolsets(self) -> list[ToolsetConfig]:
+        """Those that exist, and that the caller has the scopes for."""
+        known = self.in_force()
+        named = [known[name] for name in self.names if name in known]
+        if self.scopes is None:
+            return named
+        return [each for each in named if not each.scopes or set(each.scopes).issubset(self.scopes)]
+
+    @property
+    def searches(self) -> bool:
+        return any(toolset.search for toolset in self.toolsets)
+
+    def includes(self, name: str, *spellings: str) -> bool:
+        return any(toolset.includes(name, *spellings) for toolset in self.toolsets)
 
 
 class Caller(Struct, frozen=True, kw_only=True):

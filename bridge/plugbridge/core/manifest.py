@@ -7,17 +7,17 @@ from plugbridge.core.presentation import Presentation
 
 class ToolManifest(Struct, frozen=True, kw_only=True):
     name: str
-    title: str
+    title: str = ""
     description: str
     input_schema_json: str
-    output_schema_json: str
-    streaming: bool
-    timeout: float | None
+    output_schema_json: str = ""
+    streaming: bool = False
+    timeout: float | None = None
     hints: dict[str, bool]
     """The hints that are set, under their names in the contract."""
-    rate_limit: tuple[str, str]
+    rate_limit: tuple[str, str] = ("", "")
     """For each tenant, and for each user; empty for none."""
-    meta_json: str
+    meta_json: str = ""
     background: bool = False
     presentation: Presentation = field(default_factory=dict)
 

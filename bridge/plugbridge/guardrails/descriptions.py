@@ -1,11 +1,9 @@
 """The injection check on what plugins describe, which a model reads before any call."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
 from plugbridge.config.guardrails import GuardrailConfig
-from plugbridge.guardrails.texts import redact, replaced, texts_of
 from plugbridge.telemetry.log import log
 
 
@@ -14,14 +12,13 @@ def screened(value: Any, rules: Iterable[GuardrailConfig], name: str) -> Any:
     for rule in rules:
         if rule.kind != "injection":
             continue
-        from plugbridge.guardrails.detectors import detector
+        from plugbridge.guardrails.scans import Search, scan_value
 
-        found = {text: spans for text in texts_of(value) if (spans := detector(rule.kind)(text, math.inf))}
+        search = Search(kind=rule.kind, patterns=[], redacts=rule.action == "redact")
+        found, redacted = scan_value(value, search, None)
+        if found and rule.action == "block":
+            raise ValueError(f"the injection guardrail found {found[0]} in its description")
         if found:
-            what = next(iter(found.values()))[0].what
-            if rule.action == "block":
-                raise ValueError(f"the injection guardrail found {what} in its description")
-            log.warning("the injection guardrail found %s in the description of %s", what, name)
-            if rule.action == "redact":
-                value = replaced(value, {text: redact(text, spans) for text, spans in found.items()})
+            log.warning("the injection guardrail found %s in the description of %s", found[0], name)
+            value = redacted or value
     return value

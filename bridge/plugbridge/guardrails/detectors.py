@@ -2,13 +2,14 @@
 
 import bisect
 import functools
+import math
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
-import re2
-
+from plugbridge.core.secrets import REDACTED, Patterns
 from plugbridge.core.secrets.formats import TOKENS
-from plugbridge.guardrails.texts import Find, Span, within
 
 # Only formats that announce themselves, so that hashes and ids pass. Each runs on to the end of the secret.
 _SECRETS = {
@@ -55,6 +56,35 @@ _ESCAPED_SPACE = re.compile(r"\\(?:[nrtbf]|u00[01][0-9a-fA-F])")
 _WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
 
 
+class Span(NamedTuple):
+    start: int
+    end: int
+    what: str
+    """Names the kind of thing, for logs and errors. It never quotes the text."""
+
+
+# Takes a text, and a deadline for `within`.
+Find = Callable[[str, float], list[Span]]
+T = TypeVar("T")
+
+
+def within(deadline: float, items: Iterable[T]) -> Iterator[T]:
+    """Raises TimeoutError once the thread's processor time has passed `deadline`."""
+    for item in items:
+        if deadline < math.inf and time.thread_time() > deadline:
+            raise TimeoutError
+        yield item
+
+
+def redact(text: str, spans: Iterable[Span]) -> str:
+    parts, position = [], 0
+    for span in sorted(spans):
+        if span.start >= position:
+            parts += [text[position : span.start], REDACTED]
+        position = max(position, span.end)
+    return "".join(parts) + text[position:]
+
+
 @functools.lru_cache(64)
 def detector(kind: str, patterns: tuple[str, ...] = ()) -> Find:
     if kind == "injection":
@@ -64,21 +94,13 @@ def detector(kind: str, patterns: tuple[str, ...] = ()) -> Find:
 
 
 def _matcher(patterns: Mapping[str, str]) -> Find:
-    compiled = [(what, re2.compile(pattern)) for what, pattern in patterns.items()]
-    # One pass says which patterns are worth a second, and for most text none is.
-    candidates = re2.Set.SearchSet()
-    for pattern in (*patterns.values(), ""):
-        candidates.Add(pattern)
-    candidates.Compile()
+    names, search = list(patterns), Patterns(patterns.values())
 
     def find(text: str, deadline: float) -> list[Span]:
-        # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
-        numbers = candidates.Match(text) or range(len(compiled))
         return [
-            Span(match.start(), match.end(), compiled[number][0])
-            for number in numbers
-            if number < len(compiled)
-            for match in within(deadline, compiled[number][1].finditer(text))
+            Span(match.start(), match.end(), names[number])
+            for number, matches in search.matches(text)
+            for match in within(deadline, matches)
             if match.end() > match.start()
         ]
 

@@ -9,7 +9,6 @@ from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
 from plugbridge.guardrails import scans
-from plugbridge.guardrails.texts import is_small
 from plugbridge.telemetry.log import log
 from plugbridge.workers.checks import Checker
 from plugbridge_kit._common.logfmt import fields
@@ -18,8 +17,7 @@ from plugbridge_kit._common.logfmt import fields
 Judge = Callable[[str, dict[str, Any], Call], Awaitable[Any]]
 
 # A scan of more than this, some milliseconds of work, is done in a worker so that other calls go on.
-INLINE_CHARACTERS = 64 * 1024
-INLINE_VALUES = 1000
+INLINE_BYTES = 64 * 1024
 # So is a smaller one that turns out to need more seconds than this, as one with thousands of matches does.
 INLINE_TIME = 0.02
 # A match that is still growing is held up to this length, which is several private keys.
@@ -92,7 +90,7 @@ class Inspector:
         )
 
     async def _run(self, scan: Callable[..., Any], value: Json, *others: Any) -> Json:
-        if not value.is_bulky and is_small([value.value, *others], INLINE_VALUES, INLINE_CHARACTERS):
+        if not value.is_bulky and len(value.data) <= INLINE_BYTES:
             with contextlib.suppress(TimeoutError):
                 return Json(scan(value.value, *others, INLINE_TIME))
         return await self._checker.in_worker(self._call, scan, value, *others, None)

@@ -5,11 +5,10 @@ Arguments and results are JSON values. Each scan takes the `seconds` after which
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
-from plugbridge.guardrails.detectors import detector
-from plugbridge.guardrails.texts import Span, redact, replaced, texts_of, within
+from plugbridge.guardrails.detectors import Span, detector, redact, within
 
 INEXACT = "the judge flagged it without exact matches to redact"
 
@@ -23,18 +22,18 @@ class Search(TypedDict):
 
 def as_lines(value: Any, seconds: float | None) -> str:
     """What a judge is shown."""
-    return "\n".join(texts_of(value))
+    return "\n".join(_texts_of(value))
 
 
 def scan_value(value: Any, search: Search, seconds: float | None) -> tuple[list[str], Any]:
     """The kinds of thing that were found, and the redacted value if any of them is to be redacted."""
-    texts = texts_of(value)
+    texts = _texts_of(value)
     found = _find(search, texts, seconds)
     kinds = _kinds(span for spans in found for span in spans)
     if not kinds or not search["redacts"]:
         return kinds, None
     changes = {text: redact(text, spans) for text, spans in zip(texts, found, strict=True) if spans}
-    return kinds, replaced(value, changes)
+    return kinds, _replaced(value, changes)
 
 
 def scan_held(
@@ -80,3 +79,32 @@ def _places(quote: str, text: str) -> Iterable[Span]:
 
 def _kinds(spans: Iterable[Span]) -> list[str]:
     return list(dict.fromkeys(span.what for span in spans))
+
+
+def _texts_of(value: Any) -> list[str]:
+    found: dict[str, None] = {}
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending += reversed(item.values())
+            pending += item
+        elif isinstance(item, list):
+            pending += reversed(item)
+        elif item is not None and item != "" and not isinstance(item, bool):
+            found[str(item)] = None
+    return list(found)
+
+
+def _replaced(value: Any, changes: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        table: dict[str, Any] = {}
+        for key, item in value.items():
+            new = changes.get(key, key)
+            if new != key and (new in table or new in value):
+                new = f"{new} {len(table)}"  # Two redacted keys must not become one.
+            table[new] = _replaced(item, changes)
+        return table
+    if isinstance(value, list):
+        return [_replaced(item, changes) for item in value]
+    return value if value is None or isinstance(value, bool) else changes.get(str(value), value)

@@ -1,6 +1,6 @@
-"""What happens to a call between the dispatcher and its plugin. `Layers.wrap` holds the one list."""
+"""What happens to a call between the dispatcher and its plugin. `Layers.run` holds the one list."""
 
-from contextlib import ExitStack
+from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -8,8 +8,7 @@ from plugbridge.approvals import Approvals
 from plugbridge.config import Config
 from plugbridge.config.guardrails import Side
 from plugbridge.core.call import Call, Handler, Layer
-from plugbridge.core.jsontext import Json
-from plugbridge.core.secrets import hiding
+from plugbridge.core.outcome import Outcome
 from plugbridge.layers.admission import authorise, limit_rate
 from plugbridge.layers.approval import has_ticket, require_approval
 from plugbridge.layers.breaker import Breakers
@@ -18,12 +17,7 @@ from plugbridge.layers.deadline import Deadlines
 from plugbridge.layers.preview import preview_result
 from plugbridge.layers.secrets import hide_secrets_in_events
 from plugbridge.layers.spending import Spending
-from plugbridge.layers.validation import (
-    checked_arguments,
-    validate_arguments,
-    validate_result,
-    verify_answers,
-)
+from plugbridge.layers.validation import validate_arguments, validate_result, verify_answers
 from plugbridge.quotas.budget import Budget
 from plugbridge.state.windows import Windows
 from plugbridge.tasks.results import Results
@@ -50,43 +44,26 @@ class Layers:
         self.breakers = Breakers()
         self._windows = windows
         self._spending = Spending(budget)
-        self._checker = checker
+        self.checker = checker
         self._results = results
         self._approvals = approvals
         self._judge = judge
-        self._own_secrets = ExitStack()
 
     def configure(self, config: Config, gateway: "Gateway | None") -> None:
         self._config = config
-        self._checker.limits = config.limits
+        self.checker.limits = config.limits
         self._gateway = gateway
-        # A plugin's secrets are hidden for as long as its process runs. These are the bridge's own.
-        self._own_secrets.close()
-        own = {"url": config.state.url or ""}
-        if config.llm:
-            own |= {"api_key": config.llm.api_key, "base_url": config.llm.base_url}
-        self._own_secrets.enter_context(hiding(own.items()))
         self._argument_guards = self._guardrails("arguments")
         self._result_guards = self._guardrails("results")[::-1]
 
-    def forget(self, plugin: str) -> None:
-        """For a plugin that was replaced or removed."""
-        self.breakers.forget(plugin)
+    def run_own(self, call: Call, tool: Handler) -> Awaitable[Outcome]:
+        """Passes a call to one of the bridge's own tools, which has no plugin to guard or to pay."""
+        handler = partial(validate_result, self.checker, inner=tool)
+        return self.deadlines.enforce(call, partial(validate_arguments, self.checker, inner=handler))
 
-    def wrap_own(self, run: Handler) -> Handler:
-        """The way of a call to one of the bridge's own tools, which has no plugin to guard or to pay."""
-        checker = self._checker
-        handler = partial(validate_result, checker, inner=run)
-        handler = partial(validate_arguments, checker, inner=handler)
-        return partial(self.deadlines.enforce, inner=handler)
-
-    async def checked_arguments(self, call: Call) -> Json:
-        """The call's arguments as its tool would get them. Raises CallError."""
-        return await checked_arguments(self._checker, call)
-
-    def wrap(self, call: Call, send: Handler) -> Handler:
+    def run(self, call: Call, send: Handler) -> Awaitable[Outcome]:
         """The whole way of a call: the layers that apply to it, outermost first, then `send`."""
-        target, checker = call.target, self._checker
+        target, checker = call.target, self.checker
         # A no still counts if a reload has lifted `approve` since the question.
         needs_approval = target.approve or (call.resume and has_ticket(call.resume))
         layers: list[Layer | None] = [
@@ -126,7 +103,7 @@ class Layers:
         for layer in reversed(layers):
             if layer:
                 handler = partial(layer, inner=handler)
-        return handler
+        return handler(call)
 
     def _guardrails(self, side: Side) -> list[Layer]:
         """In the order in which they look, which is that of the configuration."""
@@ -137,4 +114,4 @@ class Layers:
         from plugbridge.layers.guardrails import guard_arguments, guard_results
 
         guard = guard_arguments if side == "arguments" else guard_results
-        return [partial(guard, rule, self._judge, self._checker) for rule in rules]
+        return [partial(guard, rule, self._judge, self.checker) for rule in rules]

@@ -69,9 +69,8 @@ async def _ask_caller(approvals: Approvals, call: Call, shown: str, digest: str)
     try:
         check_can_answer(call.caller.capabilities, questions)
     except CallError:
-        raise _denied(
-            f"{call.target.name} needs the user's approval, and this client cannot be asked."
-        ) from None
+        message = f"{call.target.name} needs the user's approval, and this client cannot be asked."
+        raise _denied(message) from None
     return await _with_ticket(approvals, call, digest, questions)
 
 

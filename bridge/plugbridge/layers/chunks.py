@@ -21,12 +21,29 @@ _KEPT_CHARACTERS = 3 * PARTIAL_CHARACTERS
 
 
 async def join_chunks(limits: Limits, call: Call, inner: Handler) -> Outcome:
-    joined = _Joined(call.result_limit(limits))
-    outcome = await inner(_collecting(call, joined.add))
-    if outcome.value is None and not outcome.content and not outcome.questions:
-        if joined.size > call.result_limit(limits):
-            raise result_too_large("The streamed result", joined.size, limits, call)
-        joined.fill(outcome)
+    """It holds chunks up to the limit. The stream may go on past that and end in a result of its own."""
+    limit, size = call.result_limit(limits), 0
+    texts, values = io.StringIO(), io.StringIO()
+
+    def add(chunk: Chunk) -> None:
+        nonlocal size
+        text = chunk.text
+        size += len(text)
+        if size <= limit and isinstance(chunk, TextChunk):
+            texts.write(text)
+        elif size <= limit:
+            values.write(f",{text}")
+
+    outcome = await inner(_collecting(call, add))
+    if outcome.value or outcome.content or outcome.questions:
+        return outcome
+    if size > limit:
+        raise result_too_large("The streamed result", size, limits, call)
+    if text := texts.getvalue():
+        outcome.content.append(Content(text))
+    if items := values.getvalue():
+        outcome.value = Json.read(f'{{"chunks":[{items[1:]}]}}')
+        outcome.content.append(Content(outcome.value.text))
     return outcome
 
 
@@ -51,33 +68,6 @@ def _collecting(call: Call, add: Callable[[Chunk], None]) -> Call:
         await call.emit(event)
 
     return replace(call, emit=emit)
-
-
-class _Joined:
-    """Holds chunks as text, up to the limit. The stream may go on past it and end in a result of its own."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self.size = 0
-        self._text = io.StringIO()
-        self._values = io.StringIO()
-
-    def add(self, chunk: Chunk) -> None:
-        text = chunk.text
-        self.size += len(text)
-        if self.size > self._limit:
-            return
-        if isinstance(chunk, TextChunk):
-            self._text.write(text)
-        else:
-            self._values.write(f",{text}")
-
-    def fill(self, outcome: Outcome) -> None:
-        if text := self._text.getvalue():
-            outcome.content.append(Content(text))
-        if values := self._values.getvalue():
-            outcome.value = Json.read(f'{{"chunks":[{values[1:]}]}}')
-            outcome.content.append(Content(outcome.value.text))
 
 
 class _Tail:

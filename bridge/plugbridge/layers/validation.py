@@ -1,6 +1,7 @@
 """Holds a call's arguments, and what its plugin sends back, to the limits, the schemas and the contract."""
 
-from typing import Any
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +17,8 @@ from plugbridge.workers.checks import Checker
 # The most that the keys and punctuation around one block of content take in an MCP result.
 BLOCK_OVERHEAD = 80
 LONGEST_ESCAPE = len("\\u0000")
+
+T = TypeVar("T")
 
 
 async def validate_arguments(checker: Checker, call: Call, inner: Handler) -> Outcome:
@@ -67,29 +70,23 @@ async def _within_limits(checker: Checker, call: Call, arguments: Json) -> Json:
 
 async def verify_answers(checker: Checker, call: Call, inner: Handler) -> Outcome:
     """A connection passes on JSON as the plugin wrote it. This refuses any that is not valid."""
-    outcome = await inner(_verifying_chunks(checker, call) if call.target.streaming else call)
+
+    async def emit(event: Event) -> None:
+        if isinstance(event, JsonChunk):
+            event = JsonChunk(await _verified(call, "a chunk", checker.verify(call, event.value)))
+        await call.emit(event)
+
+    outcome = await inner(replace(call, emit=emit) if call.target.streaming else call)
     if outcome.value:
-        outcome.value = await _verified(checker, call, outcome.value, "a result")
+        outcome.value = await _verified(call, "a result", checker.verify(call, outcome.value))
     if metas := outcome.metas():
-        try:
-            outcome.replace_metas(await checker.verify_metas(call, metas))
-        except ValueError as error:
-            raise bad_json(call.target.plugin, "a meta_json", error) from None
+        outcome.replace_metas(await _verified(call, "a meta_json", checker.verify_metas(call, metas)))
     return outcome
 
 
-def _verifying_chunks(checker: Checker, call: Call) -> Call:
-    async def emit(event: Event) -> None:
-        if isinstance(event, JsonChunk):
-            event = JsonChunk(await _verified(checker, call, event.value, "a chunk"))
-        await call.emit(event)
-
-    return replace(call, emit=emit)
-
-
-async def _verified(checker: Checker, call: Call, json: Json, what: str) -> Json:
+async def _verified(call: Call, what: str, verifying: Awaitable[T]) -> T:
     try:
-        return await checker.verify(call, json)
+        return await verifying
     except ValueError as error:
         raise bad_json(call.target.plugin, what, error) from None
 
@@ -99,7 +96,10 @@ async def validate_result(checker: Checker, call: Call, inner: Handler) -> Outco
     outcome = await inner(call)
     if outcome.questions and target.kind != "completion":
         return outcome
-    _check_shape(target, outcome)
+    if target.kind == "resource" and any(block.body is None for block in outcome.content):
+        raise invalid_response(target.plugin, f"answered {target.name} with a link; a resource needs a body.")
+    if target.kind == "prompt" and not outcome.roles:
+        raise invalid_response(target.plugin, f"answered the prompt {target.name} with no messages.")
     if target.kind == "completion":
         outcome.value = outcome.value or Json([])
         if outcome.questions or not (await checker.apply(call, is_array_of_strings, outcome.value)).value:
@@ -123,13 +123,6 @@ def check_size(limits: Limits, call: Call, outcome: Outcome, structured_size: in
     size = structured_size + _content_size(outcome, limits.result_size - structured_size)
     if size > limits.result_size:
         raise too_large("The result", size, limits.result_size, "limits.result_size", result_of=call)
-
-
-def _check_shape(target: Target, outcome: Outcome) -> None:
-    if target.kind == "resource" and any(block.body is None for block in outcome.content):
-        raise invalid_response(target.plugin, f"answered {target.name} with a link; a resource needs a body.")
-    if target.kind == "prompt" and not outcome.roles:
-        raise invalid_response(target.plugin, f"answered the prompt {target.name} with no messages.")
 
 
 def is_array_of_strings(value: object) -> bool:

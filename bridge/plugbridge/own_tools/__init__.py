@@ -1,7 +1,8 @@
 """The bridge's own tools. Each is listed only to callers for whom its feature is on."""
 
 from plugbridge.catalog import Catalog
-from plugbridge.core.call import Caller, Handler, Request
+from plugbridge.core.call import Call, Caller, Request
+from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Target
 from plugbridge.own_tools.search import Search
 from plugbridge.own_tools.tasks import TaskTools
@@ -24,8 +25,8 @@ class OwnTools:
             return self._task_tools.tools[request.name].target
         return self._search.offered_to(request.caller).get(request.name)
 
-    def handler(self, target: Target) -> Handler:
-        return self._tools[target.name].run
+    async def run(self, call: Call) -> Outcome:
+        return await self._tools[call.target.name].run(call)
 
     def tools_for(self, caller: Caller) -> dict[str, Target]:
         """All the tools that are listed to a caller, these included, in the order of their names."""

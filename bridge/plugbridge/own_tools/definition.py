@@ -29,16 +29,7 @@ def define(
     """Its schema is published, and its arguments are checked, as a plugin's would be."""
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     manifest = ToolManifest(
-        name=name,
-        title="",
-        description=description,
-        input_schema_json=jsontext.dumps(schema),
-        output_schema_json="",
-        streaming=False,
-        timeout=None,
-        hints=hints,
-        rate_limit=("", ""),
-        meta_json="",
+        name=name, description=description, input_schema_json=jsontext.dumps(schema), hints=hints
     )
     limits = Limits()
     texts = SchemaTexts(manifest.input_schema_json, "", "portable", limits.json_depth)

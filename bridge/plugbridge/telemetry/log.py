@@ -149,8 +149,7 @@ def write_event(event: str, /, **values: object) -> None:
     if not log.isEnabledFor(logging.INFO):
         return
     if _stderr.is_json:
-        members = {key: value for key, value in values.items() if value is not None}
-        _stderr.write(_json_line("info", log.name, event, **members))
+        announce(event, **{key: value for key, value in values.items() if value is not None})
     else:
         announce(f"{event} {fields(**values)}")
 
@@ -160,10 +159,10 @@ def _timestamp(second: int) -> str:
     return time.strftime(_TIME_FORMAT, time.localtime(second))
 
 
-def announce(line: str) -> None:
+def announce(line: str, /, **members: object) -> None:
     """For what the person who started the bridge must see, whatever the log level."""
     if _stderr.is_json:
-        _stderr.write(_json_line("info", log.name, line))
+        _stderr.write(_json_line("info", log.name, line, **members))
     else:
         _stderr.write(f"{_timestamp(int(time.time()))} INFO {line}\n")
 

@@ -18,9 +18,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from plugbridge.access.authentication import Authenticator, Identity, Refusal, choose_toolsets
 from plugbridge.config import Config, HttpConfig
-from plugbridge.core.call import Caller
+from plugbridge.core.call import Caller, View
 from plugbridge.core.errors import CallError
-from plugbridge.core.view import View
 from plugbridge.telemetry.log import log
 from plugbridge.web import discovery
 from plugbridge.web.connections import CONNECTION, Connection

@@ -15,9 +15,8 @@ from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
 from plugbridge.core.target import Target
-from plugbridge.guardrails.detectors import detector
+from plugbridge.guardrails.detectors import detector, redact
 from plugbridge.guardrails.inspector import Inspector
-from plugbridge.guardrails.texts import redact
 from plugbridge.workers.checks import Checker
 
 SECRETS = GuardrailConfig(kind="secrets", action="redact")

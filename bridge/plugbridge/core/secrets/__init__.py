@@ -8,7 +8,7 @@ quotes could then guess a secret letter by letter.
 import functools
 import secrets
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ MAX_MATCHES = 2000
 KEPT_ENDED = 64
 # Room for RE2 to look for thousands of values. It takes only what it needs.
 MAX_PATTERN_MEMORY = 64 * 2**20
+# Where one of these stands in a secret's place, it is the news: "api_key=None".
+NO_SECRETS = frozenset(("None", "null", "nil", "undefined", "required", "missing", "invalid"))
 
 Settings = frozenset[tuple[str, str]]
 
@@ -65,7 +67,17 @@ def redact(text: str, most: int | None = None) -> str:
 
 def find(text: str) -> list[Span]:
     """Where the secrets are, in order. They may overlap."""
-    return _finder_for(_hidden)(text) if text else []
+    if not text:
+        return []
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()  # RE2 refuses a lone surrogate.
+    spans: list[Span] = []
+    for _, matches in _patterns_for(_values_in(_hidden)).matches(text):
+        found = [Span(*match.span(1)) for match in islice(matches, MAX_MATCHES)]
+        if len(found) == MAX_MATCHES:
+            found.append(Span(found[-1].end, len(text)))
+        spans += (span for span in found if text[span.start : span.end] not in NO_SECRETS)
+    return sorted(spans)
 
 
 def without(text: str, spans: list[Span], start: int, end: int) -> str:
@@ -89,63 +101,54 @@ class LineFilter:
         self._before = ""
 
     def redact(self, lines: str) -> str:
-        from plugbridge.core.secrets.formats import UNFINISHED_KEY
-
         text, start = self._before + lines, len(self._before)
-        is_in_key = "PRIVATE KEY" in text and _compiled(UNFINISHED_KEY).search(text)
+        is_in_key = "PRIVATE KEY" in text and _unfinished_key().search(text)
         self._before = self._BEGINNING if is_in_key else ""
         return without(text, find(text), start, len(text))
 
 
+class Patterns:
+    """Many RE2 patterns. One pass says which are worth a second, and for most text none is."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        import re2  # On first use, so that plugins are launched first.
+
+        options = re2.Options()
+        options.max_mem = MAX_PATTERN_MEMORY
+        options.log_errors = False  # It would quote the pattern, and so the secrets.
+        self._compile = functools.cache(functools.partial(re2.compile, options=options))
+        self._patterns = list(patterns)
+        self._candidates = re2.Set.SearchSet(options)
+        for pattern in (*self._patterns, ""):
+            self._candidates.Add(pattern)
+        self._candidates.Compile()
+
+    def matches(self, text: str) -> Iterator[tuple[int, Iterator[Any]]]:
+        """The number and the matches of each pattern that may have any."""
+        # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
+        for number in self._candidates.Match(text) or range(len(self._patterns)):
+            if number < len(self._patterns):
+                yield number, self._compile(self._patterns[number]).finditer(text)
+
+
 @functools.lru_cache(1)
-def _finder_for(hidden: frozenset[Settings]) -> Callable[[str], list[Span]]:
-    # These are imported on first use, so that plugins are launched first.
+def _values_in(hidden: frozenset[Settings]) -> frozenset[str]:
     from plugbridge.core.secrets.values import secrets_in
 
-    return _finder(frozenset(each for pair in frozenset().union(*hidden) for each in secrets_in(*pair)))
+    return frozenset(each for pair in frozenset().union(*hidden) for each in secrets_in(*pair))
 
 
 @functools.lru_cache(1)
-def _finder(values: frozenset[str]) -> Callable[[str], list[Span]]:
+def _patterns_for(values: frozenset[str]) -> Patterns:
+    from plugbridge.core.secrets.formats import FORMATS, patterns_for
+
+    return Patterns([*FORMATS, *patterns_for(values)])
+
+
+@functools.cache
+def _unfinished_key() -> Any:
     import re2
 
-    from plugbridge.core.secrets.formats import FORMATS, NO_SECRETS, patterns_for
+    from plugbridge.core.secrets.formats import UNFINISHED_KEY
 
-    patterns = [*FORMATS, *patterns_for(values)]
-    # One pass says which patterns are worth a second, and for most text none is.
-    candidates = re2.Set.SearchSet(_options())
-    for pattern in (*patterns, ""):
-        candidates.Add(pattern)
-    candidates.Compile()
-
-    def find(text: str) -> list[Span]:
-        if not text.isascii():
-            text = text.encode(errors="replace").decode()  # RE2 refuses a lone surrogate.
-        spans: list[Span] = []
-        # The empty pattern always matches, so no answer means that the set ran out of memory: try them all.
-        for number in candidates.Match(text) or range(len(patterns)):
-            if number < len(patterns):
-                matches = _compiled(patterns[number]).finditer(text)
-                found = [Span(*match.span(1)) for match in islice(matches, MAX_MATCHES)]
-                if len(found) == MAX_MATCHES:
-                    found.append(Span(found[-1].end, len(text)))
-                spans += (span for span in found if text[span.start : span.end] not in NO_SECRETS)
-        return sorted(spans)
-
-    return find
-
-
-@functools.lru_cache(32)
-def _compiled(pattern: str) -> Any:
-    import re2
-
-    return re2.compile(pattern, _options())
-
-
-def _options() -> Any:
-    import re2
-
-    options = re2.Options()
-    options.max_mem = MAX_PATTERN_MEMORY
-    options.log_errors = False  # It would quote the pattern, and so the secrets.
-    return options
+    return re2.compile(UNFINISHED_KEY)

@@ -21,9 +21,6 @@ TOKENS = {
     "a JWT": r"\beyJ[\w-]{10,}\.eyJ[\w.-]{10,}",
 }
 
-# Where one of these stands in a secret's place, it is the news: "api_key=None".
-NO_SECRETS = frozenset(("None", "null", "nil", "undefined", "required", "missing", "invalid"))
-
 # A word also starts after an escape, such as \n, %3D or a terminal's colour.
 _WORD_START = r"(?:\b|\\[nrt]|\\u00[0-9a-fA-F]{2}|%[0-9a-fA-F]{2}|\[[0-9;]*m)"
 _WORD = re.compile("[A-Za-z]{1,15}|[0-9]{1,15}")
