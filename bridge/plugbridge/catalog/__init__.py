@@ -99,7 +99,7 @@ class Catalog(Index):
 
     def find_link(self, plugin: str, uri: str) -> tuple[Target, dict[str, str]] | None:
         """For a URI that `plugin` has linked to. A link is no way round what is withheld."""
-        if plugin not in self._plugins or self._uris.match(uris.normalise(uri)):
+        if plugin not in self._plugins or self._match(uris.normalise(uri)):
             return None
         settings = self._settings[plugin]
         if settings.hidden or not (settings.absolute_uris or uris.owner(uri) == plugin):

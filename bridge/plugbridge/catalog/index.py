@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from plugbridge.catalog.changes import Change, entry_of
 from plugbridge.catalog.plugin_catalog import LeftOut, PluginCatalog
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
-from plugbridge.catalog.uri_index import UriIndex
 from plugbridge.config import Config
 from plugbridge.config.lock import FILE_NAME, Key, LockedConfig, instructions_entry
 from plugbridge.config.settings import CALL_TOOL, CANCEL_TASK, FIND_TOOLS, GET_TASK, READ_RESULT
 from plugbridge.core import uris
 from plugbridge.core.notices import ListKind
 from plugbridge.core.target import Kind, Target
+from plugbridge_kit._common.uri_template import Template
 
 HIDDEN = "it is hidden from clients"
 WITHHELD = "withheld: "
@@ -60,8 +60,18 @@ class Index:
         uri = uris.normalise(name)
         if len(uri) > uris.MAX_LENGTH:
             return None
-        target, variables = self._uris.match(uri) or (None, {})
+        target, variables = self._match(uri) or (None, {})
         return (target, variables) if target else None
+
+    def _match(self, uri: str) -> tuple[Target | None, dict[str, str]] | None:
+        """What is listed is tried first. The target is None if the URI goes to something withheld."""
+        for listed in (True, False):
+            if uri in self._by_uri[listed]:
+                return self._by_uri[listed][uri], {}
+            for template, target in self._by_template[listed]:
+                if (variables := template.match(uri)) is not None:
+                    return target, variables
+        return None
 
     def _index(self, config: Config, catalogs: Mapping[str, PluginCatalog]) -> None:
         """Of two targets with one name, that of the plugin which is first in the configuration wins."""
@@ -100,10 +110,23 @@ class Index:
         self.tools, self.prompts, self.resources, self.templates = map(_visible, names.values())
         self.published = [each for taken in names.values() for each in taken.values() if not each.hidden]
         self.needing = _needing(self.tools.values())
-        self._uris = UriIndex(readable, names["resource"] | names["template"])
+        self._index_uris(readable, names["resource"] | names["template"])
         self.hidden_tools = {name: target for name, target in names["tool"].items() if target.hidden}
         for target in self.hidden_tools.values():
             self.left_out.append(LeftOut(target.plugin, "tool", target.own_name, HIDDEN))
+
+    def _index_uris(self, offers: list[tuple[Template | None, Target]], published: dict[str, Target]) -> None:
+        """`offers` includes what is withheld, and `published` does not."""
+        self._by_uri: dict[bool, dict[str, Target | None]] = {True: {}, False: {}}
+        self._by_template: dict[bool, list[tuple[Template, Target | None]]] = {True: [], False: []}
+        for template, offer in offers:
+            target = published.get(offer.name)
+            if target is not None and target is not offer:
+                continue  # It is withheld, and the lock gives its very name to another plugin.
+            if template:
+                self._by_template[offer.listed].append((template, target))
+            else:
+                self._by_uri[offer.listed][offer.name] = target
 
     def _admit(self, config: Config, key: Key, entry: bytes, own_name: str) -> bool:
         """Notes that it is offered. Returns False if the lock withholds it."""

@@ -6,7 +6,7 @@ could have been.
 
 import difflib
 import heapq
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -15,8 +15,6 @@ from plugbridge.config import PluginConfig, PromptConfig, ToolConfig
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.target import Amount, Target
 
-# The keys that restrict a tool or a prompt.
-_RESTRICTIONS = ("enabled", "hidden", "rate_limit", "cost", "reserve", "retry")
 MAX_COMPARED = 200
 
 
@@ -24,48 +22,19 @@ class Unmatched:
     """One entry of `tools` or `prompts` that matches nothing."""
 
     def __init__(
-        self, plugin: str, config: PluginConfig, kind: str, name: str, offered: Collection[str]
+        self, plugin: str, entries: Mapping[str, PromptConfig], kind: str, name: str, offered: Collection[str]
     ) -> None:
-        entries: Mapping[str, PromptConfig] = config.tools if kind == "tool" else config.prompts
         entry = entries[name]
         self.kind = kind
         self.name = name
         self.settings = entry if isinstance(entry, ToolConfig) else ToolConfig(enabled=entry.enabled)
-        self._plugin = plugin
         self._entries = entries
+        effects = list(_effects(kind, self.settings))
+        self.restricts = bool(effects)
         own_names = {each.rename: own_name for own_name, each in entries.items() if own_name in offered}
-        self._nearest = own_names.get(name) or _nearest(name, offered)
-
-    @property
-    def restricts(self) -> bool:
-        return bool(self.settings.scopes or self.settings.approve or self._other_restrictions)
-
-    @property
-    def _other_restrictions(self) -> list[str]:
-        # `retry = true` and `rate_limit = {}` lift a restriction, so they must not spread.
-        settings = replace(
-            self.settings,
-            retry=False if self.settings.retry is False else None,
-            rate_limit=self.settings.rate_limit if quotas_of(self.settings.rate_limit) else None,
-        )
-        default = ToolConfig()
-        return [key for key in _RESTRICTIONS if getattr(settings, key) != getattr(default, key)]
-
-    @property
-    def reason(self) -> str:
-        effects = []
-        if self.settings.scopes:
-            effects.append("its scopes apply to the whole plugin")
-        if self.settings.approve:
-            effects.append("its approve applies to every tool that does not set its own")
-        if keys := self._other_restrictions:
-            effects.append(
-                f"its setting of {' and '.join(keys)} applies to every {self.kind} without an entry"
-            )
-        reason = f"the entry matches no {self.kind}, so {', and '.join(effects) or 'it has no effect'}"
-        if self._nearest is None:
-            return f"{reason}. Remove it"
-        return f"{reason}. Did you mean [plugins.{self._plugin}.{self.kind}s.{self._nearest}]?"
+        nearest = own_names.get(name) or _nearest(name, offered)
+        fix = "Remove it" if nearest is None else f"Did you mean [plugins.{plugin}.{kind}s.{nearest}]?"
+        self.reason = f"the entry matches no {kind}, so {', and '.join(effects) or 'it has no effect'}. {fix}"
 
     def restrict(self, target: Target) -> Target | None:
         """The target under this entry's restrictions; None if they disable it."""
@@ -90,6 +59,24 @@ class Unmatched:
         )
 
 
+def _effects(kind: str, settings: ToolConfig) -> Iterator[str]:
+    if settings.scopes:
+        yield "its scopes apply to the whole plugin"
+    if settings.approve:
+        yield "its approve applies to every tool that does not set its own"
+    # `retry = true` and `rate_limit = {}` lift a restriction, so they must not spread.
+    restricts = {
+        "enabled": not settings.enabled,
+        "hidden": settings.hidden,
+        "rate_limit": quotas_of(settings.rate_limit),
+        "cost": settings.cost,
+        "reserve": settings.reserve.tokens or settings.reserve.cost,
+        "retry": settings.retry is False,
+    }
+    if keys := [key for key in restricts if restricts[key]]:
+        yield f"its setting of {' and '.join(keys)} applies to every {kind} without an entry"
+
+
 def _nearest(name: str, offered: Collection[str]) -> str | None:
     """However far off it is, it is the best lead after a rename."""
     letters = set(name)
@@ -105,5 +92,5 @@ def find_unmatched(plugin: str, config: PluginConfig, manifest: Manifest) -> lis
         ("prompt", config.prompts, manifest.prompts),
     ):
         names = {each.name for each in offered}
-        found += [Unmatched(plugin, config, kind, name, names) for name in sorted(entries.keys() - names)]
+        found += [Unmatched(plugin, entries, kind, name, names) for name in sorted(entries.keys() - names)]
     return found

@@ -1,10 +1,8 @@
-"""The command line. Each command's work is in the module of its name.
-
-A command imports that module when it runs, so that `--help` is instant.
-"""
+"""The command line. Each command's work is the function `main` in the module of its name."""
 
 import gc
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +23,22 @@ _URL = click.option(
 )
 
 
-def _check_one_bridge(sources: tuple[str, ...], url: str | None) -> None:
-    if sources and url is not None:
+class BadUsage(click.ClickException):
+    """Reported without the usage text, which would bury the message."""
+
+    exit_code = 2
+
+
+def _run(module: str, options: dict[str, Any]) -> None:
+    """Imports the command's module only now, so that `--help` is instant."""
+    from plugbridge.config import ConfigError
+
+    if options.get("url") is not None and options.get("sources"):
         raise click.UsageError("Give --url or a SOURCE, not both: a running bridge has its own plugins.")
+    try:
+        import_module(f"{__name__}.{module}").main(**options)
+    except ConfigError as error:
+        raise BadUsage(str(error)) from None
 
 
 def _log_level(default: str) -> Callable[[Any], Any]:
@@ -90,38 +101,28 @@ def main() -> None:
 )
 @click.option("--watch", is_flag=True, help="Reload when the configuration or a plugin's source changes.")
 @click.option("--toolset", metavar="NAME", help="On stdio, serve only this toolset.")
-@click.option("--console", is_flag=True, help="With --http, serve the console at /console.")
+@click.option("--console", flag_value="on", default="off", help="With --http, serve the console at /console.")
 @_log_level("info")
-def serve_command(
-    sources: tuple[str, ...], http: str | None, watch: bool, toolset: str | None, console: bool
-) -> None:
+def serve_command(**options: Any) -> None:
     """Serve the plugins to MCP clients, on stdio or HTTP.
 
     A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. SIGHUP reloads them.
     """
-    if toolset is not None and http is not None:
-        raise click.UsageError("--toolset is for stdio. Over HTTP, each toolset is served at /mcp/NAME.")
-    if console and http is None:
-        raise click.UsageError("--console needs --http PORT. Or use `plugbridge dev`, which picks a port.")
     # Imports leave little garbage, so the collector is off for a quicker start. Serving turns it on again.
     gc.set_threshold(0)
-    from plugbridge.cli.serve import serve
-
-    serve(sources, http, watch, toolset, "on" if console else "off")
+    _run("serve", options)
 
 
 @main.command()
 @_SOURCES
 @_log_level("info")
-def dev_command(sources: tuple[str, ...]) -> None:
+def dev_command(**options: Any) -> None:
     """Try the plugins in the console, reloading as you edit.
 
     It serves on a free loopback port, and prints the console's link. The console shows the arguments
     and results of recent calls, which are kept in memory.
     """
-    from plugbridge.cli.serve import serve
-
-    serve(sources, "0", True, None, "dev")
+    _run("serve", options | {"http": "0", "watch": True, "toolset": None, "console": "dev"})
 
 
 @main.command()
@@ -130,15 +131,12 @@ def dev_command(sources: tuple[str, ...]) -> None:
 @click.option("--toolset", metavar="NAME", help="Show one toolset, and the bytes that a model pays for it.")
 @_JSON
 @_log_level("warning")
-def list_command(sources: tuple[str, ...], url: str | None, toolset: str | None, as_json: bool) -> None:
+def list_command(**options: Any) -> None:
     """Show what is published, and what is left out and why.
 
     Exits 1 if a plugin does not start, or a restriction names something that does not exist.
     """
-    _check_one_bridge(sources, url)
-    from plugbridge.cli.list import show
-
-    show(sources, url, toolset, as_json)
+    _run("list", options)
 
 
 @main.command()
@@ -153,20 +151,13 @@ def list_command(sources: tuple[str, ...], url: str | None, toolset: str | None,
 )
 @_JSON
 @_log_level("warning")
-def call_command(
-    tool: str, arguments: str, sources: tuple[str, ...], url: str | None, debug: bool, as_json: bool
-) -> None:
+def call_command(**options: Any) -> None:
     """Call one tool, with live progress.
 
     JSON is the object of arguments, or - to read it from stdin. The result goes to stdout and
     progress to stderr. Exits 1 if the tool fails.
     """
-    _check_one_bridge(sources, url)
-    if debug and url is not None:
-        raise click.UsageError("--debug starts the plugin at this terminal, so use --from in place of --url.")
-    from plugbridge.cli.call import call_tool
-
-    call_tool(sources, url, tool, arguments, debug, as_json)
+    _run("call", options)
 
 
 @main.command()
@@ -175,12 +166,9 @@ def call_command(
 @_URL
 @_JSON
 @_log_level("warning")
-def read_command(uri: str, sources: tuple[str, ...], url: str | None, as_json: bool) -> None:
+def read_command(**options: Any) -> None:
     """Print one resource. Exits 1 if it cannot be read."""
-    _check_one_bridge(sources, url)
-    from plugbridge.cli.read import read_resource
-
-    read_resource(sources, url, uri, as_json)
+    _run("read", options)
 
 
 @main.command()
@@ -189,33 +177,29 @@ def read_command(uri: str, sources: tuple[str, ...], url: str | None, as_json: b
     "--check", is_flag=True, help="Write nothing: print the differences, and exit 1 if there are any."
 )
 @_log_level("warning")
-def lock_command(sources: tuple[str, ...], check: bool) -> None:
+def lock_command(**options: Any) -> None:
     """Record all that the plugins tell a model.
 
     It writes plugbridge.lock, beside the configuration. With `locked = true`, whatever is new or
     changed since then is withheld. Exits 1, and writes nothing, if a plugin does not start.
     """
-    from plugbridge.cli.lock import lock
-
-    lock(sources, check)
+    _run("lock", options)
 
 
 @main.command()
 @click.argument("client", type=click.Choice(["claude", "codex", "cursor", "gemini", "vscode"]))
 @_SOURCES
-def client_config_command(client: str, sources: tuple[str, ...]) -> None:
+def client_config_command(**options: Any) -> None:
     """Print a desktop client's entry for this bridge.
 
     Its paths are absolute, since such apps have their own working directory and PATH.
     """
-    from plugbridge.cli.client_config import client_config
-
-    client_config(client, sources)
+    _run("client_config", options)
 
 
 @main.command()
 @click.argument("file", type=click.Path(path_type=Path))
-def import_command(file: Path) -> None:
+def import_command(**options: Any) -> None:
     """Print entries for a desktop client's MCP servers.
 
     FILE is a Claude, Cursor or VS Code configuration. Credentials become ${VARIABLES}, which stderr
@@ -225,9 +209,7 @@ def import_command(file: Path) -> None:
     Try:
       plugbridge import .vscode/mcp.json >> plugbridge.toml
     """
-    from plugbridge.cli.import_ import import_servers
-
-    import_servers(file)
+    _run("import_", options)
 
 
 @main.command()
@@ -235,11 +217,9 @@ def import_command(file: Path) -> None:
 @click.option(
     "--lang", "language", required=True, type=click.Choice(["python", "typescript", "go", "rust", "java"])
 )
-def new_command(folder: Path, language: str) -> None:
+def new_command(**options: Any) -> None:
     """Write a working plugin, with its plugbridge.toml. No file is ever overwritten."""
-    from plugbridge.cli.new import new_plugin
-
-    new_plugin(folder, language)
+    _run("new", options)
 
 
 @main.group()
@@ -249,14 +229,12 @@ def kit_group() -> None:
 
 @kit_group.command()
 @click.argument("project", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
-def update_command(project: Path) -> None:
+def update_command(**options: Any) -> None:
     """Replace DIR/plugbridge-kit with the kit of this plugbridge.
 
     Exits 1, and changes nothing, if that folder was edited.
     """
-    from plugbridge.cli.kit import update_kit
-
-    update_kit(project)
+    _run("kit", options)
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -278,35 +256,23 @@ def update_command(project: Path) -> None:
 )
 @_JSON
 @_log_level("warning")
-def check_command(
-    command: tuple[str, ...],
-    address: str | None,
-    samples: Path | None,
-    transport: str | None,
-    as_json: bool,
-    **tls: Any,
-) -> None:
+def check_command(**options: Any) -> None:
     """Test a plugin against the contract, and suggest fixes.
 
     COMMAND starts the plugin; a lone .py file is run by the bridge's Python. Exits 1 if a duty is broken.
     """
-    from plugbridge.cli.check import check_plugin
-
-    settings = {name.removeprefix("tls_"): value for name, value in tls.items() if value}
-    check_plugin(command, address, transport, settings, samples, as_json)
+    _run("check", options)
 
 
 @main.command()
 @click.argument("url")
 @_JSON
-def status_command(url: str, as_json: bool) -> None:
+def status_command(**options: Any) -> None:
     """Show the plugins of a bridge that serves HTTP. Exits 1 unless all are ready.
 
     A token, if the bridge wants one, is read from PLUGBRIDGE_TOKEN.
     """
-    from plugbridge.cli.status import show
-
-    show(url, as_json)
+    _run("status", options)
 
 
 @main.command()
@@ -315,17 +281,13 @@ def status_command(url: str, as_json: bool) -> None:
 @click.option("--deny", metavar="ID", help="Refuse that call.")
 @_JSON
 @_log_level("warning")
-def approvals_command(places: tuple[str, ...], grant: str | None, deny: str | None, as_json: bool) -> None:
+def approvals_command(**options: Any) -> None:
     """Show or decide the calls that wait for an admin.
 
     A URL is a running bridge's, and its admin token or key is read from PLUGBRIDGE_TOKEN. With a SOURCE
     it works on the stored state, which serves a bridge on stdio too.
     """
-    if grant is not None and deny is not None:
-        raise click.UsageError("Give --grant or --deny, not both.")
-    from plugbridge.cli.approvals import approvals
-
-    approvals(places, deny if grant is None else grant, grant is not None, as_json)
+    _run("approvals", options)
 
 
 @main.command()
@@ -345,11 +307,9 @@ def approvals_command(places: tuple[str, ...], grant: str | None, deny: str | No
 )
 @_JSON
 @_log_level("warning")
-def history_command(sources: tuple[str, ...], since: str | None, as_json: bool, **filters: Any) -> None:
+def history_command(**options: Any) -> None:
     """Show the calls that [history] has recorded, newest first. It starts no plugin."""
-    from plugbridge.cli.history import show
-
-    show(sources, since, as_json, **filters)
+    _run("history", options)
 
 
 @main.group()
@@ -363,18 +323,14 @@ def token_group() -> None:
 @click.option("--scope", "scopes", multiple=True, help="A scope besides mcp; may be repeated.")
 @click.option("--toolset", "toolsets", multiple=True, help="Confine it to this toolset; may be repeated.")
 @click.option("--expires", metavar="DURATION", help="Such as 12h or 90d.  [default: never]")
-def new_token_command(
-    user: str, tenant: str, scopes: tuple[str, ...], toolsets: tuple[str, ...], expires: str | None
-) -> None:
+def new_token_command(**options: Any) -> None:
     """Print a new token on stderr, and its entry for the configuration on stdout.
 
     \b
     Try:
       plugbridge token new --user ci --expires 90d >> plugbridge.toml
     """
-    from plugbridge.cli.token import new_token
-
-    new_token(user, tenant, scopes, toolsets, expires)
+    _run("token", options)
 
 
 @main.command()
@@ -382,8 +338,6 @@ def new_token_command(
 @click.option("--all", "everything", is_flag=True, help="Past periods too.")
 @_JSON
 @_log_level("warning")
-def usage_command(sources: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def usage_command(**options: Any) -> None:
     """Show who has spent what in this period."""
-    from plugbridge.cli.usage import show
-
-    show(sources, everything, as_json)
+    _run("usage", options)

@@ -2,28 +2,33 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+
+import click
 
 from plugbridge.catalog import owner_of
+from plugbridge.cli import BadUsage
 from plugbridge.cli.clients import BridgeClient, Json, client_for
-from plugbridge.cli.lifecycle import BadUsage, load_for_calls, run
+from plugbridge.cli.lifecycle import load_for_calls, run
 from plugbridge.cli.output import describe_file, print_error, print_json
 from plugbridge.config import Config, debugging
 from plugbridge.core import jsontext
 from plugbridge.mcp_edge.protocol.results import ERROR_KEY
 
 
-def call_tool(
-    sources: Sequence[str], url: str | None, name: str, text: str, debug: bool, as_json: bool
+def main(
+    sources: Sequence[str], url: str | None, tool: str, arguments: str, debug: bool, as_json: bool
 ) -> None:
+    if debug and url is not None:
+        raise click.UsageError("--debug starts the plugin at this terminal, so use --from in place of --url.")
+
     def load() -> Config:
         config = load_for_calls(sources)
-        return debugging(config, owner_of(name)) if debug else config
+        return debugging(config, owner_of(tool)) if debug else config
 
-    run(_call(client_for(url, load), name, _parse_arguments(text), as_json))
+    run(_call(client_for(url, load), tool, _parse_arguments(arguments), as_json))
 
 
-def _parse_arguments(text: str) -> dict[str, Any]:
+def _parse_arguments(text: str) -> Json:
     try:
         arguments = jsontext.decode(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
     except (ValueError, RecursionError) as error:

@@ -16,7 +16,8 @@ from plugbridge import config
 from plugbridge.check import check
 from plugbridge.check.findings import Finding
 from plugbridge.check.samples import read_samples
-from plugbridge.cli.lifecycle import BadUsage, run
+from plugbridge.cli import BadUsage
+from plugbridge.cli.lifecycle import run
 from plugbridge.config.access import TlsConfig
 from plugbridge.config.kinds.address import RemotePlugin
 from plugbridge.config.kinds.command import CommandPlugin
@@ -27,14 +28,15 @@ from plugbridge_kit._common.logfmt import one_line
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 
 
-def check_plugin(
+def main(
     command: Sequence[str],
     address: str | None,
     transport: str | None,
-    tls: dict[str, Any],
     samples: Path | None,
     as_json: bool,
+    **tls_options: Any,
 ) -> None:
+    tls = {name.removeprefix("tls_"): value for name, value in tls_options.items() if value}
     if bool(command) == (address is not None) or (transport and not command):
         raise BadUsage("Give either --address ADDR, or [--transport T] -- COMMAND, as in: check -- ./plugin")
     if tls and command:
@@ -44,7 +46,7 @@ def check_plugin(
     try:
         plugin = _plugin(command, address, TlsConfig(**tls) if tls else None)
         calls = read_samples(samples) if samples else []
-    except (ValueError, config.ConfigError) as error:
+    except ValueError as error:
         raise BadUsage(str(error)) from None
     log.log.disabled = True  # The findings say what the warnings would.
     log.output.disabled = log.log.level > logging.INFO

@@ -10,7 +10,8 @@ from typing import Any
 import click
 import msgspec
 
-from plugbridge.cli.lifecycle import BadUsage, load, run
+from plugbridge.cli import BadUsage
+from plugbridge.cli.lifecycle import load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.settings import HistoryConfig
@@ -24,23 +25,17 @@ from plugbridge.state.history import Entry, Query
 MAX_SHOWN_ERROR = 200
 
 
-def show(sources: Sequence[str], since: str | None, as_json: bool, **filters: Any) -> None:
-    query = Query(since=_start_of(since), **filters)
+def main(sources: Sequence[str], since: str | None, as_json: bool, **filters: Any) -> None:
+    try:
+        query = Query(since=0 if since is None else time.time() - parse_duration(since), **filters)
+    except ValueError as error:
+        raise BadUsage(f"--since: {error}") from None
     config = load(sources)
     if config.history is None:
         raise BadUsage(
             "There is no [history], so no calls are being recorded. Add that line to the configuration."
         )
     run(_show(config, config.history, query, as_json))
-
-
-def _start_of(since: str | None) -> float:
-    if since is None:
-        return 0
-    try:
-        return time.time() - parse_duration(since)
-    except ValueError as error:
-        raise BadUsage(f"--since: {error}") from None
 
 
 async def _show(config: Config, settings: HistoryConfig, query: Query, as_json: bool) -> int:
@@ -80,13 +75,5 @@ def _row(entry: Entry) -> tuple[str, ...]:
     error = entry.error or ""
     if len(error) > MAX_SHOWN_ERROR:
         error = f"{error[:MAX_SHOWN_ERROR]}..."
-    who = entry.tenant, entry.user
-    return (
-        iso(entry.time),
-        *who,
-        entry.name,
-        entry.outcome,
-        f"{entry.duration_ms:.1f}",
-        entry.decided_by or "",
-        error,
-    )
+    when, duration = iso(entry.time), f"{entry.duration_ms:.1f}"
+    return when, entry.tenant, entry.user, entry.name, entry.outcome, duration, entry.decided_by or "", error

@@ -7,7 +7,7 @@ import click
 from plugbridge.scaffold import kit
 
 
-def update_kit(project: Path) -> None:
+def main(project: Path) -> None:
     try:
         changed = kit.update(project)
     except kit.UpdateRefused as refusal:

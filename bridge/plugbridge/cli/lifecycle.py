@@ -9,6 +9,7 @@ import click
 import uvloop
 
 from plugbridge import config
+from plugbridge.cli import BadUsage
 from plugbridge.core.errors import CallError
 from plugbridge.state import check_state
 from plugbridge_kit._common import otlp
@@ -17,17 +18,8 @@ from plugbridge_kit._common import otlp
 UNTIL_STARTED = 24 * 3600.0
 
 
-class BadUsage(click.ClickException):
-    """Reported without the usage text, which would bury the message."""
-
-    exit_code = 2
-
-
 def load(sources: Sequence[str]) -> config.Config:
-    try:
-        loaded = config.load(sources)
-    except config.ConfigError as error:
-        raise BadUsage(str(error)) from None
+    loaded = config.load(sources)
     if not loaded.plugins:
         raise BadUsage(
             f'{loaded.sources[-1]}: no plugin is enabled; add [plugins.notes] with python = "notes.py"'
@@ -38,10 +30,7 @@ def load(sources: Sequence[str]) -> config.Config:
 def load_for_calls(sources: Sequence[str], *, serving: bool = False) -> config.Config:
     """Also checks that spending and the history can be recorded, and that the store does not evict."""
     loaded = load(sources)
-    try:
-        asyncio.run(check_state(loaded, serving=serving))
-    except config.ConfigError as error:
-        raise BadUsage(str(error)) from None
+    asyncio.run(check_state(loaded, serving=serving))
     return loaded
 
 

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 from msgspec.structs import replace
@@ -11,18 +10,16 @@ from msgspec.structs import replace
 from plugbridge.bridge import Bridge
 from plugbridge.catalog.breaking import breakages
 from plugbridge.catalog.changes import Change, count_kinds, counted, find_changes, label
-from plugbridge.cli.lifecycle import UNTIL_STARTED, BadUsage, run
+from plugbridge.cli import BadUsage
+from plugbridge.cli.lifecycle import UNTIL_STARTED, run
 from plugbridge.config import Config, ConfigError, load
 from plugbridge.config.lock import Entries, lock_file, read_lock, write_lock
 from plugbridge.config.reviewable import reviewable
 from plugbridge_kit._common.logfmt import one_line
 
 
-def lock(sources: Sequence[str], check: bool) -> None:
-    try:
-        config = load(sources, with_lock=False)
-    except ConfigError as error:
-        raise BadUsage(str(error)) from None
+def main(sources: Sequence[str], check: bool) -> None:
+    config = load(sources, with_lock=False)
     if not config.plugins:
         raise BadUsage(f"{config.sources[-1]}: no plugin is enabled, so there is nothing to lock")
     if not config.locked:
@@ -53,7 +50,11 @@ async def _check(config: Config) -> int:
 async def _write(config: Config) -> int:
     file = lock_file(config)
     offered = await _offered(config, f"{file} was not written")
-    locked = _previous(file)
+    locked = None
+    try:
+        locked = read_lock(file) if os.path.lexists(file) else None
+    except ConfigError:  # It is written anew, since that is how one with a merge conflict is mended.
+        print(f"{file} cannot be read, so no differences are shown. Review all of it.", file=sys.stderr)
     if locked == offered:
         print(f"{file} is up to date.")
         return 0
@@ -65,17 +66,6 @@ async def _write(config: Config) -> int:
         _print_changes(find_changes(locked, offered))
     print(f"Wrote {file}: {count_kinds(offered)}.")
     return 0
-
-
-def _previous(file: Path) -> Entries | None:
-    """A lock that cannot be read is written anew, since that is how one with a merge conflict is mended."""
-    if not os.path.lexists(file):
-        return None
-    try:
-        return read_lock(file)
-    except ConfigError:
-        print(f"{file} cannot be read, so no differences are shown. Review all of it.", file=sys.stderr)
-        return None
 
 
 async def _offered(config: Config, consequence: str) -> Entries:

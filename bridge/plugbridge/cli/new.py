@@ -7,7 +7,7 @@ import click
 from plugbridge import scaffold
 
 
-def new_plugin(folder: Path, language: str) -> None:
+def main(folder: Path, language: str) -> None:
     try:
         steps = scaffold.create(folder, language)
     except FileExistsError as taken:

@@ -11,7 +11,7 @@ from plugbridge.cli.lifecycle import load_for_calls, run
 from plugbridge.cli.output import describe_file, print_error, print_json
 
 
-def read_resource(sources: Sequence[str], url: str | None, uri: str, as_json: bool) -> None:
+def main(sources: Sequence[str], url: str | None, uri: str, as_json: bool) -> None:
     run(_read(client_for(url, lambda: load_for_calls(sources)), uri, as_json))
 
 

@@ -4,11 +4,15 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
 
 from plugbridge.bridge import Bridge
-from plugbridge.cli.lifecycle import BadUsage, check_toolset, load_for_calls, run
+from plugbridge.cli import BadUsage
+from plugbridge.cli.lifecycle import check_toolset, load_for_calls, run
 from plugbridge.config import Config, is_loopback
 from plugbridge.config import load as load_config
 from plugbridge.core.pipes import claim_stdio
@@ -21,31 +25,24 @@ if TYPE_CHECKING:
 # Connections that may wait to be accepted while the bridge is busy or still loading.
 BACKLOG = 2048
 
-
-class _Stdio(NamedTuple):
-    stdin: int
-    stdout: int
-    toolset: str | None
+# Serves the bridge until the event is set.
+Transport = Callable[[Bridge, asyncio.Event], Coroutine[Any, Any, None]]
 
 
-class _Http(NamedTuple):
-    listener: socket.socket
-    console: "Console"
-
-
-Transport = _Http | _Stdio
-
-
-def serve(
+def main(
     sources: Sequence[str], http: str | None, watch: bool, toolset: str | None, console: "Console"
 ) -> None:
+    if toolset is not None and http is not None:
+        raise click.UsageError("--toolset is for stdio. Over HTTP, each toolset is served at /mcp/NAME.")
+    if console != "off" and http is None:
+        raise click.UsageError("--console needs --http PORT. Or use `plugbridge dev`, which picks a port.")
     config = load_for_calls(sources, serving=True)
     check_toolset(config, toolset)
     if http is not None:
         schedule_in_batches()
-        run(_serve(config, _Http(_listen(http, config), console), watch))
+        run(_serve(config, partial(_on_http, _listen(http, config), console), watch))
     with claim_stdio() as (stdin, stdout):
-        run(_serve(config, _Stdio(stdin, stdout, toolset), watch))
+        run(_serve(config, partial(_on_stdio, stdin, stdout, toolset), watch))
 
 
 async def _serve(config: Config, transport: Transport, watch: bool) -> int:
@@ -64,7 +61,7 @@ async def _serve(config: Config, transport: Transport, watch: bool) -> int:
         loop.add_signal_handler(number, stop, number)
 
     async with Bridge(config) as bridge, asyncio.TaskGroup() as tasks:
-        serving = tasks.create_task(_transport(bridge, transport, finish))
+        serving = tasks.create_task(transport(bridge, finish))
         reloading = tasks.create_task(reloader.run(bridge))
         await asyncio.wait([serving, told_to_stop], return_when=asyncio.FIRST_COMPLETED)
         reloading.cancel()
@@ -77,18 +74,23 @@ async def _serve(config: Config, transport: Transport, watch: bool) -> int:
     return 0
 
 
-async def _transport(bridge: Bridge, transport: Transport, finish: asyncio.Event) -> None:
-    # Importing the MCP SDK takes most of a second, which the plugins spend starting.
-    if isinstance(transport, _Http):
-        from plugbridge.http_app import serve_http
+# These import the MCP SDK late. It takes most of a second, which the plugins spend starting.
+async def _on_http(
+    listener: socket.socket, console: "Console", bridge: Bridge, finish: asyncio.Event
+) -> None:
+    from plugbridge.http_app import serve_http
 
-        serving = serve_http(bridge, *transport, finish)
-    else:
-        from plugbridge.mcp_edge.transports.stdio import serve_stdio
-
-        serving = serve_stdio(bridge, *transport, finish)
     settle_heap()
-    await serving
+    await serve_http(bridge, listener, console, finish)
+
+
+async def _on_stdio(
+    stdin: int, stdout: int, toolset: str | None, bridge: Bridge, finish: asyncio.Event
+) -> None:
+    from plugbridge.mcp_edge.transports.stdio import serve_stdio
+
+    settle_heap()
+    await serve_stdio(bridge, stdin, stdout, toolset, finish)
 
 
 def _listen(address: str, config: Config) -> socket.socket:

@@ -1,16 +1,17 @@
 """`plugbridge status`."""
 
+import asyncio
 import json
 from collections import Counter
 from typing import Any
 
-from plugbridge.cli.clients.remote import RemoteClient, problem_of
+from plugbridge.cli.clients.http import Endpoint, problem_of
 from plugbridge.cli.tables import print_table
 from plugbridge_kit._common.logfmt import one_line
 
 
-def show(url: str, as_json: bool) -> None:
-    status = RemoteClient(url).status()
+def main(url: str, as_json: bool) -> None:
+    status = asyncio.run(Endpoint(url).status())
     plugins, reload_error = status["plugins"], status.get("reload_error")
     if as_json:
         print(json.dumps(status, indent=2, ensure_ascii=False))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from decimal import Decimal
 
-from plugbridge.cli.lifecycle import BadUsage, load, run
+from plugbridge.cli import BadUsage
+from plugbridge.cli.lifecycle import load, run
 from plugbridge.cli.tables import print_table
 from plugbridge.config import Config
 from plugbridge.config.spending import MICROS, BudgetConfig
@@ -15,7 +16,7 @@ from plugbridge.state import open_state
 _JSON_KEYS = ("period", "tenant", "user", "tokens", "cost_micros")
 
 
-def show(sources: Sequence[str], everything: bool, as_json: bool) -> None:
+def main(sources: Sequence[str], everything: bool, as_json: bool) -> None:
     config = load(sources)
     if config.budget is None and not everything:
         raise BadUsage("There is no [budget], so nothing is being recorded. --all shows what was before.")

@@ -149,3 +149,18 @@ def test_url_excludes_sources_and_debug(bridge, arguments, message):
     done = command(*arguments, "--url", bridge.url)
     assert done.returncode == 2
     assert message in done.stderr
+
+
+def test_an_argument_that_the_tool_wants_in_a_header_is_sent_there(host):
+    bridge = host(plugin("hostile"))
+    done = command("call", "hostile__echo", '{"text": "Нет", "count": 3}', "--url", bridge.url)
+    assert (done.returncode, json.loads(done.stdout)) == (0, {"text": "Нет", "count": 3})
+
+
+def test_a_bridge_that_dies_during_a_call_is_reported(serve):
+    bridge = serve(plugin("good"))
+    with Program([*COMMAND, "call", "good__wait", '{"tag": "lost"}', "--url", bridge.url]) as calling:
+        bridge.line_with("lost started")
+        bridge.process.kill()
+        assert calling.wait() == 1
+        assert calling.line_with(f"Error: {bridge.url}: ")

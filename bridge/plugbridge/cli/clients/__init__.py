@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from plugbridge.catalog.warnings import ToolWarning
-from plugbridge.cli.lifecycle import BadUsage
+from plugbridge.cli import BadUsage
 from plugbridge.config import Config
 
 Json = dict[str, Any]

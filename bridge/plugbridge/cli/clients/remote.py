@@ -1,77 +1,96 @@
-"""Asks a running bridge over HTTP: its URL, the token, and what to say when a request fails."""
+"""Asks a running bridge, and gives the results in the same shapes as if it ran in this process."""
 
 import asyncio
-import os
-import re
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
+import secrets
+from contextlib import suppress
+from urllib.parse import quote
 
 import click
-import httpx2
 
 from plugbridge.catalog import owner_of
-from plugbridge.cli.clients import Json, Listing
-from plugbridge.cli.terminal import Terminal
-from plugbridge.config import is_loopback
-from plugbridge.config.toolsets import TOOLSET_NAME
-from plugbridge_kit._common.logfmt import one_line
+from plugbridge.cli.clients import Failed, Json, Listing, Unknown
+from plugbridge.cli.clients.http import Endpoint, RpcError, problem_of
+from plugbridge.cli.terminal import CAPABILITIES, Terminal
+from plugbridge.config.settings import CANCEL_TASK, GET_TASK
+from plugbridge.core import jsontext
+from plugbridge.core.outcome import TASK_KEY, JsonChunk, Log, Progress, Question, Questions, TextChunk
+from plugbridge.mcp_edge.protocol.progress import CHUNK_KEY, STEP
+from plugbridge.mcp_edge.protocol.results import ERROR_KEY
 
-if TYPE_CHECKING:
-    from plugbridge.cli.clients.session import Session
+# Each wait for a task is shorter than any proxy's patience.
+TASK_WAIT = 25
+CANCEL_WAIT = 5
+# How soon a bridge that cannot reach its store is asked again.
+RETRY_INTERVAL = 1
+# The pause before a round that asks nothing is repeated, as in the SDK's client.
+ROUND_INTERVAL = 0.05
 
-# A bridge answers /status from memory, so one that takes longer is in trouble.
-STATUS_TIMEOUT = 10
-# A bridge accepts connections at once. Calls have no timeout here, since the bridge sets each deadline.
-CONNECT_TIMEOUT = 10
-# The first part keeps a host that is named mcp from counting.
-_MCP_PATH = re.compile(rf"(?<!/)/mcp(/(?!mcp$){TOOLSET_NAME})?$")
+INVALID_PARAMS = -32602
+HEADER_MISMATCH = -32020
+
+_LISTS = {
+    "tools": "tools/list",
+    "prompts": "prompts/list",
+    "resources": "resources/list",
+    "resourceTemplates": "resources/templates/list",
+}
+_META = {
+    "io.modelcontextprotocol/clientCapabilities": CAPABILITIES,
+    "io.modelcontextprotocol/logLevel": "debug",
+    "progressToken": 1,
+}
 
 
 class RemoteClient:
-    def __init__(self, url: str, toolset: str | None = None) -> None:
-        """Takes PORT, HOST:PORT, or a URL with or without /mcp or a toolset's /mcp/NAME."""
-        if url.isdigit():
-            url = f"127.0.0.1:{url}"
-        if "://" not in url:
-            url = f"http://{url}"
-        url = url.rstrip("/")
-        ending = _MCP_PATH.search(url)
-        self._base = url[: ending.start()] if ending else url
-        self._mcp_path = ending[0] if ending else "/mcp"
-        if toolset is not None:
-            self._mcp_path = f"/mcp/{quote(toolset, safe='')}"
-        try:
-            parts = urlsplit(self._base)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError
-        except ValueError:
-            raise click.UsageError("URL is the bridge's, such as http://127.0.0.1:8000/mcp.") from None
-        if parts.username is not None:
-            raise click.UsageError("URL may not hold a user or password; put a token in PLUGBRIDGE_TOKEN.")
-        # A proxy would see the token, and its loopback is not ours. Given a transport, httpx2 uses no proxy.
-        self._direct = is_loopback(parts.hostname)
-        token = os.environ.get("PLUGBRIDGE_TOKEN", "").strip()
-        if not token.isascii() or not token.isprintable():
-            raise click.UsageError("PLUGBRIDGE_TOKEN holds characters that no token has.")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+    def __init__(self, url: str, toolset: str | None) -> None:
+        self._endpoint = Endpoint(url, toolset)
+        self._terminal = Terminal()
+        self._last_count = 0.0
+        self._completed = 0.0
+        self._shown = Progress(0, None, "")
 
     async def call_tool(self, name: str, arguments: Json) -> Json:
-        async with self._session() as session:
-            return await session.call_tool(name, arguments)
+        try:
+            answer = await self._call(name, arguments)
+            if TASK_KEY in answer.get("_meta", {}) and name != GET_TASK:
+                answer = await self._follow(answer["_meta"][TASK_KEY])
+        except RpcError as error:
+            if error.code == INVALID_PARAMS and error.reason.startswith("Unknown tool"):
+                raise Unknown("tool", name, [each["name"] for each in await self._list("tools")]) from None
+            body = _error_object(error)
+            text = jsontext.dumps(body)
+            return {"content": [{"type": "text", "text": text}], "isError": True, "_meta": {ERROR_KEY: body}}
+        finally:
+            self._terminal.end_line()
+        result = {"content": answer["content"], "isError": answer.get("isError", False)}
+        if "structuredContent" in answer:
+            result["structuredContent"] = answer["structuredContent"]
+        if result["isError"]:
+            if ERROR_KEY not in answer.get("_meta", {}):
+                raise self._endpoint.failure(
+                    "the tool failed, and the server did not answer as a bridge does"
+                )
+            result["_meta"] = {ERROR_KEY: answer["_meta"][ERROR_KEY]}
+        return result
 
     async def read_resource(self, uri: str) -> Json:
-        async with self._session() as session:
-            return await session.read_resource(uri)
+        try:
+            return {"contents": (await self._request("resources/read", {"uri": uri}))["contents"]}
+        except RpcError as error:
+            body = _error_object(error)
+        finally:
+            self._terminal.end_line()
+        if (body["code"], body["source"]) != ("not_found", "bridge"):
+            raise Failed(body)
+        known = [each["uri"] for each in await self._list("resources")]
+        known += [each["uriTemplate"] for each in await self._list("resourceTemplates")]
+        raise Unknown("resource", uri, known)
 
     async def listing(self) -> Listing:
-        async with self._session() as session:
-            keys = "tools", "prompts", "resources", "resourceTemplates"
-            lists = {key: await session.list_all(key) for key in keys}
-            instructions = await session.instructions()
+        lists = {key: await self._list(key) for key in _LISTS}
+        discovered = await self._request("server/discover", {})
         # The lists come first, since they wait for plugins that are still starting.
-        status = await asyncio.to_thread(self.status)
+        status = await self._endpoint.status()
         plugins = [
             {
                 "id": plugin["id"],
@@ -82,93 +101,104 @@ class RemoteClient:
             for plugin in status["plugins"]
         ]
         owners = {tool["name"]: owner_of(tool["name"]) for tool in lists["tools"]}
-        return Listing(plugins, lists, owners, instructions)
-
-    def status(self) -> Json:
-        return self._request("GET", "/status", "plugins")
+        return Listing(plugins, lists, owners, discovered.get("instructions", ""))
 
     async def waiting_approvals(self) -> list[Json]:
-        answer = await asyncio.to_thread(self._request, "GET", "/admin/approvals", "approvals")
+        answer = await self._endpoint.fetch("GET", "/admin/approvals", "approvals")
         return list(answer["approvals"])
 
     async def decide(self, id: str, granted: bool) -> Json:
         path = f"/admin/approvals/{quote(id, safe='')}/{'grant' if granted else 'deny'}"
-        return await asyncio.to_thread(self._request, "POST", path, "state")
+        return await self._endpoint.fetch("POST", path, "state")
 
-    def _request(self, method: str, path: str, key: str) -> Json:
-        """A JSON object that has this `key`."""
-        url = self._base + path
-        transport = httpx2.HTTPTransport() if self._direct else None
-        http = httpx2.Client(headers=self._headers, transport=transport, timeout=STATUS_TIMEOUT)
-        with self._reporting_failure(url), http:
-            response = http.request(method, url, follow_redirects=not self._headers)
-        answer = {}
-        with suppress(ValueError, TypeError):
-            answer = {**response.json()}
-        if response.is_error and path.startswith("/admin/") and "error_description" in answer:
-            status = 401 if response.status_code == 401 else None
-            raise self._failure(url, answer["error_description"], status)
-        if not response.is_success:
-            raise self._refusal(url, response)
-        if key not in answer:
-            raise click.ClickException(f"{url} did not answer as a bridge does.")
-        return answer
+    async def _list(self, key: str) -> list[Json]:
+        entries: list[Json] = []
+        params: Json = {}
+        while True:
+            page = await self._request(_LISTS[key], params)
+            entries += page[key]
+            if not page.get("nextCursor"):
+                return entries
+            params = {"cursor": page["nextCursor"]}
 
-    @asynccontextmanager
-    async def _session(self) -> AsyncIterator["Session"]:
-        # The MCP SDK is slow to import, and neither `status` nor `approvals` needs it.
-        from plugbridge.cli.clients.session import connect
-
-        async def check_status(response: httpx2.Response) -> None:
-            """Stops the SDK from following a redirect with the token, and from hiding a refusal's status."""
-            if response.is_success:
-                return
-            is_refusal = response.has_redirect_location or response.status_code in (401, 403)
-            # Some JSON-RPC errors come with a status of their own.
-            if is_refusal or b'"jsonrpc"' not in await response.aread():
-                raise self._refusal(url, response)
-
-        url, terminal = self._base + self._mcp_path, Terminal()
-        options = {
-            "headers": self._headers,
-            "transport": httpx2.AsyncHTTPTransport() if self._direct else None,
-            "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT),
-            "event_hooks": {"response": [check_status]},
-        }
+    async def _follow(self, task_id: str) -> Json:
+        """The task's result. Its progress and questions come as any call's do, and Ctrl-C cancels it."""
+        arguments = {"task_id": task_id, "wait_seconds": TASK_WAIT}
+        # The task's own error has the id of the call that began it. One with this id is a failure to look.
+        own_id, said = secrets.token_hex(16), ""
         try:
-            with self._reporting_failure(url):
-                async with connect(url, options, terminal) as session:
-                    yield session
-        finally:
-            terminal.end_line()
+            # With this, the result can be fetched even if the connection breaks.
+            await self._terminal.emit(Log("", "info", f"The call goes on as {task_id}."))
+            while True:
+                answer = await self._call(GET_TASK, arguments, {"plugbridge/correlationId": own_id})
+                meta = answer.get("_meta", {})
+                error = meta.get(ERROR_KEY, {})
+                if error.get("correlation_id") == own_id and error.get("retryable"):
+                    if error["error"] != said:
+                        said = error["error"]
+                        await self._terminal.emit(Log("", "warning", f"{said} Still trying."))
+                    await asyncio.sleep(RETRY_INTERVAL)
+                elif TASK_KEY not in meta:
+                    return answer
+        except asyncio.CancelledError:
+            with suppress(TimeoutError, click.ClickException):
+                await asyncio.wait_for(self._call(CANCEL_TASK, {"task_id": task_id}), CANCEL_WAIT)
+            raise
 
-    @contextmanager
-    def _reporting_failure(self, url: str) -> Iterator[None]:
+    async def _call(self, name: str, arguments: Json, meta: Json | None = None) -> Json:
+        params = {"name": name, "arguments": arguments}
         try:
-            yield
-        except (httpx2.ConnectError, httpx2.TimeoutException) as error:
-            raise self._failure(url, f"{str(error) or 'timed out'}; is the bridge running?") from None
-        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            raise self._failure(url, str(error) or type(error).__name__) from None
+            return await self._request("tools/call", params, meta)
+        except RpcError as error:
+            if error.code != HEADER_MISMATCH:
+                raise
+        # The tool wants some arguments in headers too, and its schema says which.
+        schemas = {each["name"]: each["inputSchema"] for each in await self._list("tools")}
+        return await self._request("tools/call", params, meta, schemas.get(name))
 
-    def _refusal(self, url: str, response: httpx2.Response) -> click.ClickException:
-        reason = f"HTTP Error {response.status_code}: {response.reason_phrase}"
-        if response.has_redirect_location:
-            reason += f"; redirects are not followed, and this is to {response.headers['location']}"
-        return self._failure(url, reason, response.status_code)
+    async def _request(
+        self, method: str, params: Json, meta: Json | None = None, input_schema: Json | None = None
+    ) -> Json:
+        """Sends it again with the answers for as long as the bridge asks questions, which it limits."""
+        params = params | {"_meta": _META | (meta or {})}
+        while True:
+            result = await self._endpoint.rpc(method, params, input_schema, self._hear)
+            if result.get("resultType") != "input_required":
+                return result
+            asked = result.get("inputRequests", {})
+            if not asked:
+                await asyncio.sleep(ROUND_INTERVAL)
+            questions = {key: Question(each["method"], each["params"]) for key, each in asked.items()}
+            resume = await self._terminal.ask(Questions(questions, ""))
+            params |= {"inputResponses": resume.responses, "requestState": result.get("requestState")}
 
-    def _failure(self, url: str, reason: object, status: int | None = None) -> click.ClickException:
-        fix = ""
-        if status == 401 and self._headers:
-            fix = "; the token in PLUGBRIDGE_TOKEN is refused"
-        elif status == 401:
-            fix = "; put a token in PLUGBRIDGE_TOKEN"
-        elif status == 403 and self._headers:
-            fix = "; the token in PLUGBRIDGE_TOKEN may lack a scope"
-        elif status == 404 and self._mcp_path != "/mcp":
-            fix = "; the bridge has no such toolset, or the token may not use it"
-        return click.ClickException(one_line(f"{url}: {reason}{fix}"))
+    async def _hear(self, method: str, params: Json) -> None:
+        """Turns a notification back into the plugin's event."""
+        if method == "notifications/message":
+            await self._terminal.emit(Log("", params["level"], str(params["data"])))
+        elif method == "notifications/progress":
+            await self._hear_progress(params)
+
+    async def _hear_progress(self, fields: Json) -> None:
+        count, total = fields["progress"], fields.get("total")
+        # The bridge adds STEP to the count of a notification that would not otherwise advance it.
+        if count - self._last_count > 2 * STEP:
+            self._completed = count
+        self._last_count = count
+        text, meta = fields.get("message") or "", fields.get("_meta") or {}
+        if CHUNK_KEY in meta:
+            is_text = meta[CHUNK_KEY] == text
+            await self._terminal.emit(TextChunk(text) if is_text else JsonChunk(jsontext.Json.read(text)))
+            return
+        progress = Progress(self._completed, self._completed if total == count else total, text)
+        # A heartbeat repeats the last progress.
+        if progress != self._shown:
+            self._shown = progress
+            await self._terminal.emit(progress)
 
 
-def problem_of(plugin: Json) -> str:
-    return next((str(each["problem"]) for each in (plugin, *plugin["replicas"]) if each["problem"]), "")
+def _error_object(error: RpcError) -> Json:
+    """Raises the error again if it does not carry one."""
+    if not isinstance(error.data, dict) or not {"error", "code", "source"} <= error.data.keys():
+        raise error
+    return {key: value for key, value in error.data.items() if key not in ("uri", "requiredCapabilities")}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import rapidjson
 
-from plugbridge.cli.lifecycle import BadUsage
+from plugbridge.cli import BadUsage
 
 # Far above any real one, though Claude Code keeps its history in the same file as its servers.
 MAX_FILE_BYTES = 16 * 1024 * 1024
