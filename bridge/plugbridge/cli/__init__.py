@@ -1,9 +1,9 @@
-"""The command line. Each command's work is the function `main` in the module of its name."""
+"""The command line. Each command names the function that does its work."""
 
 import gc
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -29,14 +29,14 @@ class BadUsage(click.ClickException):
     exit_code = 2
 
 
-def _run(module: str, options: dict[str, Any]) -> None:
-    """Imports the command's module only now, so that `--help` is instant."""
+def _run(function: str, options: dict[str, Any]) -> None:
+    """Imports the function's module only now, so that `--help` is instant."""
     from plugbridge.config import ConfigError
 
     if options.get("url") is not None and options.get("sources"):
         raise click.UsageError("Give --url or a SOURCE, not both: a running bridge has its own plugins.")
     try:
-        import_module(f"{__name__}.{module}").main(**options)
+        resolve_name(f"{__name__}.{function}")(**options)
     except ConfigError as error:
         raise BadUsage(str(error)) from None
 
@@ -110,7 +110,7 @@ def serve_command(**options: Any) -> None:
     """
     # Imports leave little garbage, so the collector is off for a quicker start. Serving turns it on again.
     gc.set_threshold(0)
-    _run("serve", options)
+    _run("serve:serve", options)
 
 
 @main.command()
@@ -122,7 +122,7 @@ def dev_command(**options: Any) -> None:
     It serves on a free loopback port, and prints the console's link. The console shows the arguments
     and results of recent calls, which are kept in memory.
     """
-    _run("serve", options | {"http": "0", "watch": True, "toolset": None, "console": "dev"})
+    _run("serve:serve", options | {"http": "0", "watch": True, "toolset": None, "console": "dev"})
 
 
 @main.command()
@@ -136,7 +136,7 @@ def list_command(**options: Any) -> None:
 
     Exits 1 if a plugin does not start, or a restriction names something that does not exist.
     """
-    _run("list", options)
+    _run("list:show", options)
 
 
 @main.command()
@@ -157,7 +157,7 @@ def call_command(**options: Any) -> None:
     JSON is the object of arguments, or - to read it from stdin. The result goes to stdout and
     progress to stderr. Exits 1 if the tool fails.
     """
-    _run("call", options)
+    _run("call:call_tool", options)
 
 
 @main.command()
@@ -168,7 +168,7 @@ def call_command(**options: Any) -> None:
 @_log_level("warning")
 def read_command(**options: Any) -> None:
     """Print one resource. Exits 1 if it cannot be read."""
-    _run("read", options)
+    _run("call:read_resource", options)
 
 
 @main.command()
@@ -183,7 +183,7 @@ def lock_command(**options: Any) -> None:
     It writes plugbridge.lock, beside the configuration. With `locked = true`, whatever is new or
     changed since then is withheld. Exits 1, and writes nothing, if a plugin does not start.
     """
-    _run("lock", options)
+    _run("lock:lock", options)
 
 
 @main.command()
@@ -194,7 +194,7 @@ def client_config_command(**options: Any) -> None:
 
     Its paths are absolute, since such apps have their own working directory and PATH.
     """
-    _run("client_config", options)
+    _run("client_config:print_entry", options)
 
 
 @main.command()
@@ -209,7 +209,7 @@ def import_command(**options: Any) -> None:
     Try:
       plugbridge import .vscode/mcp.json >> plugbridge.toml
     """
-    _run("import_", options)
+    _run("import_:import_servers", options)
 
 
 @main.command()
@@ -219,7 +219,7 @@ def import_command(**options: Any) -> None:
 )
 def new_command(**options: Any) -> None:
     """Write a working plugin, with its plugbridge.toml. No file is ever overwritten."""
-    _run("new", options)
+    _run("project:new_plugin", options)
 
 
 @main.group()
@@ -234,7 +234,7 @@ def update_command(**options: Any) -> None:
 
     Exits 1, and changes nothing, if that folder was edited.
     """
-    _run("kit", options)
+    _run("project:update_kit", options)
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -261,7 +261,7 @@ def check_command(**options: Any) -> None:
 
     COMMAND starts the plugin; a lone .py file is run by the bridge's Python. Exits 1 if a duty is broken.
     """
-    _run("check", options)
+    _run("check:check_plugin", options)
 
 
 @main.command()
@@ -272,7 +272,7 @@ def status_command(**options: Any) -> None:
 
     A token, if the bridge wants one, is read from PLUGBRIDGE_TOKEN.
     """
-    _run("status", options)
+    _run("status:show", options)
 
 
 @main.command()
@@ -287,7 +287,7 @@ def approvals_command(**options: Any) -> None:
     A URL is a running bridge's, and its admin token or key is read from PLUGBRIDGE_TOKEN. With a SOURCE
     it works on the stored state, which serves a bridge on stdio too.
     """
-    _run("approvals", options)
+    _run("approvals:approvals", options)
 
 
 @main.command()
@@ -309,7 +309,7 @@ def approvals_command(**options: Any) -> None:
 @_log_level("warning")
 def history_command(**options: Any) -> None:
     """Show the calls that [history] has recorded, newest first. It starts no plugin."""
-    _run("history", options)
+    _run("history:show", options)
 
 
 @main.group()
@@ -330,7 +330,7 @@ def new_token_command(**options: Any) -> None:
     Try:
       plugbridge token new --user ci --expires 90d >> plugbridge.toml
     """
-    _run("token", options)
+    _run("token:new_token", options)
 
 
 @main.command()
@@ -340,4 +340,4 @@ def new_token_command(**options: Any) -> None:
 @_log_level("warning")
 def usage_command(**options: Any) -> None:
     """Show who has spent what in this period."""
-    _run("usage", options)
+    _run("usage:show", options)

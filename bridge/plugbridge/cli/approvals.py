@@ -13,7 +13,7 @@ from plugbridge.cli.lifecycle import load, run
 from plugbridge_kit._common.logfmt import one_line
 
 
-def main(places: Sequence[str], grant: str | None, deny: str | None, as_json: bool) -> None:
+def approvals(places: Sequence[str], grant: str | None, deny: str | None, as_json: bool) -> None:
     if grant is not None and deny is not None:
         raise click.UsageError("Give --grant or --deny, not both.")
     is_source = not places or places[0].endswith((".toml", ".py")) or os.path.isfile(places[0])  # noqa: PTH113

@@ -1,5 +1,6 @@
-"""`plugbridge call`."""
+"""`plugbridge call` and `plugbridge read`."""
 
+import base64
 import sys
 from collections.abc import Sequence
 
@@ -7,15 +8,15 @@ import click
 
 from plugbridge.catalog import owner_of
 from plugbridge.cli import BadUsage
-from plugbridge.cli.clients import BridgeClient, Json, client_for
+from plugbridge.cli.clients import BridgeClient, Failed, Json, client_for
 from plugbridge.cli.lifecycle import load_for_calls, run
-from plugbridge.cli.output import describe_file, print_error, print_json
 from plugbridge.config import Config, debugging
 from plugbridge.core import jsontext
 from plugbridge.mcp_edge.protocol.results import ERROR_KEY
+from plugbridge_kit._common.logfmt import one_line
 
 
-def main(
+def call_tool(
     sources: Sequence[str], url: str | None, tool: str, arguments: str, debug: bool, as_json: bool
 ) -> None:
     if debug and url is not None:
@@ -43,9 +44,9 @@ def _parse_arguments(text: str) -> Json:
 async def _call(bridge: BridgeClient, name: str, arguments: Json, as_json: bool) -> int:
     result = await bridge.call_tool(name, arguments)
     if as_json:
-        print_json(result)
+        print(jsontext.indented(result))
     elif result["isError"]:
-        print_error(result["_meta"][ERROR_KEY])
+        _print_error(result["_meta"][ERROR_KEY])
     else:
         for block in result["content"]:
             print(_describe(block))
@@ -59,6 +60,42 @@ def _describe(block: Json) -> str:
         case {"type": "resource_link", "uri": uri}:
             return f"[link: {uri}]"
         case {"resource": resource}:
-            file = describe_file(resource["mimeType"], resource["blob"])
+            file = _describe_file(resource["mimeType"], resource["blob"])
             return f"[{resource['uri']}: {file}; --json has the data]"
-    return f"[{describe_file(block['mimeType'], block['data'])}; --json has the data]"
+    return f"[{_describe_file(block['mimeType'], block['data'])}; --json has the data]"
+
+
+def read_resource(sources: Sequence[str], url: str | None, uri: str, as_json: bool) -> None:
+    run(_read(client_for(url, lambda: load_for_calls(sources)), uri, as_json))
+
+
+async def _read(bridge: BridgeClient, uri: str, as_json: bool) -> int:
+    try:
+        result = await bridge.read_resource(uri)
+    except Failed as error:
+        if as_json:
+            print(jsontext.indented(error.body))
+        else:
+            _print_error(error.body)
+        return 1
+    if as_json:
+        print(jsontext.indented(result))
+        return 0
+    for part in result["contents"]:
+        if "text" in part:
+            print(part["text"].removesuffix("\n"))
+        elif sys.stdout.isatty():
+            print(f"[{_describe_file(part['mimeType'], part['blob'])}; redirect stdout to save it]")
+        else:
+            click.echo(base64.b64decode(part["blob"]), nl=False)
+    return 0
+
+
+def _print_error(error: Json) -> None:
+    click.secho(one_line(f"{error['code']}: {error['error']}"), err=True, fg="red")
+    if "suggestion" in error:
+        click.echo(one_line(error["suggestion"]), err=True)
+
+
+def _describe_file(mime_type: str, encoded: str) -> str:
+    return f"{one_line(mime_type)}, {len(base64.b64decode(encoded)):,} bytes"

@@ -28,7 +28,7 @@ from plugbridge_kit._common.logfmt import one_line
 _COLOURS = {"pass": "green", "fail": "red", "warn": "yellow", "skip": None}
 
 
-def main(
+def check_plugin(
     command: Sequence[str],
     address: str | None,
     transport: str | None,

@@ -21,7 +21,7 @@ _FILES = {
 }
 
 
-def main(client: str, sources: Sequence[str]) -> None:
+def print_entry(client: str, sources: Sequence[str]) -> None:
     config = load(sources)
     # -P keeps the app's working directory off the import path.
     entry: dict[str, Any] = {

@@ -25,7 +25,7 @@ from plugbridge.state.history import Entry, Query
 MAX_SHOWN_ERROR = 200
 
 
-def main(sources: Sequence[str], since: str | None, as_json: bool, **filters: Any) -> None:
+def show(sources: Sequence[str], since: str | None, as_json: bool, **filters: Any) -> None:
     try:
         query = Query(since=0 if since is None else time.time() - parse_duration(since), **filters)
     except ValueError as error:

@@ -14,7 +14,7 @@ from plugbridge.core import jsontext
 from plugbridge.telemetry.log import log
 
 
-def main(sources: Sequence[str], url: str | None, toolset: str | None, as_json: bool) -> None:
+def show(sources: Sequence[str], url: str | None, toolset: str | None, as_json: bool) -> None:
     log.disabled = log.level > logging.INFO  # The listing itself says what the warnings would.
     run(_show(client_for(url, lambda: load(sources), toolset), toolset, as_json))
 

@@ -18,7 +18,7 @@ from plugbridge.config.reviewable import reviewable
 from plugbridge_kit._common.logfmt import one_line
 
 
-def main(sources: Sequence[str], check: bool) -> None:
+def lock(sources: Sequence[str], check: bool) -> None:
     config = load(sources, with_lock=False)
     if not config.plugins:
         raise BadUsage(f"{config.sources[-1]}: no plugin is enabled, so there is nothing to lock")

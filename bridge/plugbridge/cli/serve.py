@@ -29,7 +29,7 @@ BACKLOG = 2048
 Transport = Callable[[Bridge, asyncio.Event], Coroutine[Any, Any, None]]
 
 
-def main(
+def serve(
     sources: Sequence[str], http: str | None, watch: bool, toolset: str | None, console: "Console"
 ) -> None:
     if toolset is not None and http is not None:

@@ -10,7 +10,7 @@ from plugbridge.cli.tables import print_table
 from plugbridge_kit._common.logfmt import one_line
 
 
-def main(url: str, as_json: bool) -> None:
+def show(url: str, as_json: bool) -> None:
     status = asyncio.run(Endpoint(url).status())
     plugins, reload_error = status["plugins"], status.get("reload_error")
     if as_json:

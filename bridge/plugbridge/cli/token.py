@@ -17,7 +17,9 @@ from plugbridge.config.toolsets import TOOLSET_NAME, TOOLSET_NAME_RULE
 PREFIX = "plugbridge_"
 
 
-def main(user: str, tenant: str, scopes: Sequence[str], toolsets: Sequence[str], expires: str | None) -> None:
+def new_token(
+    user: str, tenant: str, scopes: Sequence[str], toolsets: Sequence[str], expires: str | None
+) -> None:
     for option, name in (("--user", user), ("--tenant", tenant)):
         if not name or not name.isprintable():
             raise click.UsageError(f"{option} must be some printable text.")

@@ -16,7 +16,7 @@ from plugbridge.state import open_state
 _JSON_KEYS = ("period", "tenant", "user", "tokens", "cost_micros")
 
 
-def main(sources: Sequence[str], everything: bool, as_json: bool) -> None:
+def show(sources: Sequence[str], everything: bool, as_json: bool) -> None:
     config = load(sources)
     if config.budget is None and not everything:
         raise BadUsage("There is no [budget], so nothing is being recorded. --all shows what was before.")

@@ -164,3 +164,9 @@ def test_a_bridge_that_dies_during_a_call_is_reported(serve):
         bridge.process.kill()
         assert calling.wait() == 1
         assert calling.line_with(f"Error: {bridge.url}: ")
+
+
+def test_list_shows_a_tool_that_clients_hide_and_says_why(host):
+    report = json.loads(command("list", "--json", "--url", host(plugin("awkward")).url).stdout)
+    assert "awkward__routed" in report["schema_bytes"]
+    assert "awkward__routed" in [each["tool"] for each in report["warnings"]]

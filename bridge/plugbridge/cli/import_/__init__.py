@@ -26,7 +26,7 @@ _VARIABLE = re.compile(r"\$\$\{|(\$\{[^}]*\})")
 _STAND_INS = {"mcp": "https://localhost", "cwd": "/", "env_file": __file__}
 
 
-def main(file: Path) -> None:
+def import_servers(file: Path) -> None:
     """Exits 1 if a server has no entry, or one that had to be disabled."""
     servers = read_servers(file)
     variables = Variables(str(servers))
