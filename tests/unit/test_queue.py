@@ -19,8 +19,8 @@ async def test_a_user_who_may_not_start_a_call_holds_up_nobody():
     queue = FairQueue(Limits(), lambda call: call.caller.user != "ada")
     first, *_ = [queue.join(call_of("a", user), 10) for user in ("ada", "bob", "bob")]
     assert [ticket.user for ticket in iter(queue.next, None)] == ["bob", "bob"]
-    queue.end_all("down")
-    assert (first.turn.result(), len(queue)) == ("down", 0)
+    queue.end_all()
+    assert (first.turn.result(), len(queue)) == (None, 0)
 
 
 @pytest.mark.anyio

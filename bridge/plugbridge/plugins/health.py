@@ -26,11 +26,9 @@ class Ailment(Enum):
     BLOCKED = "does not answer while it runs a background call"
 
 
-async def watch(
-    replica: Replica, plugin: str, interval: float, may_replace: Callable[[Ailment], bool]
-) -> str | Ailment:
+async def watch(replica: Replica, may_replace: Callable[[Ailment], bool]) -> str | Ailment:
     """Returns why the replica is lost, to follow the plugin's name; or why it is to be replaced."""
-    probing = asyncio.create_task(_probe(replica, plugin, interval, may_replace))
+    probing = asyncio.create_task(_probe(replica, may_replace))
     try:
         endings: list[asyncio.Future[Any]] = [probing, replica.loss]
         await asyncio.wait(endings, return_when="FIRST_COMPLETED")
@@ -39,9 +37,8 @@ async def watch(
         probing.cancel()
 
 
-async def _probe(
-    replica: Replica, plugin: str, interval: float, may_replace: Callable[[Ailment], bool]
-) -> str | Ailment:
+async def _probe(replica: Replica, may_replace: Callable[[Ailment], bool]) -> str | Ailment:
+    plugin, interval = replica.blueprint.id, replica.blueprint.config.probe_interval
     refused = False
     misses = unexcused = 0
     while True:
@@ -53,11 +50,8 @@ async def _probe(
         except DescribeFailed as failure:
             if failure.unreachable:
                 if refused:
-                    return (
-                        f"is down at {replica.address}: {failure}"
-                        if replica.address
-                        else f"is down: {failure}"
-                    )
+                    where = f" at {replica.address}" if replica.address else ""
+                    return f"is down{where}: {failure}"
                 replica.responsive, refused = False, True
                 await asyncio.sleep(SECOND_CHANCE)
                 continue

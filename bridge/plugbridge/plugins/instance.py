@@ -1,14 +1,15 @@
 """The replicas of a plugin that serve one owner, with their queue and their health."""
 
 import asyncio
+import ipaddress
 import math
+import socket
 import time
 from collections.abc import Callable
 from typing import Any
 
 from plugbridge.core.concurrency import keep_running, spawn
 from plugbridge.core.manifest import Manifest
-from plugbridge.plugins import resolver
 from plugbridge.plugins.pool import Places, Pool
 from plugbridge.plugins.replica import Blueprint, Replica
 from plugbridge.plugins.supervisor import Supervisor
@@ -46,9 +47,9 @@ class Instance:
         """Why it is not serving, to follow its name in a sentence; empty while it serves."""
         if self._stopping:
             return "is stopping"
-        return (
-            "" if self.pool.replicas else next((s.problem for s in self._supervisors.values()), self._problem)
-        )
+        if self.pool.replicas:
+            return ""
+        return next((supervisor.problem for supervisor in self._supervisors.values()), self._problem)
 
     @property
     def diagnosis(self) -> str:
@@ -104,6 +105,7 @@ class Instance:
         self.attempted()
 
     def attempted(self) -> None:
+        """An attempt to start a replica has ended, well or not."""
         if self.pool.replicas or all(supervisor.tried for supervisor in self._supervisors.values()):
             self.settled.set()
 
@@ -120,14 +122,14 @@ class Instance:
         while True:
             for address in addresses:
                 try:
-                    resolved[address] = await resolver.resolve(address)
+                    resolved[address] = await _resolve(address)
                 except OSError as error:
                     if (problem := f"has no replica at {address}: {error}") != self._problem:
                         log.error("plugin %s %s", self.blueprint.id, problem)
                     self._problem = problem
             self._keep({each: name for name, found in resolved.items() for each in found})
             self.attempted()
-            if not any(map(resolver.is_name, addresses)):
+            if not any(map(_is_name, addresses)):
                 return
             await asyncio.sleep(self.blueprint.config.probe_interval)
 
@@ -142,3 +144,28 @@ class Instance:
                 task = spawn(supervisor.stop(drain=True), f"leaving a replica of plugin {self.blueprint.id}")
                 self._leaving[task] = supervisor
                 task.add_done_callback(self._leaving.pop)
+
+
+def _is_name(address: str) -> bool:
+    """`localhost` is none: its two addresses are one replica."""
+    host = address.rpartition(":")[0].strip("[]")
+    if address.startswith("unix:") or host.lower() == "localhost":
+        return False
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return True
+    return False
+
+
+async def _resolve(address: str) -> list[str]:
+    """Only IPv4 if the name has any, as both families would list each replica twice. Raises OSError."""
+    if not _is_name(address):
+        return [address]
+    host, _, port = address.rpartition(":")
+    try:
+        found = await asyncio.to_thread(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+    except UnicodeError as error:  # Such as an empty label.
+        raise OSError(str(error)) from None
+    hosts = {str(each[4][0]) for each in found if each[0] == socket.AF_INET}
+    return [f"{host}:{port}" for host in sorted(hosts or {f"[{each[4][0]}]" for each in found})]

@@ -42,13 +42,14 @@ class Places:
             pool.dispatch()
 
     def allow(self, call: Call, serving: list[Replica]) -> bool:
-        if call.target.background and sum(each.in_background for each in self.replicas) >= _background_places(
-            serving
-        ):
+        if call.target.background and not self._has_background_room(serving):
             return False
         if len(self.replicas) > len(serving) and not self._old_work_leaves_room(serving):
             return False
         return not self._has_other_users(call) or self._is_within_share(holder_of(call), serving)
+
+    def _has_background_room(self, serving: list[Replica]) -> bool:
+        return sum(each.in_background for each in self.replicas) < _background_places(serving)
 
     def _old_work_leaves_room(self, serving: list[Replica]) -> bool:
         """The serving replicas keep a quarter of their places, so that old work cannot stop quick calls."""
@@ -82,9 +83,7 @@ class Pool:
         self._places = places
         self._problem = problem
         self._queues = {
-            in_background: FairQueue[Replica | None](
-                blueprint.limits, lambda call: places.allow(call, self.replicas)
-            )
+            in_background: FairQueue(blueprint.limits, lambda call: places.allow(call, self.replicas))
             for in_background in (True, False)
         }
         """Background calls wait apart, since they can take only some of the places."""
@@ -126,7 +125,7 @@ class Pool:
             self._restart_timer = None
         if not self.replicas:
             for queue in self._queues.values():
-                queue.end_all(None)
+                queue.end_all()
             self.dispatch()
 
     async def invoke(self, call: Call) -> Outcome:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
 from plugbridge.config import Limits, PluginConfig
@@ -80,9 +80,9 @@ class Replica:
         """Why it cannot serve again, once its connection says so."""
         self.on_change: Callable[[], None] = lambda: None
         """Called when it may have room for more calls, or a new manifest."""
-        self._blueprint = blueprint
+        self.blueprint = blueprint
         self._authority = authority
-        self._is_connected = False
+        self._cleanup = AsyncExitStack()
         self._is_stale = False
         self._is_retiring = False
         self._incident = Incident()
@@ -99,15 +99,17 @@ class Replica:
 
     async def start(self) -> None:
         """Launches it and waits for its first manifest. Raises StartFailed, and must be closed even then."""
-        id, config, limits, sign, connect = self._blueprint
+        id, config, limits, sign, connect = self.blueprint
         if config.launch:
             runner = LocalRunner(id, config.launch)
             await runner.start()
+            self._cleanup.push_async_callback(runner.stop)
             self.runner, self.address = runner, runner.endpoint.address
         # A connection's libraries are slow to import, so the other plugins are launched first.
         await asyncio.sleep(0)
         setup = Setup(id, config, limits, self, self.runner, self.address, self._authority, sign)
-        self.connection, self._is_connected = connect(setup), True
+        self.connection = connect(setup)
+        self._cleanup.push_async_callback(self.connection.close)
         self._read(await self.connection.open())
 
     def take(self, holder: Holder) -> None:
@@ -213,15 +215,10 @@ class Replica:
         self._may_close.set()
 
     async def close(self) -> None:
-        try:
-            if self._is_connected:
-                await self.connection.close()
-        finally:
-            if self.runner:
-                await self.runner.stop()
+        await self._cleanup.aclose()
 
     def _read(self, manifest: Manifest) -> None:
-        limit = self._blueprint.config.max_concurrency
+        limit = self.blueprint.config.max_concurrency
         self.manifest, self.capacity = manifest, min(limit, manifest.max_concurrency or limit)
         self.heard_at = time.monotonic()
 

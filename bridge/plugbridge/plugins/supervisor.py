@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from plugbridge.core.concurrency import keep_running, spawn
 from plugbridge.plugins import health
-from plugbridge.plugins.pool import Pool
-from plugbridge.plugins.replica import Blueprint, Replica
+from plugbridge.plugins.replica import Replica
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.telemetry.log import log
+
+if TYPE_CHECKING:
+    from plugbridge.plugins.instance import Instance
 
 # A replica that lived this long, or finished a call, is restarted at once. Any other has failed.
 STABLE_AFTER = 10.0
@@ -24,22 +26,8 @@ RECONNECT_INTERVAL = 0.5
 MAX_DRAINING_REPLICAS = 2
 
 
-class Owner(Protocol):
-    """The instance that the replica belongs to."""
-
-    blueprint: Blueprint
-    pool: Pool
-
-    def admit(self, replica: Replica) -> None: ...
-
-    def attempted(self) -> None:
-        """An attempt to start has ended, well or not."""
-
-    def may_replace_stuck(self) -> bool: ...
-
-
 class Supervisor:
-    def __init__(self, owner: Owner, address: str = "", authority: str = "") -> None:
+    def __init__(self, owner: "Instance", address: str = "", authority: str = "") -> None:
         """With no address, the replica is the bridge's own to start."""
         self.replica: Replica | None = None
         self.problem = "is still starting"
@@ -163,14 +151,13 @@ class Supervisor:
 
     async def _watch(self, replica: Replica) -> str | Replica:
         """Returns why the replica was lost, or the one that has started in its place."""
-        interval = self._owner.blueprint.config.probe_interval
         while True:
-            verdict = await health.watch(replica, self._plugin, interval, self._may_replace)
+            verdict = await health.watch(replica, self._may_replace)
             if isinstance(verdict, str):
                 return verdict
             log.warning("plugin %s %s; replacing it", self._plugin, verdict.value)
             # It serves until its successor does, so it is watched until then.
-            watching = asyncio.create_task(health.watch(replica, self._plugin, interval, lambda _: False))
+            watching = asyncio.create_task(health.watch(replica, lambda _: False))
             watching.add_done_callback(lambda task: None if task.cancelled() else self._withdraw(replica))
             try:
                 if fresh := await self._start():

@@ -1,6 +1,6 @@
 """A runner starts and stops one replica's process, and says how to reach it."""
 
-from typing import IO, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from plugbridge.plugins.runners.process import Process
 
@@ -15,14 +15,11 @@ class StartFailed(Exception):
 
 
 class Endpoint(NamedTuple):
-    """How to reach a process: at a socket or, if its kind is `on_stdio`, through two pipes."""
+    """Where a process listens. It is empty for a kind that is `on_stdio`, which uses the process's pipes."""
 
     address: str = ""
     secret: str = ""
     """What a process on TCP expects with each request."""
-    stdin: IO[bytes] | None = None
-    stdout: IO[bytes] | None = None
-    """Both pipes are unbuffered, and suit the event loop's `connect_write_pipe` and `connect_read_pipe`."""
 
 
 class Runner(Protocol):

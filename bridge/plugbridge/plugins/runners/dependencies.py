@@ -8,20 +8,21 @@ import os
 import re
 import shutil
 import sys
+import tomllib
+from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
+
+from uv import find_uv_bin
 
 import plugbridge_kit
 import plugbridge_proto
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.process import Process
-from plugbridge.plugins.runners.uv_settings import folder_settings, user_settings
+from plugbridge.plugins.runners.script_metadata import OWN_NAMES, Needs, read_needs, with_their_requirements
 from plugbridge.telemetry.log import relay
 from plugbridge_kit._common.requirements import EXTRAS, REQUIRED
-
-if TYPE_CHECKING:
-    from plugbridge.plugins.runners.script_metadata import Needs
 
 # The oldest that the kit runs on.
 KIT_PYTHON = ">=3.11"
@@ -35,6 +36,13 @@ _SUPPLIED = [Path(package.__path__[0]) for package in (plugbridge_kit, plugbridg
 # Besides a plugin's own variables, uv gets those that configure it, except two that demand a lock.
 _UV_VARIABLES = re.compile(r"UV_(?!LOCKED$|FROZEN$).*|XDG_.*|NETRC|SSH_AUTH_SOCK")
 _TURNS_EXPORT_ON = re.compile(r"OTEL_EXPORTER_OTLP_(\w+_)?ENDPOINT|OTEL_(TRACES|METRICS)_EXPORTER")
+# The settings outside a script that tell uv where its packages come from.
+_SOURCE_KEYS = re.compile(r".*index.*|find-links|exclude-newer.*")
+_SOURCE_VARIABLES = re.compile(
+    r"UV_(INDEX|DEFAULT_INDEX|(EXTRA_)?INDEX_URL|INDEX_STRATEGY|FIND_LINKS|EXCLUDE_NEWER|NO_CONFIG)"
+)
+# A new password for an index is no reason to install again.
+_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]*@")
 
 _NOT_INSTALLED = "could not install its dependencies"
 _NO_CACHE = "has nowhere to install its dependencies"
@@ -43,17 +51,13 @@ _CACHE_FIX = "set XDG_CACHE_HOME to a writable folder"
 
 async def interpreter_for(plugin: str, script: Path, environment: dict[str, str]) -> str:
     """The Python that is to run the script. It awaits nothing unless there is something to install."""
-    if b"# /// script" not in script.read_bytes():
-        return sys.executable
-    from plugbridge.plugins.runners.script_metadata import read_needs
-
     try:
         needs = read_needs(script)
     except ValueError as error:
         raise StartFailed("has a `# /// script` block that cannot be read", f": {error}") from None
     if needs is None:
         return sys.executable
-    settings = folder_settings(script.parent)
+    settings = _folder_settings(script.parent)
     locked = _lock_of(script).read_bytes() if _lock_of(script).exists() else None
     # A package of the bridge's may share its name with another one in the project's own index.
     has_own_index = bool(settings and needs.requirements)
@@ -63,7 +67,7 @@ async def interpreter_for(plugin: str, script: Path, environment: dict[str, str]
     for_uv = {
         name: value for name, value in os.environ.items() if _UV_VARIABLES.fullmatch(name)
     } | environment
-    settings |= user_settings(for_uv)
+    settings |= _user_settings(for_uv)
     kit_requirements = _kit_requirements(needs, environment)
     facts = [needs.as_script(kit_requirements), needs.python, settings]
     if locked is not None:
@@ -94,7 +98,7 @@ def _lock_of(script: Path) -> Path:
     return script.with_name(f"{script.name}.lock")
 
 
-def _kit_requirements(needs: "Needs", environment: dict[str, str]) -> list[str]:
+def _kit_requirements(needs: Needs, environment: dict[str, str]) -> list[str]:
     extras = set(needs.kit_extras)
     settings = [
         value.strip().lower() for name, value in environment.items() if _TURNS_EXPORT_ON.fullmatch(name)
@@ -102,6 +106,39 @@ def _kit_requirements(needs: "Needs", environment: dict[str, str]) -> list[str]:
     if any(value not in ("", "none") for value in settings):
         extras.add("otel")
     return [*REQUIRED, *(each for extra in sorted(extras) for each in EXTRAS.get(extra, ()))]
+
+
+def _folder_settings(folder: Path) -> dict[str, str]:
+    """Where a folder and its parents say that packages come from, by file."""
+    folders = (folder, *folder.parents)
+    return _read_settings(each / name for each in folders for name in ("uv.toml", "pyproject.toml"))
+
+
+def _user_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """The same for the user and the system, by file or variable."""
+    user = environment.get("XDG_CONFIG_HOME") or f"{environment.get('HOME', '')}/.config"
+    system = (environment.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
+    files = [Path(folder, "uv/uv.toml") for folder in (user, *system, "/etc")]
+    if "UV_CONFIG_FILE" in environment:
+        files.append(Path(environment["UV_CONFIG_FILE"]))
+    names = sorted(filter(_SOURCE_VARIABLES.fullmatch, environment))
+    return _read_settings(files) | {name: _CREDENTIALS.sub("", environment[name]) for name in names}
+
+
+def _read_settings(files: Iterable[Path]) -> dict[str, str]:
+    """uv merges them itself. They are read only to notice a change, so more may be read than uv uses."""
+    found = {}
+    for file in files:
+        try:
+            table = tomllib.loads(file.read_text(encoding="utf-8"))
+            if file.name == "pyproject.toml":
+                table = table["tool"]["uv"]
+            chosen = {key: value for key, value in table.items() if _SOURCE_KEYS.fullmatch(key)}
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            continue  # uv reports a file that is wrong.
+        if chosen:
+            found[str(file)] = _CREDENTIALS.sub("", str(chosen))
+    return found
 
 
 def _folder_for(script: Path, facts: list[object]) -> Path:
@@ -128,7 +165,7 @@ class _Installer:
     """Runs uv from the script's folder, so that it finds the settings that `uv run` would find."""
 
     def __init__(
-        self, plugin: str, script: Path, environment: dict[str, str], needs: "Needs", folder: Path
+        self, plugin: str, script: Path, environment: dict[str, str], needs: Needs, folder: Path
     ) -> None:
         self._plugin = plugin
         self._script = script
@@ -138,8 +175,6 @@ class _Installer:
         self._python = sys.executable if needs.suit_this_python() else str(needs.python & KIT_PYTHON)
 
     async def install(self, kit_requirements: list[str], has_cutoff: bool) -> None:
-        from plugbridge.plugins.runners.script_metadata import with_their_requirements
-
         await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
         await self._uv(_NOT_INSTALLED, "venv", "--quiet", "--no-project", self._folder)
         site_packages = next(self._folder.glob("lib/*/site-packages"))
@@ -166,8 +201,6 @@ class _Installer:
             (site_packages / package.name).symlink_to(package)
 
     async def _install_lock(self, lock: Path) -> None:
-        from plugbridge.plugins.runners.script_metadata import OWN_NAMES
-
         script = self._script
         skipped = [f"--no-install-package={name}" for name in OWN_NAMES]
         await self._sync(f"could not install what {lock.name} lists", script, "--frozen", *skipped)
@@ -182,8 +215,6 @@ class _Installer:
         await self._uv(failure, "sync", "--script", script, *usual, *options)
 
     async def _uv(self, failure: str, *arguments: object) -> None:
-        from uv import find_uv_bin
-
         beside = self._script.parent
         command = [find_uv_bin(), *map(str, arguments), "--python", self._python, "--project", str(beside)]
         process = Process(self._plugin, command, self._environment, beside)

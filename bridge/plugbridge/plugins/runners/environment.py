@@ -45,20 +45,15 @@ def plugin_environment(config: LaunchedPlugin) -> dict[str, str]:
         name: value for name, value in os.environ.items() if name in config.pass_env or _allowed(name, value)
     }
     if _ATTRIBUTES in inherited and _ATTRIBUTES not in config.pass_env:
-        shared = _shared_attributes(inherited.pop(_ATTRIBUTES))
-        if shared:
-            inherited[_ATTRIBUTES] = shared
+        pairs = inherited.pop(_ATTRIBUTES).split(",")
+        shared = [pair for pair in pairs if unquote(pair.partition("=")[0]).strip() not in _BRIDGE_ATTRIBUTES]
+        if any(shared):
+            inherited[_ATTRIBUTES] = ",".join(shared)
     # Python holds back what is printed to a pipe, and a crash would lose it.
     own = {"PYTHONUNBUFFERED": "1"}
     if not config.on_stdio:  # An MCP server knows nothing of the contract's variables.
         own["PLUGBRIDGE_LOG_LEVEL"] = logging.getLevelName(log.getEffectiveLevel()).lower()
     return {**own, **inherited, **config.launch_env}
-
-
-def _shared_attributes(pairs: str) -> str:
-    return ",".join(
-        pair for pair in pairs.split(",") if unquote(pair.partition("=")[0]).strip() not in _BRIDGE_ATTRIBUTES
-    )
 
 
 def _allowed(name: str, value: str) -> bool:

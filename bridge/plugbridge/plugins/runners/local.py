@@ -17,7 +17,6 @@ from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.server_folder import is_private, make_private
 from plugbridge.core.secrets import new_token
 from plugbridge.plugins.runners import Endpoint, StartFailed
-from plugbridge.plugins.runners.dependencies import interpreter_for
 from plugbridge.plugins.runners.environment import plugin_environment
 from plugbridge.plugins.runners.process import Process
 
@@ -46,7 +45,10 @@ class LocalRunner:
         try:
             if is_private(config.cwd):
                 make_private(config.cwd)  # It may have been removed since the configuration was read.
-            if config.script:
+            if config.script and b"# /// script" in config.script.read_bytes():
+                # Its libraries would delay the launch of every other script.
+                from plugbridge.plugins.runners.dependencies import interpreter_for
+
                 python = await interpreter_for(self._plugin, config.script, environment)
                 command = python, *command[1:]
                 if python != sys.executable:
@@ -83,7 +85,7 @@ class LocalRunner:
             pipes=config.on_stdio,
         )
         self._cleanup.push_async_callback(self.process.stop)
-        self.endpoint = Endpoint(address, secret, self.process.stdin, self.process.stdout)
+        self.endpoint = Endpoint(address, secret)
 
 
 def _free_port() -> int:

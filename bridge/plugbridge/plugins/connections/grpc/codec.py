@@ -2,28 +2,15 @@
 
 import math
 import os
-from typing import NamedTuple
 
 from grpc import StatusCode
 from grpc.aio import AioRpcError
 
 from plugbridge.core import jsontext, presentation, uris
 from plugbridge.core.call import Call
-from plugbridge.core.errors import (
-    CallError,
-    ask_for_less,
-    invalid_response,
-)
+from plugbridge.core.errors import CallError, ask_for_less, invalid_response
 from plugbridge.core.jsontext import Json
-from plugbridge.core.outcome import (
-    Content,
-    Event,
-    JsonChunk,
-    Outcome,
-    Progress,
-    Questions,
-    TextChunk,
-)
+from plugbridge.core.outcome import Content, Event, JsonChunk, Outcome, Progress, Questions, TextChunk
 from plugbridge.core.presentation import Presentation
 from plugbridge.core.target import Amount
 from plugbridge.plugins.connections import unavailable
@@ -31,20 +18,13 @@ from plugbridge.plugins.connections.reader import Reader
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 
-class Attempt(NamedTuple):
-    """One try at a call."""
-
-    call_id: str
-    request: bytes
-    """An InvokeRequest, or an InvokeStreamRequest if the target streams."""
-
-
-def write_attempt(call: Call) -> Attempt:
+def write_attempt(call: Call) -> tuple[str, bytes]:
+    """A new call id, and an InvokeRequest with it, or an InvokeStreamRequest if the target streams."""
     call_id = os.urandom(16).hex()
     parts = _request_parts(call, call_id)
     if call.target.streaming:
         parts = _as_field(pb.InvokeStreamRequest.CALL_FIELD_NUMBER, parts)
-    return Attempt(call_id, b"".join(parts))
+    return call_id, b"".join(parts)
 
 
 def write_request(call: Call) -> pb.InvokeRequest:
@@ -80,13 +60,9 @@ def _without_tool(call: Call, call_id: str) -> pb.InvokeRequest:
     sent.client_capabilities_json = jsontext.dumps(caller.capabilities)
     sent.scopes.extend(caller.scopes)
     if target.kind == "resource":
-        request.resource.CopyFrom(
-            pb.ResourceRead(
-                uri=target.own_name,
-                variables=call.arguments.value,
-                requested_uri=uris.own(target.plugin, call.uri),
-            )
-        )
+        request.resource.uri = target.own_name
+        request.resource.requested_uri = uris.own(target.plugin, call.uri)
+        request.resource.variables.update(call.arguments.value)
     elif target.kind == "prompt":
         request.prompt.CopyFrom(pb.PromptGet(name=target.own_name, arguments=call.arguments.value))
     elif target.kind == "completion":
@@ -175,6 +151,7 @@ class ResponseReader(Reader):
         return Content(getattr(block, body) if body else None, block.mime_type, uri, block.name, shown)
 
     def _error(self, error: pb.CallError) -> CallError:
+        retry_after = max(error.retry_after.ToNanoseconds() / 1e9, 0)
         return CallError(
             error.code or "unknown",
             error.message,
@@ -182,9 +159,7 @@ class ResponseReader(Reader):
             may_have_run=True,
             source="plugin",
             suggestion=error.suggestion,
-            retry_after=max(error.retry_after.ToNanoseconds() / 1e9, 0)
-            if error.HasField("retry_after")
-            else None,
+            retry_after=retry_after if error.HasField("retry_after") else None,
             details=self.details(error.details_json),
         )
 
@@ -192,29 +167,22 @@ class ResponseReader(Reader):
 def read_presentation(message: pb.Tool | pb.Prompt | pb.Resource | pb.Content) -> Presentation:
     presentation: Presentation = {}
     if message.icons:
-        presentation["icons"] = [_icon(icon) for icon in message.icons]
+        presentation["icons"] = [_set_fields(icon) for icon in message.icons]
     if isinstance(message, pb.Resource | pb.Content):
         if message.HasField("annotations"):
-            presentation["annotations"] = _annotations(message.annotations)
+            annotations = presentation["annotations"] = _set_fields(message.annotations)
+            if "audience" in annotations:
+                annotations["audience"] = list(map(_role, annotations["audience"]))
         if message.HasField("size"):
             presentation["size"] = message.size
     return presentation
 
 
-def _icon(icon: pb.Icon) -> Presentation:
-    fields = {"src": icon.src, "mimeType": icon.mime_type, "sizes": list(icon.sizes), "theme": icon.theme}
-    return {key: value for key, value in fields.items() if value}
-
-
-def _annotations(annotations: pb.Annotations) -> Presentation:
-    fields: Presentation = {}
-    if annotations.audience:
-        fields["audience"] = [_role(role) for role in annotations.audience]
-    if annotations.HasField("priority"):
-        fields["priority"] = annotations.priority
-    if annotations.last_modified:
-        fields["lastModified"] = annotations.last_modified
-    return fields
+def _set_fields(message: pb.Icon | pb.Annotations) -> Presentation:
+    """Their JSON names are those that MCP uses."""
+    return {
+        field.json_name: list(value) if field.is_repeated else value for field, value in message.ListFields()
+    }
 
 
 def _role(role: int) -> str:

@@ -19,7 +19,7 @@ from plugbridge.core.outcome import Outcome
 from plugbridge.plugins.connections import Connection, DescribeFailed, Lost, Setup, unavailable
 from plugbridge.plugins.connections.grpc import codec
 from plugbridge.plugins.connections.grpc.channel import is_listening, open_channel
-from plugbridge.plugins.connections.grpc.codec import Attempt, ResponseReader, charge
+from plugbridge.plugins.connections.grpc.codec import ResponseReader, charge
 from plugbridge.plugins.connections.grpc.manifests import read_manifest
 from plugbridge.plugins.connections.reader import emit
 from plugbridge.plugins.runners import StartFailed
@@ -29,6 +29,7 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 from plugbridge_proto.v1.plugin_pb2_grpc import PluginServiceStub
 
 T = TypeVar("T")
+Metadata = tuple[tuple[str, str], ...]
 Stream = grpc.aio.UnaryStreamCall[bytes, pb.InvokeStreamResponse]
 # A unary call, or the task that reads a stream.
 Rpc = grpc.aio.UnaryUnaryCall[Any, pb.InvokeResponse] | asyncio.Task[pb.InvokeResponse]
@@ -168,9 +169,9 @@ class GrpcConnection(Connection):
 
     async def invoke(self, call: Call) -> Outcome:
         """Runs one attempt, under a span made by hand: the stock aio interceptor swallows a unary cancel."""
-        attempt = codec.write_attempt(call)
-        if self._described and len(attempt.request) > (limit := self._described[1].max_request_bytes):
-            raise too_large("The request", len(attempt.request), limit, f"what plugin {self._plugin} accepts")
+        call_id, request = codec.write_attempt(call)
+        if self._described and len(request) > (limit := self._described[1].max_request_bytes):
+            raise too_large("The request", len(request), limit, f"what plugin {self._plugin} accepts")
         if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
             await self._until_ready(call)
         method = "InvokeStream" if call.target.streaming else "Invoke"
@@ -178,7 +179,7 @@ class GrpcConnection(Connection):
         span, within = tracing.start(f"{SERVICE}/{method}", call.trace, trace.SpanKind.CLIENT, attributes)
         metadata = (*self._credentials(call.caller), *tracing.metadata(within))
         try:
-            outcome = self._outcome(call, await self._exchange(call, attempt, metadata, span))
+            outcome = self._outcome(call, await self._exchange(call, call_id, request, metadata, span))
         except BaseException as error:
             if self._closed and isinstance(error, CallError) and error.code == "cancelled":
                 # The plugin has obeyed the cancel that `close` sent, which its caller did not ask for.
@@ -199,7 +200,7 @@ class GrpcConnection(Connection):
             task.cancel()
         await self._channel.close()
 
-    def _credentials(self, caller: Caller | None) -> tuple[tuple[str, str], ...]:
+    def _credentials(self, caller: Caller | None) -> Metadata:
         token = self._sign and self._sign(self._plugin, caller)
         return (("authorization", f"Bearer {token}"),) if token else self._secret
 
@@ -259,16 +260,16 @@ class GrpcConnection(Connection):
         raise unavailable(call, "has just stopped")
 
     async def _exchange(
-        self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...], span: trace.Span
+        self, call: Call, call_id: str, request: bytes, metadata: Metadata, span: trace.Span
     ) -> pb.InvokeResponse:
         """Cancelling this tells the plugin first and drops the RPC second."""
         rpc: Rpc = (
-            self._spawn(self._stream(call, attempt, metadata))
+            self._spawn(self._stream(call, call_id, request, metadata))
             if call.target.streaming
-            else self._invoke(attempt.request, timeout=call.time_remaining, metadata=metadata)
+            else self._invoke(request, timeout=call.time_remaining, metadata=metadata)
         )
         call.state.sent = True
-        self._running[attempt.call_id] = rpc, call
+        self._running[call_id] = rpc, call
         try:
             await _end_of(rpc)
             if self._closed and rpc.cancelled():
@@ -281,24 +282,24 @@ class GrpcConnection(Connection):
                 raise (TimeoutError() if call.expired else codec.from_status(call, error)) from None
         except (asyncio.CancelledError, TimeoutError):
             span.set_attribute("rpc.status_code", "DEADLINE_EXCEEDED" if call.expired else "CANCELLED")
-            self._abandon(attempt.call_id, call, rpc)
+            self._abandon(call_id, call, rpc)
             raise
         except CallError as error:
             # The bridge broke off a stream, as when a guardrail blocks a chunk, and the work may go on.
             if call.target.streaming and not isinstance(error, Lost):
-                self._abandon(attempt.call_id, call, rpc)
+                self._abandon(call_id, call, rpc)
             raise
         finally:
-            del self._running[attempt.call_id]
+            del self._running[call_id]
         if response is None:
             raise invalid_response(self._plugin, "sent an answer that is not an InvokeResponse.")
         span.set_attribute("rpc.status_code", "OK")
         return response
 
     async def _stream(
-        self, call: Call, attempt: Attempt, metadata: tuple[tuple[str, str], ...]
+        self, call: Call, call_id: str, request: bytes, metadata: Metadata
     ) -> pb.InvokeResponse:
-        stream = self._invoke_stream(attempt.request, timeout=call.time_remaining, metadata=metadata)
+        stream = self._invoke_stream(request, timeout=call.time_remaining, metadata=metadata)
         waited = 0.0
         try:
             while isinstance(message := await stream.read(), pb.InvokeStreamResponse):
@@ -306,7 +307,7 @@ class GrpcConnection(Connection):
                     break
                 if message.HasField("usage"):
                     charge(call, message.usage)
-                elif attempt.call_id in self._running and (event := self._reader.event(message)):
+                elif call_id in self._running and (event := self._reader.event(message)):
                     waited = await emit(call, event, waited)
         except BaseException:
             stream.cancel()

@@ -81,9 +81,8 @@ class McpConnection(Connection):
             async with asyncio.timeout(seconds):
                 return await self._connect()
         except TimeoutError:
-            step = (
-                "list what it offers" if self._session and self._session.version else "answer MCP's handshake"
-            )
+            is_greeted = self._session and self._session.version
+            step = "list what it offers" if is_greeted else "answer MCP's handshake"
             reason, quoted = f"was not ready within {seconds:g} s (start_timeout): it did not {step}", ""
         except _FAILURES as error:
             reason, quoted = _explain(error)
@@ -229,7 +228,7 @@ class McpConnection(Connection):
 
     def _transport(self, session: Session) -> Transport:
         if self._runner:
-            return StdioTransport(session, self._runner)
+            return StdioTransport(session, self._runner.process)
         # Its libraries take most of a second to import.
         from plugbridge.plugins.connections.mcp.http import HttpTransport
 

@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx2
@@ -95,7 +94,10 @@ class HttpTransport(Transport):
         self._listening: asyncio.Task[None] | None = None
 
     def send(self, message: Object, exchange: Exchange | None = None) -> None:
-        self._spawn(self._post(jsontext.encode(message), self._headers(message), exchange), exchange)
+        posting = self._post(jsontext.encode(message), self._headers(message), exchange)
+        task = spawn(posting, f"a request to plugin {self._session.plugin}")
+        self._tasks[task] = exchange
+        task.add_done_callback(self._tasks.pop)
 
     def cancel(self, exchange: Exchange) -> None:
         for task, each in self._tasks.items():
@@ -135,11 +137,6 @@ class HttpTransport(Transport):
         """Waits for the notifications and answers that are on their way."""
         if sending := [task for task, exchange in self._tasks.items() if not exchange]:
             await asyncio.wait(sending, timeout=timeout)
-
-    def _spawn(self, work: Coroutine[Any, Any, None], exchange: Exchange | None) -> None:
-        task = spawn(work, f"a request to plugin {self._session.plugin}")
-        self._tasks[task] = exchange
-        task.add_done_callback(self._tasks.pop)
 
     def _headers(self, message: Object) -> dict[str, str]:
         headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}

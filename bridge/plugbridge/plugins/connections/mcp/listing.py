@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec import Raw, Struct, field
 from msgspec.json import decode
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from plugbridge.core.manifest import Manifest, PromptArgument, PromptManifest, ResourceManifest, ToolManifest
 from plugbridge.core.secrets import redact
@@ -36,12 +36,12 @@ class _Page(Struct, rename="camel"):
     next_cursor: str | None = None
 
 
-class _Hints(Struct, rename="camel"):
+class _Hints(Struct):
     title: str | None = None
-    read_only_hint: bool | None = None
-    destructive_hint: bool | None = None
-    idempotent_hint: bool | None = None
-    open_world_hint: bool | None = None
+    read_only: bool | None = field(name="readOnlyHint", default=None)
+    destructive: bool | None = field(name="destructiveHint", default=None)
+    idempotent: bool | None = field(name="idempotentHint", default=None)
+    open_world: bool | None = field(name="openWorldHint", default=None)
 
 
 class _Execution(Struct, rename="camel"):
@@ -161,25 +161,18 @@ async def _entries(session: Session, method: str, key: str, kind: type[T]) -> As
 
 
 def _tool(tool: _Tool) -> ToolManifest:
-    given = tool.hints or _Hints()
-    hints = {
-        "read_only": given.read_only_hint,
-        "destructive": given.destructive_hint,
-        "idempotent": given.idempotent_hint,
-        "open_world": given.open_world_hint,
-    }
+    hints = asdict(tool.hints or _Hints())
+    older_title = hints.pop("title")
+    tool.title = tool.title or older_title
     return ToolManifest(
         name=tool.name,
-        title=tool.title or given.title or "",
-        description=tool.description or "",
         input_schema_json=text_of(tool.input_schema),
         output_schema_json=text_of(tool.output_schema),
         streaming=True,  # Any tool may send progress or logs.
         timeout=None,
         hints={name: value for name, value in hints.items() if value is not None},
         rate_limit=("", ""),
-        meta_json=text_of(tool.meta),
-        presentation=tool.presentation(),
+        **tool.described(),
     )
 
 
@@ -203,24 +196,10 @@ def _prompt(prompt: _Prompt) -> PromptManifest:
         )
         for each in prompt.arguments or ()
     )
-    return PromptManifest(
-        name=prompt.name,
-        title=prompt.title or "",
-        description=prompt.description or "",
-        arguments=tuple(arguments),
-        meta_json=text_of(prompt.meta),
-        presentation=prompt.presentation(),
-    )
+    return PromptManifest(name=prompt.name, arguments=tuple(arguments), **prompt.described())
 
 
-def _resource(resource: _Resource | _Template) -> ResourceManifest:
+def _resource(each: _Resource | _Template) -> ResourceManifest:
     return ResourceManifest(
-        uri=resource.uri,
-        name=resource.name,
-        title=resource.title or "",
-        description=resource.description or "",
-        mime_type=resource.mime_type or "",
-        meta_json=text_of(resource.meta),
-        cache_ttl=0,
-        presentation=resource.presentation(),
+        uri=each.uri, name=each.name, mime_type=each.mime_type or "", cache_ttl=0, **each.described()
     )

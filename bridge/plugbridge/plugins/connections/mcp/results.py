@@ -62,6 +62,15 @@ class Shown(Struct, rename="camel", kw_only=True):
         icons = [icon for icon in self.icons or () if icon.src.lower().startswith(ICON_SOURCES)]
         return {"icons": to_builtins(icons)} if icons else {}
 
+    def described(self) -> Object:
+        """The fields that every kind of entry has in a manifest."""
+        return {
+            "title": self.title or "",
+            "description": self.description or "",
+            "meta_json": text_of(self.meta),
+            "presentation": self.presentation(),
+        }
+
 
 class ResourceLike(Shown, kw_only=True):
     """What resources and content have in common."""

@@ -9,7 +9,7 @@ from plugbridge.core.concurrency import spawn
 from plugbridge.core.secrets import MARGIN, redact
 from plugbridge.plugins.connections.mcp.exchange import Exchange, Object
 from plugbridge.plugins.connections.mcp.session import MAX_MESSAGE_BYTES, Session, Transport
-from plugbridge.plugins.runners import Runner
+from plugbridge.plugins.runners.process import Process
 
 # How long a server has to exit by itself once its stdin or its stdout is closed.
 EXIT_SECONDS = 1.0
@@ -22,11 +22,11 @@ MAX_QUOTED_CHARACTERS = 2000
 class StdioTransport(Transport):
     has_streams = False
 
-    def __init__(self, session: Session, runner: Runner) -> None:
-        stdin, stdout = runner.endpoint.stdin, runner.endpoint.stdout
+    def __init__(self, session: Session, process: Process) -> None:
+        stdin, stdout = process.stdin, process.stdout
         assert stdin and stdout
         self._session = session
-        self._process = runner.process
+        self._process = process
         self._stdin = stdin
         self._writer = pipes.LineWriter(stdin.fileno())
         self._reading = spawn(self._read(stdout.fileno()), f"reading from plugin {session.plugin}")
