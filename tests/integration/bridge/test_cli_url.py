@@ -12,6 +12,7 @@ from harness import PLUGINS
 from harness.bridge import COMMAND, plugbridge, plugin, token
 from harness.in_process import command
 from harness.programs import Program, free_port
+from plugbridge.cli.clients.http import Endpoint
 
 GOOD = PLUGINS / "good.py"
 SECRET = "ada-0123456789abcdef0123456789abcdef"
@@ -121,6 +122,11 @@ def test_a_bridge_that_is_down_gets_one_line():
     done = command("list", "--url", free_port())
     assert done.returncode == 1
     assert re.fullmatch(r"Error: http://127.0.0.1:\d+/mcp: .*is the bridge running\?\n", done.stderr)
+
+
+@pytest.mark.parametrize("url", ["8000", "8000/", "8000/mcp", "8000/mcp/team"])
+def test_a_port_with_a_path_is_not_taken_for_a_host(url):
+    assert Endpoint(url).failure("down").message.startswith("http://127.0.0.1:8000/mcp")
 
 
 def test_the_token_follows_no_redirect(redirector):

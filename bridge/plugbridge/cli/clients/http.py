@@ -35,8 +35,8 @@ class RpcError(click.ClickException):
 
 class Endpoint:
     def __init__(self, url: str, toolset: str | None = None) -> None:
-        """Takes PORT, HOST:PORT, or a URL with or without /mcp or a toolset's /mcp/NAME."""
-        if url.isdigit():
+        """Takes PORT, HOST:PORT or a URL, each with or without /mcp or a toolset's /mcp/NAME."""
+        if url.partition("/")[0].isdigit():
             url = f"127.0.0.1:{url}"
         if "://" not in url:
             url = f"http://{url}"
