@@ -18,8 +18,7 @@ from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
 from plugbridge.state.history import Entry
-from plugbridge.state.records import Records, Room
-from plugbridge.state.table import FORMAT, Found, Table
+from plugbridge.state.records import FORMAT, Found, Records, Room, Table
 from plugbridge.tasks.storage import owner_of
 from plugbridge.telemetry.log import log
 

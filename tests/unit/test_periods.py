@@ -4,7 +4,7 @@ import datetime
 
 import pytest
 
-from plugbridge.quotas.periods import period_at
+from plugbridge.quotas.budget import period_at
 
 
 @pytest.mark.parametrize(

@@ -3,20 +3,25 @@
 import asyncio
 import math
 import time
+from collections import Counter, deque
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from plugbridge.config.settings import HistoryConfig
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError
-from plugbridge.history.backlog import Backlog, Queued
 from plugbridge.history.entries import encode, entry_of, well_formed
-from plugbridge.state.history import Encoded, Entry, HistoryStore, Query
+from plugbridge.state.history import TRIM_TO, Encoded, Entry, HistoryStore, Query, choose, excess_of
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import CallRecord, Recorder
 
+# What may wait while the store is slow or down: about 40,000 plain records.
+MAX_QUEUED_BYTES = 32 * 2**20
+# What an entry takes in memory besides its text.
+ENTRY_BYTES = 700
 # One write, which is then at most some hundreds of entries and takes milliseconds.
 MAX_BATCH_BYTES = 256 * 1024
 MAX_AWAITED_IN_BATCH = 100
@@ -39,13 +44,54 @@ async def search(store: HistoryStore, settings: HistoryConfig, query: Query) -> 
     return await store.query(replace(well_formed(query), since=since))
 
 
+class Queued(NamedTuple):
+    entry: Entry
+    size: int
+    replaces: float | None
+
+
+class Backlog:
+    """The records that wait in memory for the store."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self._queue = deque[Queued]()
+
+    def __len__(self) -> int:
+        return len(self._queue)
+
+    def add(self, entry: Entry, replaces: float | None) -> int:
+        """Returns how many records it dropped to make room."""
+        queued = Queued(entry, _size_of(entry), replaces)
+        self._queue.append(queued)
+        self.bytes += queued.size
+        return self._trim() if self.bytes > MAX_QUEUED_BYTES else 0
+
+    def take(self, most_bytes: int) -> list[Queued]:
+        batch, size = [], 0
+        while self._queue and size < most_bytes:
+            batch.append(self._queue.popleft())
+            size += batch[-1].size
+        self.bytes -= size
+        return batch
+
+    def _trim(self) -> int:
+        records = [((entry.tenant, entry.user), size) for entry, size, _ in self._queue]
+        sizes = Counter[tuple[str, str]]()
+        for owner, size in records:
+            sizes[owner] += size
+        goes = choose(records, excess_of(sizes, MAX_QUEUED_BYTES * TRIM_TO))
+        self._queue = deque(queued for queued, gone in zip(self._queue, goes, strict=True) if not gone)
+        self.bytes = sum(queued.size for queued in self._queue)
+        return sum(goes)
+
+
 class History:
     def __init__(self, store: HistoryStore) -> None:
         self.lost = 0
         """Records that were never stored."""
         self._store = store
         self._on = False
-        self._pruning = False
         # Once it is turned off, the last settings serve for what is still queued.
         self._settings = HistoryConfig()
         self._queue = Backlog()
@@ -58,7 +104,8 @@ class History:
         self._wake = asyncio.Event()
         self._hurry = asyncio.Event()
         self._closing = asyncio.Event()
-        self._writing: asyncio.Task[None] | None = None
+        self._prune_now = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
         self._reported = 0
         self._reported_at = -math.inf
 
@@ -66,9 +113,11 @@ class History:
         self._on = settings is not None
         if settings is not None:
             self._settings = settings
-            self._wake.set()
-            if self._writing is None:
-                self._writing = keep_running(self._keep_writing, "writing the history")
+            self._prune_now.set()
+            self._tasks = self._tasks or [
+                keep_running(self._keep_writing, "writing the history"),
+                keep_running(self._keep_pruning, "pruning the history"),
+            ]
 
     def follow(self, recorder: Recorder) -> None:
         """Reads the record of each call from now on. It is safe to repeat."""
@@ -110,13 +159,14 @@ class History:
         return await search(self._store, self._settings, query)
 
     async def close(self) -> None:
-        """Writes what is queued."""
+        """Writes what is queued, and prunes once more."""
         self._closing.set()
         self._hurry.set()
         self._wake.set()
-        if self._writing:
-            await asyncio.wait([self._writing], timeout=FLUSH_SECONDS)
-            self._writing.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=FLUSH_SECONDS)
+        for task in self._tasks:
+            task.cancel()
         self.lost += len(self._batch) + len(self._queue)
         self._report_losses(interval=0)
 
@@ -125,61 +175,45 @@ class History:
         self._wake.set()
 
     async def _keep_writing(self) -> None:
-        while True:
-            await _wait(self._wake, min(PRUNE_SECONDS, self._settings.keep))
-            await _wait(self._hurry, BATCH_SECONDS)
-            self._wake.clear()
-            self._hurry.clear()
-            is_last = self._closing.is_set()
-            try:
-                await self._catch_up()
-            except CallError:  # The store has logged why.
-                self._wake.set()
-                await _wait(self._closing, RETRY_SECONDS)
-            if is_last:
-                return
-            self._report_losses()
-
-    async def _catch_up(self) -> None:
-        """Writes and prunes by turns, so that neither waits long for the other."""
-        while True:
-            if not self._batch:
-                self._batch = self._take_batch()
-            try:
-                await self._write_batch()
-            except CallError:
-                # A store that is full takes no write until it has been pruned.
-                if await self._prune():
-                    continue
-                raise
-            more_to_prune = await self._prune()
-            self._report_losses()
-            if self._closing.is_set():
-                if not self._queue and not more_to_prune:
+        while self._batch or self._queue or not self._closing.is_set():
+            is_last_try = self._closing.is_set()
+            if not (self._batch or self._queue or self._awaited):
+                self._wake.clear()
+                await self._wake.wait()
+                continue
+            if not (self._awaited or is_last_try or self._queue.bytes >= MAX_BATCH_BYTES):
+                self._hurry.clear()
+                await _wait(self._hurry, BATCH_SECONDS)
+            is_written = await self._write_batch()
+            # After a failure too, since a store that is full takes no write until it has been pruned.
+            self._prune_now.set()
+            if not is_written:
+                if is_last_try:
                     return
-            elif self._queue.bytes < MAX_BATCH_BYTES and not self._awaited and not more_to_prune:
-                if self._queue:
-                    self._wake.set()
-                return
+                await _wait(self._closing, RETRY_SECONDS)
+        self._prune_now.set()
 
-    def _take_batch(self) -> list[Queued]:
-        awaited = [Queued(entry, 0, None) for entry in islice(self._awaited, MAX_AWAITED_IN_BATCH)]
-        return awaited + self._queue.take(MAX_BATCH_BYTES)
+    async def _keep_pruning(self) -> None:
+        writing, is_last = self._tasks[0], False
+        while not is_last:
+            await _wait(self._prune_now, min(PRUNE_SECONDS, self._settings.keep))
+            self._prune_now.clear()
+            is_last = writing.done()
+            self._report_losses()
+            if self._on:
+                with suppress(CallError):
+                    await self._store.prune(self._settings.keep, self._settings.size)
 
-    async def _prune(self) -> bool:
-        # What has begun is finished even if the history is turned off, since other bridges wait for it.
-        if self._on or self._pruning:
-            self._pruning = await self._store.prune(self._settings.keep, self._settings.size)
-        return self._pruning
-
-    async def _write_batch(self) -> None:
+    async def _write_batch(self) -> bool:
+        """False if it must be tried again."""
         if not self._batch:
-            return
+            awaited = [Queued(entry, 0, None) for entry in islice(self._awaited, MAX_AWAITED_IN_BATCH)]
+            self._batch = awaited + self._queue.take(MAX_BATCH_BYTES)
         try:
             encoded = await asyncio.to_thread(_encode, self._batch)
             await self._store.write(encoded, self._settings.keep, self._settings.size)
-        except CallError:
-            raise
+        except CallError:  # The store has logged why.
+            return False
         except Exception:
             # Trying again would fail again, and keep every later record out.
             log.exception("a batch of the history cannot be written")
@@ -189,6 +223,7 @@ class History:
             if stored := self._awaited.pop(queued.entry, None):
                 stored.set()
         self._batch = []
+        return True
 
     def _report_losses(self, interval: float = REPORT_SECONDS) -> None:
         if self.lost > self._reported and time.monotonic() - self._reported_at >= interval:
@@ -197,6 +232,22 @@ class History:
                 self.lost - self._reported,
             )
             self._reported, self._reported_at = self.lost, time.monotonic()
+
+
+def _size_of(entry: Entry) -> int:
+    texts = (
+        entry.tenant,
+        entry.user,
+        entry.name,
+        entry.outcome,
+        entry.correlation_id,
+        entry.session_id,
+        entry.error,
+        entry.arguments,
+    )
+    text = "".join(filter(None, texts))
+    # Python may spend four bytes on each character of a string that is not ASCII.
+    return ENTRY_BYTES + len(text) * (1 if text.isascii() else 4)
 
 
 def _encode(batch: list[Queued]) -> list[Encoded]:

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from plugbridge.config.spending import Allowance, BudgetConfig
+from plugbridge.config.spending import Allowance, BudgetConfig, Period
 from plugbridge.core.call import Caller
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError, budget_exceeded
 from plugbridge.core.target import NOTHING, Amount
-from plugbridge.quotas.periods import allowances, period_at
 from plugbridge.state.ledger import Account, Hold, Ledger, Limit
 from plugbridge.telemetry.log import log
 
@@ -26,6 +25,8 @@ MAX_UNSETTLED = 10_000
 # How long an answer, or the bridge's exit, waits for spending to be recorded.
 # It is longer than the shared store's own timeout, which is what marks that store as down.
 SETTLE_WAIT = 2.5
+
+_PERIOD_NAMES = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
 
 @dataclass
@@ -55,15 +56,13 @@ class Budget:
 
     @asynccontextmanager
     async def spend(self, caller: Caller, most: Amount, room: Amount | None = None) -> AsyncIterator[Charge]:
-        """Raises `budget_exceeded` unless each budget has `room`, which by default is the `most` to
-        be held.
-        """
+        """Holds `most`. Raises `budget_exceeded` unless each budget has `room`, by default as much."""
         charge = Charge()
         if self.settings is None:
             yield charge
             return
         now, accounts, ends = datetime.datetime.now(datetime.UTC), {}, {}
-        for allowance, user in zip(allowances(self.settings), ("", caller.user), strict=True):
+        for allowance, user in zip(_allowances(self.settings), ("", caller.user), strict=True):
             period, end = period_at(allowance.period, now)
             account = Account(period, caller.tenant, user)
             accounts[account] = Limit(
@@ -95,7 +94,7 @@ class Budget:
         # The allowances in force, under their period's name and whether they are a user's.
         current = {
             (period_at(each.period, now)[0], is_user): each
-            for each, is_user in zip(allowances(self.settings), (False, True), strict=True)
+            for each, is_user in zip(_allowances(self.settings), (False, True), strict=True)
         }
         spending = await self._ledger.spending(
             None if everything else sorted({period for period, _ in current})
@@ -146,6 +145,28 @@ class Budget:
                 _log_unrecorded(*self._unsettled.popleft())
             else:
                 self._unsettled.popleft()
+
+
+def period_at(period: Period, now: datetime.datetime) -> tuple[str, datetime.datetime]:
+    """The name of the period that holds this UTC moment, and its end."""
+    hour = now.replace(minute=0, second=0, microsecond=0)
+    day, one_day = hour.replace(hour=0), datetime.timedelta(days=1)
+    ends = {
+        "hour": hour + one_day / 24,
+        "day": day + one_day,
+        "week": day + one_day * (7 - day.weekday()),
+        "month": (day.replace(day=28) + one_day * 4).replace(day=1),
+    }
+    return now.strftime(_PERIOD_NAMES[period]), ends[period]
+
+
+def _allowances(config: BudgetConfig) -> tuple[Allowance, Allowance]:
+    """The tenant's and the user's.
+
+    One that is not set has no limits, so that its spending is still recorded.
+    """
+    unlimited = Allowance(period=(config.per_tenant or config.per_user or Allowance()).period)
+    return config.per_tenant or unlimited, config.per_user or unlimited
 
 
 def _refusal(hold: Hold, full: Account, reset_at: datetime.datetime) -> CallError:

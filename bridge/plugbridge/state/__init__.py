@@ -4,7 +4,7 @@
 """
 
 from contextlib import aclosing
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from plugbridge.config import Config
 from plugbridge.config.settings import StateConfig
@@ -15,14 +15,6 @@ from plugbridge.state.peers import Peers
 from plugbridge.state.records import Records
 from plugbridge.state.sessions import SessionStore
 from plugbridge.state.windows import Windows
-
-
-class Needs(NamedTuple):
-    """The stores that a configuration will write to."""
-
-    ledger: bool
-    history: bool
-    records: bool
 
 
 class State(Protocol):
@@ -37,7 +29,7 @@ class State(Protocol):
     sessions: SessionStore
     peers: Peers
 
-    async def check(self, needs: Needs) -> None:
+    async def check(self, config: Config, *, serving: bool) -> None:
         """Raises ConfigError for a fault that only the operator can mend. A store that is down passes."""
 
     def start(self) -> None:
@@ -59,11 +51,5 @@ def open_state(config: Config) -> State:
 
 async def check_state(config: Config, *, serving: bool = False) -> None:
     """The check before a start. Raises ConfigError. Only a server is warned about tools that need records."""
-    needs_records = serving and any(
-        plugin.previews
-        or plugin.approve
-        or any(tool.background or tool.approve for tool in plugin.tools.values())
-        for plugin in config.plugins.values()
-    )
     async with aclosing(open_state(config)) as state:
-        await state.check(Needs(config.budget is not None, config.history is not None, needs_records))
+        await state.check(config, serving=serving)

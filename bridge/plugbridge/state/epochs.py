@@ -23,69 +23,45 @@ POLL_INTERVAL = 0.5
 
 class Epochs:
     def __init__(self, records: Records) -> None:
+        self.connections = 0
+        """Each new connection to the store begins an epoch, since a server may hide that it restarted."""
         self._records = records
-        self._latest: tuple[str, bytes | None] | None = None
+        self._latest: object = None
         self._first_seen = 0.0
-        self._restorers: list[Restorer] = []
+        self._polling: asyncio.Task[None] | None = None
 
-    async def current(self) -> object:
-        """A value that is equal only to those of the same epoch. Raises CallError."""
+    async def age(self) -> float:
+        """The seconds since this bridge first saw the current epoch. Raises CallError."""
+        await self._current()
+        return time.monotonic() - self._first_seen
+
+    def follow(self, restore: Callable[[], Awaitable[None]], is_needed: Callable[[], bool]) -> None:
+        """Runs `restore` once in each epoch, for as long as it is needed. It is safe to repeat."""
+
+        async def poll() -> None:
+            restored = None
+            while is_needed():
+                await asyncio.sleep(POLL_INTERVAL)
+                with suppress(CallError):  # The store may come back.
+                    epoch = await self._current()
+                    if epoch != restored:
+                        await restore()
+                        restored = epoch
+
+        if self._polling is None or self._polling.done():
+            self._polling = keep_running(poll, "restoring what the store forgot")
+
+    def close(self) -> None:
+        if self._polling:
+            self._polling.cancel()
+
+    async def _current(self) -> object:
+        """A value that is equal only to those of the same epoch."""
         mark = await self._records.get(_MARK)
         if mark is None:
             await self._records.add(_MARK, secrets.token_hex(8).encode(), MARK_SECONDS, Room.unlimited(0, ""))
             mark = await self._records.get(_MARK)  # Another bridge may have been first.
-        epoch = await self._records.generation(), mark
+        epoch = await self._records.generation(), mark, self.connections
         if epoch != self._latest:
             self._latest, self._first_seen = epoch, time.monotonic()
         return epoch
-
-    async def age(self) -> float:
-        """The seconds since this bridge first saw the current epoch. Raises CallError."""
-        await self.current()
-        return time.monotonic() - self._first_seen
-
-    def restorer(self, restore: Callable[[], Awaitable[None]], is_needed: Callable[[], bool]) -> "Restorer":
-        self._restorers.append(Restorer(self, restore, is_needed))
-        return self._restorers[-1]
-
-    def restore_again(self) -> None:
-        """For a store that was out of reach. It may have missed a write, or hide that it restarted."""
-        for restorer in self._restorers:
-            restorer.is_due = True
-
-    def close(self) -> None:
-        for restorer in self._restorers:
-            if restorer.polling:
-                restorer.polling.cancel()
-
-
-class Restorer:
-    """Once started, it runs `restore` once in each epoch, until it is no longer needed."""
-
-    def __init__(
-        self, epochs: Epochs, restore: Callable[[], Awaitable[None]], is_needed: Callable[[], bool]
-    ) -> None:
-        self.polling: asyncio.Task[None] | None = None
-        self.is_due = False
-        self._epochs = epochs
-        self._restore = restore
-        self._is_needed = is_needed
-
-    def start(self) -> None:
-        self.polling = self.polling or keep_running(self._poll, "restoring what the store forgot")
-
-    async def _poll(self) -> None:
-        latest = None
-        while self._is_needed():
-            await asyncio.sleep(POLL_INTERVAL)
-            with suppress(CallError):  # A full store takes no mark, but may take what is restored.
-                epoch = await self._epochs.current()
-                if epoch != latest:
-                    latest, self.is_due = epoch, True
-            if self.is_due:
-                self.is_due = False
-                try:
-                    await self._restore()
-                except CallError:  # The store may come back.
-                    self.is_due = True
-        self.polling = None

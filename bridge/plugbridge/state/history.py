@@ -12,7 +12,6 @@ from msgspec import Struct
 Owner = TypeVar("Owner")
 
 FORMAT = 1
-PURPOSE = "history"
 # Making room takes a pass over all the records, so it goes on until this share of the room is in use.
 TRIM_TO = 0.9
 
@@ -81,11 +80,8 @@ class HistoryStore(Protocol):
     async def write(self, batch: Sequence[Encoded], keep: float, size: int) -> None:
         """A batch that failed may be written again."""
 
-    async def prune(self, keep: float, size: int) -> bool:
-        """Takes a short step toward removing what is too old or too much. True if there may be more to do.
-
-        When there is too much, the oldest entries of whoever has most go first.
-        """
+    async def prune(self, keep: float, size: int) -> None:
+        """Removes what is too old or too much, in steps so short that they hold up no write."""
 
     async def query(self, query: Query) -> list[Entry]: ...
 

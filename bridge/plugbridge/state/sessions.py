@@ -38,8 +38,6 @@ class Stored(NamedTuple):
 class Verdict(enum.Enum):
     UNUSABLE = enum.auto()
     """The session was ended, is another user's, or has a later format."""
-    NO_NEWS = enum.auto()
-    """No other bridge can have changed it, so this bridge's copy stands."""
 
 
 UNUSABLE = Verdict.UNUSABLE
@@ -53,7 +51,7 @@ class SessionStore:
 
     async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Verdict | None:
         """Reads a session and, for its owner, puts off its expiry. None if the store lacks it."""
-        return Verdict.NO_NEWS
+        return None
 
     async def save(self, id: str, session: Stored, timeout: float, most: int) -> list[str]:
         """Returns the ids of its owner's oldest sessions, past the `most` that they may have."""

@@ -17,8 +17,7 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Event, Outcome, Progress, Question, Questions, Resume
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Ending, Task
-from plugbridge.state.records import NO_LIMIT, Room
-from plugbridge.state.table import FORMAT
+from plugbridge.state.records import FORMAT, NO_LIMIT, Room
 from plugbridge.tasks import outcome_codec
 from plugbridge.tasks.storage import (
     LargeOutcome,

@@ -88,9 +88,5 @@ def _presentation(stored: dict[str, Raw]) -> Presentation:
 
 
 def _stored(block: Content) -> _Block:
-    stored = _Block(None, None, block.mime_type, block.uri, block.name, block.presentation)
-    if isinstance(block.body, str):
-        stored.text = block.body
-    else:
-        stored.data = block.body
-    return stored
+    text, data = (block.body, None) if isinstance(block.body, str) else (None, block.body)
+    return _Block(text, data, block.mime_type, block.uri, block.name, block.presentation)

@@ -6,7 +6,7 @@ from plugbridge.core import unread
 from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Origin
-from plugbridge.state.table import FORMAT
+from plugbridge.state.records import FORMAT
 from plugbridge.tasks.storage import Result, Storage, is_id, new_id, patiently, result_lost, unknown
 
 # The most that UTF-8 needs for one character.

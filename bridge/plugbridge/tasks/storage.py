@@ -15,8 +15,7 @@ from plugbridge.core.call import Caller
 from plugbridge.core.errors import CallError
 from plugbridge.core.target import Target
 from plugbridge.core.task_state import Origin, Task
-from plugbridge.state.records import Records, Room
-from plugbridge.state.table import Table
+from plugbridge.state.records import Records, Room, Table
 
 T = TypeVar("T")
 R = TypeVar("R", Task, "Result", "LargeOutcome")

@@ -25,7 +25,7 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.task_state import Ending, Origin, Task
 from plugbridge.state.epochs import Epochs
-from plugbridge.state.table import Found
+from plugbridge.state.records import Found
 from plugbridge.tasks import outcome_codec
 from plugbridge.tasks.storage import Storage, is_id, is_own, unknown
 
@@ -74,15 +74,12 @@ class Tasks:
         self._endings: dict[str, Task] = {}
         """The tasks that this bridge has seen end, the oldest first."""
         self._watches: dict[str, Watch] = {}
-        self._restorer = epochs.restorer(
-            self._restore_endings, lambda: bool(self._endings or self._running_here)
-        )
 
     @contextmanager
     def running_here(self, task: Task) -> Iterator[None]:
         """Within the block, each read of the task stores it again if the store has forgotten it."""
         self._running_here[task.id] = task
-        self._restorer.start()
+        self._follow_epochs()
         try:
             yield
         finally:
@@ -251,7 +248,10 @@ class Tasks:
             self._endings[id] = task
             if len(self._endings) > MAX_REMEMBERED_ENDINGS:
                 del self._endings[next(iter(self._endings))]
-            self._restorer.start()
+            self._follow_epochs()
+
+    def _follow_epochs(self) -> None:
+        self._epochs.follow(self._restore_endings, lambda: bool(self._endings or self._running_here))
 
     async def _restore_endings(self) -> None:
         """Running tasks need no such care, since their bridge keeps reading them."""

@@ -58,14 +58,14 @@ async def test_a_charge_whose_answer_is_lost_counts_once(store, monkeypatch, out
     if reserved:
         await ledger.reserve(lost)
         await let_pass(store, outage)
-    script = ledger._script
+    script = store.redis.eval
 
     async def lose_answer(*request):
         await script(*request)
         raise TimeoutError
 
     with monkeypatch.context() as patch, pytest.raises(CallError):
-        patch.setattr(ledger, "_script", lose_answer)
+        patch.setattr(store.redis, "eval", lose_answer)
         await ledger.settle(lost, SPENT)
     await let_pass(store, outage)
     store.report(None)
@@ -76,8 +76,8 @@ async def test_a_charge_whose_answer_is_lost_counts_once(store, monkeypatch, out
 
 async def test_settled_holds_are_forgotten_and_their_requests_still_change_nothing(store, monkeypatch):
     ledger, sent = ValkeyLedger(store), []
-    script = ledger._script
-    monkeypatch.setattr(ledger, "_script", lambda *request: sent.append(request) or script(*request))
+    script = store.redis.eval
+    monkeypatch.setattr(store.redis, "eval", lambda *request: sent.append(request) or script(*request))
 
     async def call():
         each = hold()

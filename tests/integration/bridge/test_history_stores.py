@@ -19,7 +19,7 @@ from plugbridge.core.call import Caller, Request
 from plugbridge.core.errors import CallError
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
-from plugbridge.history import backlog, writer
+from plugbridge.history import writer
 from plugbridge.history.entries import encode
 from plugbridge.history.writer import History
 from plugbridge.state.history import Entry, Query
@@ -146,11 +146,6 @@ async def test_the_oldest_entries_go_by_age_and_by_size(storage, store, tmp_path
     await history.close()
 
 
-async def prune_fully(storage, size):
-    while await storage.prune(DAY, size):
-        pass
-
-
 async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path):
     """Two bridges share the store. One flood is of many records, and the other of large ones."""
     other = ValkeyHistory(store) if isinstance(storage, ValkeyHistory) else SqliteHistory(tmp_path)
@@ -161,7 +156,7 @@ async def test_the_records_of_whoever_has_most_go_first(storage, store, tmp_path
         batch += [entry(), entry(tenant="other\0", user="many")]
         written += batch
         await (storage, other)[turn % 2].write(encode(batch), DAY, 10 * MB)
-        await asyncio.gather(prune_fully(storage, MB), prune_fully(other, MB))
+        await asyncio.gather(storage.prune(DAY, MB), other.prune(DAY, MB))
     sizes = {}
     for tenant, user in {(each.tenant, each.user) for each in written}:
         query = Query(tenant=tenant, user=user, limit=9999)
@@ -181,10 +176,9 @@ async def test_a_query_misses_nothing_while_room_is_made(store, monkeypatch):
         await storage.write(encode([each] + [entry(user="many", time=each.time) for _ in range(99)]), DAY, MB)
     read_indexes = reader._indexes
 
-    async def prune_after_reading(numbers, before):
-        indexes = await read_indexes(numbers, before)
-        if len(numbers) > 2:
-            await prune_fully(storage, MB // 5)
+    async def prune_after_reading(numbers):
+        indexes = await read_indexes(numbers)
+        await storage.prune(DAY, MB // 5)
         return indexes
 
     monkeypatch.setattr(reader, "_indexes", prune_after_reading)
@@ -193,7 +187,7 @@ async def test_a_query_misses_nothing_while_room_is_made(store, monkeypatch):
 
 
 async def test_a_flood_pushes_nobody_else_out_of_the_queue(storage, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_QUEUED_BYTES", 50_000)
+    monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 50_000)
     history, quiet, flood = History(storage), [], []
     history.configure(HistoryConfig())
     for number in range(1000):
@@ -259,7 +253,7 @@ async def test_a_full_store_gets_room_from_whoever_has_most(store):
     await storage.write(encode([quiet] + [entry(user="many") for _ in range(200)]), DAY, MB)
     await store.redis.config_set("maxmemory", 1)
     try:
-        await prune_fully(storage, 10_000)
+        await storage.prune(DAY, 10_000)
     finally:
         await store.redis.config_set("maxmemory", 0)
     kept = await storage.query(Query())
@@ -287,7 +281,7 @@ async def test_a_file_of_format_1_keeps_its_records_and_its_users_get_shares(tmp
     SqliteHistory(tmp_path).check()
     storage = SqliteHistory(tmp_path)
     assert await storage.query(Query(limit=9999)) == entries[::-1]
-    await prune_fully(storage, MB)
+    await storage.prune(DAY, MB)
     kept = await storage.query(Query(limit=9999))
     assert len(kept) < 3000 and kept[-1] == entries[0]
     await storage.close()
@@ -306,7 +300,7 @@ async def test_text_that_is_not_unicode_is_escaped_and_costs_no_other_record(sto
 async def test_records_wait_for_a_store_that_refuses_and_those_past_the_bound_are_counted(
     store, monkeypatch, caplog
 ):
-    monkeypatch.setattr(backlog, "MAX_QUEUED_BYTES", 10_000)
+    monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 10_000)
     monkeypatch.setattr(writer, "RETRY_SECONDS", 0.05)
 
     async def has_refused():

@@ -3,8 +3,9 @@
 import asyncio
 from pathlib import Path
 
+from plugbridge.config import Config
 from plugbridge.config.settings import StateConfig
-from plugbridge.state import Needs, State
+from plugbridge.state import State
 from plugbridge.state.epochs import Epochs
 from plugbridge.state.peers import Peers
 from plugbridge.state.sessions import SessionStore
@@ -29,12 +30,17 @@ class SqliteState(State):
         self.sessions = SessionStore()
         self.peers = Peers()
 
-    async def check(self, needs: Needs) -> None:
-        if needs.ledger:
+    async def check(self, config: Config, *, serving: bool) -> None:
+        if config.budget is not None:
             await self.ledger.check()
-        if needs.history:
+        if config.history is not None:
             self.history.check()
-        if needs.records:
+        if serving and any(
+            plugin.previews
+            or plugin.approve
+            or any(tool.background or tool.approve for tool in plugin.tools.values())
+            for plugin in config.plugins.values()
+        ):
             self.records.warn_if_unwritable()
 
     def start(self) -> None:

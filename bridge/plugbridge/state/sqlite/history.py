@@ -8,22 +8,12 @@ import os
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from plugbridge.config import ConfigError
 from plugbridge.core import jsontext
-from plugbridge.state.history import (
-    FORMAT,
-    PURPOSE,
-    TRIM_TO,
-    Encoded,
-    Entry,
-    Query,
-    choose,
-    decode,
-    excess_of,
-)
+from plugbridge.state.history import FORMAT, TRIM_TO, Encoded, Entry, Query, choose, decode, excess_of
 from plugbridge.state.sqlite.database import Database
 
 # Pruning holds the file's lock, so it goes in steps that take some milliseconds.
@@ -58,19 +48,13 @@ SELECT json_group_array(json_array(number, tenant, user, size)) FROM (
 )
 """
 _REMOVE_ROWS = "DELETE FROM calls WHERE rowid IN (SELECT value FROM json_each(?))"
-# It waits for no reader.
-_CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 
 
 class SqliteHistory:
     def __init__(self, folder: Path) -> None:
-        self._writer = Database(folder / "history.sqlite", _SCHEMA, FORMAT, PURPOSE)
+        self._writer = Database(folder / "history.sqlite", _SCHEMA, FORMAT, "history")
         # With a thread and a connection of its own, a long query holds up no write.
-        self._reader = Database(self._writer.file, _SCHEMA, FORMAT, PURPOSE)
-        self._pruned = False
-        self._trimming: Generator[bool, None, None] | None = None
-        # What `_trimming` was begun with. It ends if the file or the size is no longer the same.
-        self._trimming_for: tuple[sqlite3.Connection, int] | None = None
+        self._reader = Database(self._writer.file, _SCHEMA, FORMAT, "history")
 
     def check(self) -> None:
         """Raises ConfigError unless the file can be written."""
@@ -95,50 +79,19 @@ class SqliteHistory:
 
         await self._writer.write(write)
 
-    async def prune(self, keep: float, size: int) -> bool:
+    async def prune(self, keep: float, size: int) -> None:
         # Not `write`, which would make the file. Each statement is its own transaction.
-        if await self._writer.read(lambda connection: self._prune(connection, keep, size), False):
-            self._pruned = True
-            return True
-        if self._pruned:
-            # Until a checkpoint, the file keeps its size and the removed rows.
-            await self._writer.read(lambda connection: connection.execute(_CHECKPOINT).fetchall(), [])
-            self._pruned = False
-        return False
+        if connection := await self._writer.read(lambda connection: connection, None):
+            steps = _prune(connection, self._writer.file, time.time() - keep, size)
+            # The steps end if the file is replaced, since what they have measured is then gone.
+            while await self._writer.read(lambda latest: latest is connection and next(steps, False), False):
+                pass
 
     async def query(self, query: Query) -> list[Entry]:
         return await self._reader.inspect(lambda connection: _select(connection, query), [])
 
     async def close(self) -> None:
         await asyncio.gather(self._reader.close(), self._writer.close())
-        self._stop_trimming()
-
-    def _prune(self, connection: sqlite3.Connection, keep: float, size: int) -> bool:
-        """Runs in the writer's thread."""
-        used, oldest = connection.execute(
-            "SELECT page_count * page_size, (SELECT min(time) FROM calls)"
-            " FROM pragma_page_count, pragma_page_size"
-        ).fetchall()[0]
-        cutoff = time.time() - keep
-        if oldest is not None and oldest < cutoff:
-            connection.execute(_REMOVE_EXPIRED, (cutoff, MAX_PRUNED_ROWS))
-            return True
-        if self._trimming_for != (connection, size):
-            self._stop_trimming()
-        if self._trimming is None:
-            if oldest is None or used <= size:
-                return False
-            self._trimming = _trim(connection, self._writer.file, used, size)
-            self._trimming_for = connection, size
-        if next(self._trimming, False):
-            return True
-        self._stop_trimming()
-        return False
-
-    def _stop_trimming(self) -> None:
-        if self._trimming:
-            self._trimming.close()
-            self._trimming = None
 
 
 def _name(text: str) -> str:
@@ -146,8 +99,22 @@ def _name(text: str) -> str:
     return text.replace("\0", "\N{SYMBOL FOR NULL}")
 
 
-def _trim(connection: sqlite3.Connection, file: Path, used: int, size: int) -> Generator[bool, None, None]:
-    """Adds up what each user has, and then removes the excess. It pauses after each step."""
+def _prune(connection: sqlite3.Connection, file: Path, cutoff: float, size: int) -> Iterator[bool]:
+    """Runs in the writer's thread, and pauses after each step."""
+    changes = connection.total_changes
+    while connection.execute("SELECT 1 FROM calls WHERE time < ? LIMIT 1", (cutoff,)).fetchall():
+        connection.execute(_REMOVE_EXPIRED, (cutoff, MAX_PRUNED_ROWS))
+        yield True
+    [(used,)] = connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    if used > size:
+        yield from _trim(connection, file, used, size)
+    if connection.total_changes > changes:
+        # Until a checkpoint, the file keeps its size and the removed rows. This kind waits for no reader.
+        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
+def _trim(connection: sqlite3.Connection, file: Path, used: int, size: int) -> Iterator[bool]:
+    """Adds up what each user has, and then removes the excess."""
     with open(f"{file}-trimming", "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

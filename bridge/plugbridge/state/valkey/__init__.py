@@ -1,8 +1,11 @@
 """The state that several bridges share, in Redis or Valkey."""
 
-from plugbridge.config import ConfigError
+import asyncio
+
+from plugbridge.config import Config, ConfigError
 from plugbridge.config.settings import StateConfig
-from plugbridge.state import Needs, State
+from plugbridge.core.concurrency import keep_running
+from plugbridge.state import State
 from plugbridge.state.epochs import Epochs
 from plugbridge.state.valkey.history import ValkeyHistory
 from plugbridge.state.valkey.ledger import ValkeyLedger
@@ -13,9 +16,13 @@ from plugbridge.state.valkey.sessions import ValkeySessions
 from plugbridge.state.valkey.windows import ValkeyWindows
 from plugbridge.telemetry.log import log
 
+# How long the exit waits for the subscription to close.
+CLOSE_WAIT = 0.5
+
 
 class ValkeyState(State):
     ledger: ValkeyLedger
+    sessions: ValkeySessions
     peers: ValkeyPeers
 
     def __init__(self, settings: StateConfig, url: str) -> None:
@@ -26,19 +33,27 @@ class ValkeyState(State):
         self.history = ValkeyHistory(self.server)
         self.ledger = ValkeyLedger(self.server)
         self.windows = ValkeyWindows(self.server)
-        self.sessions = ValkeySessions(self.server, self.epochs)
+        self.sessions = ValkeySessions(self.server)
         self.peers = ValkeyPeers(self.server, on_connected=self._on_connected)
+        self._tasks: list[asyncio.Task[None]] = []
 
-    async def check(self, needs: Needs) -> None:
+    async def check(self, config: Config, *, serving: bool) -> None:
         await self._check_eviction()
 
     def start(self) -> None:
-        self.peers.start()
+        self._tasks = [
+            keep_running(self.peers.send_queued, "sending messages to other bridges"),
+            keep_running(self.peers.listen, "listening to other bridges"),
+            keep_running(self.sessions.restore_endings, "ending sessions again"),
+        ]
 
     async def aclose(self) -> None:
         self.epochs.close()
         await self.ledger.close()
-        await self.peers.close()
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=CLOSE_WAIT)
         await self.server.close()
 
     async def _check_eviction(self) -> None:
@@ -51,7 +66,8 @@ class ValkeyState(State):
 
     async def _on_connected(self) -> None:
         """It may have been down at the start, or have come back with other settings or old data."""
-        self.epochs.restore_again()
+        self.epochs.connections += 1
+        self.sessions.may_lack_endings.set()
         try:
             await self._check_eviction()
         except ConfigError as error:

@@ -11,11 +11,11 @@ import secrets
 import time
 import zlib
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from plugbridge.core import jsontext
-from plugbridge.state.history import PURPOSE, TRIM_TO, Encoded, Entry, Query, choose, decode, excess_of
+from plugbridge.state.history import TRIM_TO, Encoded, Entry, Query, choose, decode, excess_of
 from plugbridge.state.valkey import history_scripts as scripts
 from plugbridge.state.valkey.history_scripts import ENTRY_OVERHEAD, PREFIX
 from plugbridge.state.valkey.server import Server
@@ -24,8 +24,10 @@ from plugbridge.state.valkey.server import Server
 SEGMENT_SHARE = 0.01
 # And at this size, so that the store reads or rewrites one in a few milliseconds.
 MAX_SEGMENT_BYTES = 512 * 1024
-# The most indexes that one request asks for: about two megabytes.
-MAX_INDEXES = 32
+# The indexes that one request asks for: about a megabyte.
+INDEXES_IN_PAGE = 16
+# One bridge at a time makes room. Another takes over if it takes no step for this long.
+TRIMMER_SECONDS = 10
 # Where a line has the checksums of its user and tenant, not counting its line break.
 _OWNER = slice(1, 17)
 
@@ -34,7 +36,6 @@ class ValkeyHistory:
     def __init__(self, server: Server) -> None:
         self._server = server
         self._writer = secrets.token_hex(8)
-        self._trimming: AsyncIterator[bool] | None = None
 
     async def write(self, batch: Sequence[Encoded], keep: float, size: int) -> None:
         times = [each.entry.time for each in batch]
@@ -53,26 +54,21 @@ class ValkeyHistory:
             *(each.json for each in batch),
         )
 
-    async def prune(self, keep: float, size: int) -> bool:
-        is_trimming = int(self._trimming is not None)
-        answer = await self._run(scripts.PRUNE, time.time() - keep, size, self._writer, is_trimming)
-        if answer == b"expired":
-            return True
-        if answer == b"trim":
-            self._trimming = self._trimming or self._trim(keep, size)
-            if await anext(self._trimming, False):
-                return True
-        self._trimming = None
-        return False
+    async def prune(self, keep: float, size: int) -> None:
+        while (used := await self._run(scripts.EXPIRE, time.time() - keep)) is None:
+            pass
+        if used > size and await self._lead(TRIMMER_SECONDS):
+            await self._trim(keep, size)
+            await self._lead(0)
 
     async def query(self, query: Query) -> list[Entry]:
-        listed = await self._run(scripts.LIST, query.since)
+        listed = await self._run(scripts.LIST, query.since, query.before)
         newest = dict(zip(listed[::2], map(float, listed[1::2]), strict=True))
         pattern = _pattern(query)
         found: list[Entry] = []
         seen: set[bytes] = set()
-        for page in _pages(list(newest)):
-            for number, index in await self._indexes(page, query.before):
+        for start in range(0, len(newest), INDEXES_IN_PAGE):
+            for number, index in await self._indexes(list(newest)[start : start + INDEXES_IN_PAGE]):
                 # Bridges write at their own pace, so the times in two segments may overlap.
                 if len(found) == query.limit and found[-1].time >= newest[number]:
                     return found
@@ -86,18 +82,23 @@ class ValkeyHistory:
                         found = _newest(found, query.limit)
         return _newest(found, query.limit)
 
-    async def _trim(self, keep: float, size: int) -> AsyncIterator[bool]:
-        """Adds up what each user has, and then removes the excess. It pauses after each segment."""
-        numbers = (await self._run(scripts.LIST, "-inf"))[::2]
+    async def _lead(self, seconds: int) -> bool:
+        """Makes this the one bridge that may make room, for that long. False if another is."""
+        return bool(await self._run(scripts.LEAD, self._writer, seconds))
+
+    async def _trim(self, keep: float, size: int) -> None:
+        """Adds up what each user has, and then removes the excess."""
+        numbers = (await self._run(scripts.LIST, "-inf", "inf"))[::2]
         sizes = Counter[bytes]()
         for number in numbers:
+            if not await self._lead(TRIMMER_SECONDS):
+                return
             for owner, cost in (await self._measure(number))[1]:
                 sizes[owner] += cost
-            yield True
         excess = excess_of(sizes, size * TRIM_TO)
         for number in reversed(numbers):
-            if not excess:
-                break
+            if not excess or not await self._lead(TRIMMER_SECONDS):
+                return
             index, costs = await self._measure(number)
             # The segment may change before it is thinned, and then its records still count.
             left = excess.copy()
@@ -105,8 +106,6 @@ class ValkeyHistory:
             limits = _segment_limits(keep, size)
             if "x" in marks and await self._run(scripts.THIN, number, *_fingerprint(index), marks, *limits):
                 excess = left
-            yield True
-        await self._run(scripts.END_TRIM, self._writer)
 
     async def _measure(self, number: bytes) -> tuple[bytes, list[tuple[bytes, int]]]:
         """A segment's index, and each entry's owner and cost."""
@@ -116,19 +115,14 @@ class ValkeyHistory:
             (line[_OWNER], 2 * (len(line) + 1) + length + ENTRY_OVERHEAD) for line, length in lines
         ]
 
-    async def _indexes(self, numbers: list[bytes], before: float) -> list[tuple[bytes, bytes]]:
-        numbers = await self._run(scripts.BEGUN_BEFORE, before, *numbers)
-        if not numbers:
-            return []
-        async with self._server.needed(PURPOSE):
-            indexes = await self._server.redis.mget(
-                [f"{PREFIX}index:{number.decode()}" for number in numbers]
-            )
+    async def _indexes(self, numbers: list[bytes]) -> list[tuple[bytes, bytes]]:
+        keys = [f"{PREFIX}index:{number.decode()}" for number in numbers]
+        indexes = await self._server.command("history", "MGET", *keys)
         # A segment may have been pruned since it was listed.
         return [(number, index) for number, index in zip(numbers, indexes, strict=True) if index]
 
     async def _run(self, script: str, *arguments: object) -> Any:
-        return await self._server.run(PURPOSE, script, [], arguments)
+        return await self._server.run("history", script, [], arguments)
 
 
 def _segment_limits(keep: float, size: int) -> tuple[float, float]:
@@ -142,13 +136,6 @@ def _fingerprint(index: bytes) -> tuple[int, str]:
 
 def _newest(entries: list[Entry], count: int) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.time, reverse=True)[:count]
-
-
-def _pages(numbers: list[bytes]) -> Iterator[list[bytes]]:
-    """The first is short, since most queries need no more."""
-    yield numbers[:2]
-    for start in range(2, len(numbers), MAX_INDEXES):
-        yield numbers[start : start + MAX_INDEXES]
 
 
 def _line(entry: Entry) -> bytes:

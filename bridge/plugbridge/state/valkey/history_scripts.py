@@ -12,8 +12,6 @@ PREFIX = "plugbridge:history:"
 ENTRY_OVERHEAD = 16
 # How long the store remembers each bridge's last batch, in case it is sent again.
 LAST_BATCH_SECONDS = 86_400
-# One bridge at a time makes room. Another takes over if it takes no step for this long.
-TRIMMER_SECONDS = 10
 # How long the store remembers where a segment's entries were moved, for the queries under way.
 MOVED_SECONDS = 60
 
@@ -32,9 +30,6 @@ local function cost(index, entries)
     for _, entry in ipairs(entries) do size = size + #entry + {ENTRY_OVERHEAD} end
     return size
 end
-
--- A full store refuses a script only if its first write could take more room.
-local function go_on_if_full() redis.call('DEL', prefix .. 'nothing') end
 
 local function fits(n, size, newest, most_bytes, most_seconds)
     local oldest, used = unpack(redis.call('HMGET', prefix .. 'segment:' .. n, 'oldest', 'size'))
@@ -108,26 +103,20 @@ end
 append(n, index, entries, oldest, newest)
 """
 
-# Removes a segment that has expired. If there is none, says whether this bridge should make room.
-PRUNE = f"""{_EDITING}
-local cutoff, size, writer, is_trimming = unpack(ARGV)
+# Removes a segment that has expired. If there is none, it returns the total size.
+EXPIRE = f"""{_EDITING}
 local n, newest = unpack(redis.call('ZRANGE', segments, 0, 0, 'WITHSCORES'))
-if n and tonumber(newest) < tonumber(cutoff) then
-    delete(n)
-    return 'expired'
-end
-local trimmer = prefix .. 'trimmer'
-if (redis.call('GET', trimmer) or writer) ~= writer then return 'done' end
-if is_trimming == '0' and tonumber(redis.call('HGET', state, 'size') or 0) <= tonumber(size) then
-    return 'done'
-end
-go_on_if_full()
-redis.call('SET', trimmer, writer, 'EX', {TRIMMER_SECONDS})
-return 'trim'
+if n and tonumber(newest) < tonumber(ARGV[1]) then return delete(n) end
+return tonumber(redis.call('HGET', state, 'size') or 0)
 """
 
-END_TRIM = f"""
-if redis.call('GET', '{PREFIX}trimmer') == ARGV[1] then redis.call('DEL', '{PREFIX}trimmer') end
+# The DEL comes first, since a full store refuses a script only if its first write could take more room.
+LEAD = f"""
+local trimmer, writer, seconds = '{PREFIX}trimmer', unpack(ARGV)
+if (redis.call('GET', trimmer) or writer) ~= writer then return 0 end
+redis.call('DEL', trimmer)
+if seconds ~= '0' then redis.call('SET', trimmer, writer, 'EX', seconds) end
+return 1
 """
 
 # A segment's index, and the length of each entry as JSON, which is quicker to read than a reply.
@@ -155,16 +144,15 @@ end
 return 1
 """
 
+# The number and newest time of each segment that overlaps a span of time, the newest first.
 LIST = f"""{_COMMON}
-return redis.call('ZREVRANGEBYSCORE', segments, '+inf', ARGV[1], 'WITHSCORES')
-"""
-
-# Of the segments from ARGV[2] on, those that have an entry from before the time in ARGV[1].
-BEGUN_BEFORE = f"""
-local found = {{}}
-for i = 2, #ARGV do
-    local oldest = redis.call('HGET', '{PREFIX}segment:' .. ARGV[i], 'oldest')
-    if oldest and tonumber(oldest) < tonumber(ARGV[1]) then table.insert(found, ARGV[i]) end
+local all, found = redis.call('ZREVRANGEBYSCORE', segments, '+inf', ARGV[1], 'WITHSCORES'), {{}}
+for i = 1, #all, 2 do
+    local oldest = redis.call('HGET', prefix .. 'segment:' .. all[i], 'oldest')
+    if oldest and tonumber(oldest) < tonumber(ARGV[2]) then
+        table.insert(found, all[i])
+        table.insert(found, all[i + 1])
+    end
 end
 return found
 """

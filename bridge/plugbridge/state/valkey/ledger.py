@@ -1,11 +1,8 @@
-"""Spending in Redis or Valkey: a hash for each period, whose fields are JSON [tenant, user,
-"tokens" or "micros"].
-"""
+"""Spending in the shared store: a hash for each period, whose fields are JSON [tenant, user, unit]."""
 
 import secrets
 from collections import defaultdict, deque
 from contextlib import suppress
-from functools import partial
 
 from redis import ResponseError
 
@@ -70,7 +67,6 @@ class ValkeyLedger:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._script = partial(server.eval, _SCRIPT)
         self._holds_key = _HOLDS_KEY + secrets.token_hex(16)
         self._last_request = 0
         self._awaited: set[int] = set()
@@ -122,8 +118,7 @@ class ValkeyLedger:
     async def close(self) -> None:
         if self._last_request:
             with suppress(CallError):
-                async with self._server.needed("budgets"):
-                    await self._server.redis.expire(self._holds_key, CLOSED_HOLDS_SECONDS)
+                await self._server.command("budgets", "EXPIRE", self._holds_key, CLOSED_HOLDS_SECONDS)
 
     async def _step(self, hold: Hold, step: int, amount: Amount) -> int:
         request = self._last_request = self._last_request + 1
@@ -139,7 +134,7 @@ class ValkeyLedger:
             arguments += [jsontext.dumps([account.tenant, account.user, unit]) for unit in Amount._fields]
             arguments += limit
         try:
-            answer = await self._script(keys, arguments)
+            answer = await self._server.redis.eval(_SCRIPT, len(keys), *keys, *arguments)
         except BaseException:
             self._settled.extendleft(reversed(done))
             raise

@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 from redis import RedisError
 
-from plugbridge.core.concurrency import keep_running, spawn
+from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError
 from plugbridge.state.peers import Message, Peers
 from plugbridge.state.valkey.server import PROBE_KEY, Server, check_primary
@@ -42,23 +42,10 @@ class ValkeyPeers(Peers):
         self._channel = f"plugbridge:{server.pool.connection_kwargs.get('db', 0)}:peers"
         self._unsent = asyncio.Queue[Message](MAX_UNSENT)
         self._listener = server.separate_client()
-        self._tasks: list[asyncio.Task[None]] = []
-
-    def start(self) -> None:
-        self._tasks = [
-            keep_running(self._send_queued, "sending messages to other bridges"),
-            keep_running(self._listen, "listening to other bridges"),
-        ]
 
     def tell(self, message: Message) -> None:
         with suppress(asyncio.QueueFull):
             self._unsent.put_nowait(message)
-
-    async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=RECONNECT_INTERVAL)
 
     async def send(self, message: Message) -> None:
         data = msgspec.json.encode((self._id, message))
@@ -67,7 +54,8 @@ class ValkeyPeers(Peers):
     async def settled(self) -> None:
         await self._settled.wait()
 
-    async def _send_queued(self) -> None:
+    async def send_queued(self) -> None:
+        """Runs for ever."""
         while True:
             try:
                 await self.send(await self._unsent.get())
@@ -75,7 +63,8 @@ class ValkeyPeers(Peers):
                 while not self._unsent.empty():  # A cancel that came late could hit another call.
                     self._unsent.get_nowait()
 
-    async def _listen(self) -> None:
+    async def listen(self) -> None:
+        """Runs for ever."""
         # Start-up can hold the event loop for longer than a check may take, so one failure proves nothing.
         is_first = True
         while True:

@@ -79,8 +79,7 @@ class ValkeyRecords:
         return "owner" if full == b"owner" else "all"
 
     async def get(self, key: Key) -> bytes | None:
-        async with self._server.needed(_PURPOSE):
-            value: bytes | None = await self._server.redis.get(_name(key.kind, f"value:{key.id}"))
+        value: bytes | None = await self._server.command(_PURPOSE, "GET", _name(key.kind, f"value:{key.id}"))
         return value
 
     async def swap(self, key: Key, old: bytes, new: bytes, seconds: float) -> bool:
@@ -104,12 +103,8 @@ class ValkeyRecords:
     async def read_body(self, key: Key, offset: int, length: int) -> bytes:
         parts, name = [], _name(key.kind, f"body:{key.id}")
         for start in range(offset, offset + length, PART_BYTES):
-            async with self._server.needed(_PURPOSE):
-                parts.append(
-                    await self._server.redis.getrange(
-                        name, start, min(start + PART_BYTES, offset + length) - 1
-                    )
-                )
+            last = min(start + PART_BYTES, offset + length) - 1
+            parts.append(await self._server.command(_PURPOSE, "GETRANGE", name, start, last))
         return b"".join(parts)
 
     async def generation(self) -> str:

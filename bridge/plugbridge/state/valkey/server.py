@@ -55,14 +55,14 @@ class Server:
         client: Redis = Redis.from_url(self._url, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0))
         return client
 
-    async def run(self, purpose: str, script: str, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        """Runs a Lua script. Raises CallError, as `needed` does."""
+    async def command(self, purpose: str, *words: object) -> Any:
+        """Raises CallError, as `needed` does."""
         async with self.needed(purpose):
-            return await self.eval(script, keys, arguments)
+            return await self.redis.execute_command(*words)
 
-    async def eval(self, script: str, keys: Sequence[str], arguments: Sequence[object]) -> Any:
-        """Like `run`, for a caller that is within `needed` already."""
-        return await self.redis.eval(script, len(keys), *keys, *arguments)
+    async def run(self, purpose: str, script: str, keys: Sequence[str], arguments: Sequence[object]) -> Any:
+        """Runs a Lua script."""
+        return await self.command(purpose, "EVAL", script, len(keys), *keys, *arguments)
 
     @asynccontextmanager
     async def needed(self, purpose: str, *, timeout: float = TIMEOUT) -> AsyncIterator[None]:

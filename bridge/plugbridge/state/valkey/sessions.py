@@ -3,21 +3,23 @@
 Each is a hash, `plugbridge:session:<id>`, that expires when it has been idle. Its field `record` is JSON
 with a format version. Each setting is a field of its own, so two bridges can change different ones at once.
 A session that was ended keeps only the field `ended`, which tells it from one that the store has lost.
-The store may miss or forget an ending, so the bridge that ended a session says so again in each epoch.
+The store may miss or forget an ending, so the bridge that ended a session says so again on reconnecting.
 """
 
+import asyncio
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from plugbridge.core.errors import CallError
-from plugbridge.state.epochs import Epochs
 from plugbridge.state.sessions import FORMAT, UNUSABLE, Change, Record, SessionStore, Stored, Verdict
 from plugbridge.state.valkey.server import Server
 
 # Each takes a few hundred bytes. It is the latest that a snapshot lacks.
 MAX_REMEMBERED_ENDINGS = 2000
+# How soon endings that the store did not take are sent again.
+RETRY_INTERVAL = 0.5
 
 # In these scripts KEYS are the session and its user's sessions by last use. ARGV begins with its id, the time
 # and the milliseconds that it lasts.
@@ -51,18 +53,12 @@ if #ARGV == 2 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) else redis.call
 """
 
 
-class _Ending(NamedTuple):
-    owner: tuple[str, str]
-    timeout: float
-    time: float
-
-
 class ValkeySessions(SessionStore):
-    def __init__(self, server: Server, epochs: Epochs) -> None:
+    def __init__(self, server: Server) -> None:
+        self.may_lack_endings = asyncio.Event()
         self._server = server
-        self._ended: dict[str, _Ending] = {}
-        """The sessions that this bridge has ended, the oldest first."""
-        self._restorer = epochs.restorer(self._end_again, lambda: bool(self._ended))
+        self._ended: dict[str, tuple[tuple[str, str], float]] = {}
+        """The owner and timeout of each session that this bridge has ended, the oldest first."""
 
     async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Verdict | None:
         if id in self._ended:
@@ -88,21 +84,25 @@ class ValkeySessions(SessionStore):
         await self._server.run("sessions", _CHANGE, [_key(id)], [part for part in change if part is not None])
 
     async def end(self, id: str, owner: tuple[str, str], timeout: float) -> None:
-        self._ended[id] = _Ending(owner, timeout, time.monotonic())
+        self._ended[id] = owner, timeout
         if len(self._ended) > MAX_REMEMBERED_ENDINGS:
             del self._ended[next(iter(self._ended))]
-        self._restorer.start()
         try:
             await self._run(_END, id, owner, timeout)
         except CallError:
-            self._restorer.is_due = True
+            self.may_lack_endings.set()
             raise
 
-    async def _end_again(self) -> None:
-        for id, ending in reversed(list(self._ended.items())):
-            await self._run(_END, id, ending.owner, ending.timeout)
-            if time.monotonic() - ending.time > ending.timeout:  # Any copy in a snapshot has expired.
-                self._ended.pop(id, None)
+    async def restore_endings(self) -> None:
+        """Runs for ever."""
+        while await self.may_lack_endings.wait():
+            self.may_lack_endings.clear()
+            try:
+                for id, (owner, timeout) in reversed(list(self._ended.items())):
+                    await self._run(_END, id, owner, timeout)
+            except CallError:
+                self.may_lack_endings.set()
+                await asyncio.sleep(RETRY_INTERVAL)
 
     async def _run(self, script: str, id: str, owner: tuple[str, str], timeout: float, *more: Any) -> Any:
         arguments = [id, round(time.time() * 1000), max(round(timeout * 1000), 1), *more]
