@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from plugbridge.config.settings import HistoryConfig
 from plugbridge.core.concurrency import keep_running
@@ -235,17 +235,7 @@ class History:
 
 
 def _size_of(entry: Entry) -> int:
-    texts = (
-        entry.tenant,
-        entry.user,
-        entry.name,
-        entry.outcome,
-        entry.correlation_id,
-        entry.session_id,
-        entry.error,
-        entry.arguments,
-    )
-    text = "".join(filter(None, texts))
+    text = "".join(each for each in astuple(entry) if isinstance(each, str))
     # Python may spend four bytes on each character of a string that is not ASCII.
     return ENTRY_BYTES + len(text) * (1 if text.isascii() else 4)
 

@@ -215,9 +215,8 @@ class _Job(Client):
 
     async def _store_ending(self) -> None:
         """It outwaits a store that is down, since the outcome is nowhere else."""
-        ending: Outcome | CallError
         try:
-            ending = self.result()
+            ending: Outcome | CallError = self.result()
         except CallError as error:
             ending = error
         keep = self._storage.settings.keep

@@ -30,8 +30,7 @@ class NewerFormat(sqlite3.DatabaseError):
 class Database:
     """The file is made at the first write, and again if it is removed.
 
-    All work is done in one thread, in the order of asking. The schema must be safe to run twice: it is run
-    whenever the file lacks one of its tables, indexes or triggers.
+    All work is done in one thread, in the order of asking. Each connection runs the schema.
     """
 
     def __init__(
@@ -61,7 +60,10 @@ class Database:
                 raise
 
     async def read(self, work: Callable[[sqlite3.Connection], T], if_no_file: T) -> T:
-        return await self._run(lambda: work(self._open(LOCK_TIMEOUT)) if self._exists() else if_no_file)
+        def read() -> T:
+            return work(self._open(LOCK_TIMEOUT)) if self._connection or self.file.exists() else if_no_file
+
+        return await self._run(read)
 
     async def inspect(self, work: Callable[[sqlite3.Connection], T], if_no_file: T) -> T:
         """Like `read`, for reports: it changes nothing, and needs no right to write."""
@@ -122,9 +124,6 @@ class Database:
         self._logged_problem = ""
         return result
 
-    def _exists(self) -> bool:
-        return self._connection is not None or self.file.exists()
-
     def _open(self, timeout: float) -> sqlite3.Connection:
         self._close_if_removed()
         if self._connection is None:
@@ -162,14 +161,11 @@ class Database:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
-        with closing(sqlite3.connect(":memory:")) as model:
-            model.executescript(self._schema)
-            wanted = _names_in(model)
-        if not self._stored_format(connection) or not wanted <= _names_in(connection):
-            connection.executescript(
-                "PRAGMA journal_mode = WAL;"
-                f"BEGIN IMMEDIATE; {self._schema}; PRAGMA user_version = {self._format}; COMMIT"
-            )
+        is_new = not self._stored_format(connection)
+        # These take no lock on a file that already has all that they ask for.
+        connection.executescript(f"PRAGMA journal_mode = WAL; {self._schema}")
+        if is_new:
+            connection.execute(f"PRAGMA user_version = {self._format}")
         # Each commit reaches the operating system, which is what outlasts a killed process.
         connection.executescript(
             "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = 4194304"
@@ -186,10 +182,6 @@ class Database:
 def primary_code(error: Exception) -> int:
     """An extended result code has the primary one in its low byte."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _names_in(connection: sqlite3.Connection) -> set[tuple[str]]:
-    return set(connection.execute("SELECT name FROM sqlite_master"))
 
 
 def _side_files(file: Path) -> list[Path]:

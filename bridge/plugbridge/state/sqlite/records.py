@@ -49,6 +49,14 @@ END
 _LIVE = "kind = ? AND id = ? AND expires > ?"
 # A record that is removed expires at once, and gives up its id. The sweep then deletes it.
 _RETIRE = "UPDATE records SET expires = 0, id = id || ':' || number"
+# What the owner ?2 holds of the kind ?1, and what all hold, less the records that have expired by ?3.
+_HELD = """
+SELECT total(size * (owner = ?2)), total(size) FROM (
+    SELECT owner, size FROM used WHERE kind = ?1
+    UNION ALL
+    SELECT owner, -size FROM records INDEXED BY records_by_expiry WHERE expires <= ?3 AND kind = ?1
+)
+"""
 
 
 class SqliteRecords:
@@ -77,7 +85,7 @@ class SqliteRecords:
             if database.execute(f"SELECT 1 FROM records WHERE {_LIVE}", (*key, now)).fetchone():
                 return None
             database.execute(f"{_RETIRE} WHERE kind = ? AND id = ?", key)
-            if full := room.refusal(*_held(database, key.kind, room.owner, now)):
+            if full := room.refusal(*database.execute(_HELD, (key.kind, room.owner, now)).fetchone()):
                 return full
             row = *key, room.owner, room.size, now + seconds, value
             database.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
@@ -180,20 +188,6 @@ class SqliteRecords:
         await self._database.write(_delete_some_expired)
         await self._database.read(_checkpoint, None)  # Only this makes the file smaller.
         return True
-
-
-def _held(database: sqlite3.Connection, kind: str, owner: str, now: float) -> tuple[float, float]:
-    """What the owner holds, and what all hold. Expired records that are not yet deleted do not count."""
-    query = """
-        SELECT total(size * (owner = :owner)), total(size) FROM (
-            SELECT owner, size FROM used WHERE kind = :kind
-            UNION ALL
-            SELECT owner, -size FROM records INDEXED BY records_by_expiry
-            WHERE expires <= :now AND kind = :kind
-        )
-    """
-    own, total = database.execute(query, {"kind": kind, "owner": owner, "now": now}).fetchone()
-    return own, total
 
 
 def _checkpoint(database: sqlite3.Connection) -> None:
