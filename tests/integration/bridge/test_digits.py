@@ -82,6 +82,13 @@ def test_arguments_and_results_keep_their_digits(any_client, padding):
     same(loads(result["content"][0]["text"]), value)
 
 
+def test_a_call_in_a_batch_keeps_its_digits(bridge):
+    client = bridge.client("2025-03-26")
+    call = client.message("tools/call", {"name": "digits__pay", "arguments": {"amount": Decimal(AMOUNTS[0])}})
+    response = client.exchange("POST", dumps([call]), headers={"Accept": "application/json"}).getresponse()
+    assert loads(response.read())[0]["result"]["content"][0]["text"] == AMOUNTS[0]
+
+
 @pytest.mark.parametrize("amount", AMOUNTS)
 def test_a_decimal_parameter_gets_the_digits_that_were_sent(bridge, amount):
     assert bridge.client().call("digits__pay", amount=Decimal(amount)).value() == amount

@@ -1,4 +1,4 @@
-"""A tools/call gets the same answer by the shortcut as through the SDK's kernel."""
+"""A tools/call gets the same answer by the shortcut as when the SDK's schemas check it and its result."""
 
 import random
 
@@ -26,41 +26,40 @@ ODD = [None, True, 1.5, -1, "", "debug", [], {}, {"elicitation": 3}]
 META_KEYS = ["progressToken", "progress_token", "plugbridge/timeoutMs", "other"]
 META_KEYS += [f"io.modelcontextprotocol/{name}" for name in ("logLevel", "clientInfo", "clientCapabilities")]
 
-# Each tools/call that the kernel handles adds a byte to the file.
-COUNT_IN_KERNEL = """
-from mcp.server.runner import ServerRunner
+# Each request that is validated in full adds a byte to the file.
+COUNT_VALIDATIONS = """
+from plugbridge.mcp_edge.protocol import calls
 
-def counted(self, exchange, method, params, on_request=ServerRunner._on_request):
-    if method == "tools/call":
-        with open({file!r}, "a") as file:
-            file.write(".")
-    return on_request(self, exchange, method, params)
+def counted(*arguments, validate=calls._validate):
+    with open({file!r}, "a") as file:
+        file.write(".")
+    return validate(*arguments)
 
-ServerRunner._on_request = counted
+calls._validate = counted
 """
-NO_SHORTCUT = "from plugbridge.mcp_edge.protocol import server\nserver._is_ordinary_call = lambda _: False"
+NO_SHORTCUT = "calls._is_plain_call = calls._is_plain_result = lambda _: False"
 
 
 @pytest.fixture(scope="module")
 def both(serve_for_module, tmp_path_factory):
-    """A bridge with the shortcut and one without, each with the file that counts its kernel's calls."""
+    """A bridge with the shortcut and one without, each with the file that counts its validations."""
     bridges = []
     for code in ("", NO_SHORTCUT):
-        file = tmp_path_factory.mktemp("kernel") / "calls"
+        file = tmp_path_factory.mktemp("validations") / "calls"
         file.touch()
-        env = run_at_startup(file.parent, COUNT_IN_KERNEL.format(file=str(file)) + code, only_in="serve")
+        env = run_at_startup(file.parent, COUNT_VALIDATIONS.format(file=str(file)) + code, only_in="serve")
         bridges.append((serve_for_module(plugin("good"), env=env), file))
     return bridges
 
 
 @pytest.mark.parametrize("era", ERAS)
 def test_an_ordinary_call_takes_the_shortcut(both, era):
-    in_kernel = []
+    validated = []
     for bridge, file in both:
         before = file.stat().st_size
         bridge.client(era).call("good__same", text="a").value()
-        in_kernel.append(file.stat().st_size - before)
-    assert in_kernel == [0, 1]
+        validated.append(file.stat().st_size - before)
+    assert validated == [0, 1]
 
 
 @pytest.mark.parametrize("era", ERAS)

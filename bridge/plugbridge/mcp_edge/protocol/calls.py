@@ -1,15 +1,20 @@
-"""The MCP methods that reach a plugin: each reads its request, dispatches it, and shapes the answer."""
+"""The MCP methods that reach a plugin: each reads its request, dispatches it, and shapes the answer.
+
+Calls, prompts and reads do not pass through the SDK's kernel, which would validate each four times and add
+15% to its CPU. They are still held to the SDK's schemas, unless they are plainly valid.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, cast
 
 import mcp_types as types
 from mcp.server.connection import allowed_log_levels
 from mcp.shared.exceptions import MCPError
+from mcp_types import methods
 from msgspec.structs import replace
+from pydantic import ValidationError
 
 from plugbridge.access.authentication import MAX_ID_LENGTH
 from plugbridge.config.settings import CANCEL_TASK
@@ -21,56 +26,96 @@ from plugbridge.core.shares import Hold
 from plugbridge.core.target import Kind, Target
 from plugbridge.core.unread import Unread
 from plugbridge.dispatch import Dispatcher
-from plugbridge.mcp_edge.protocol import bulk, results, tasks
+from plugbridge.mcp_edge.protocol import messages, results, tasks
 from plugbridge.mcp_edge.protocol.exchange import Exchange
 from plugbridge.mcp_edge.protocol.progress import ProgressRelay
-from plugbridge.mcp_edge.protocol.questions import SessionAsker, check_questions, input_required, read_resume
+from plugbridge.mcp_edge.protocol.questions import Sealer, SessionAsker, check_questions
 from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge.telemetry import tracing
+from plugbridge.telemetry.log import log
 from plugbridge_kit._common.logfmt import LOG_LEVELS
 
 # The code for this up to 2025-11-25. Later revisions use INVALID_PARAMS.
 RESOURCE_NOT_FOUND = -32002
-# The SDK drops this for a client that would not know it.
+# For each method: what it asks for, the param that names that, and the type of its params.
+METHODS: dict[str, tuple[Kind, str, type[types.RequestParams]]] = {
+    "tools/call": ("tool", "name", types.CallToolRequestParams),
+    "prompts/get": ("prompt", "name", types.GetPromptRequestParams),
+    "resources/read": ("resource", "uri", types.ReadResourceRequestParams),
+}
+_PLAIN_PARAMS = {"name", "arguments", "_meta"}
+_PLAIN_RESULT = {"content", "structuredContent", "isError"}
 _COMPLETE = {"resultType": "complete"}
 
 
 class CallHandlers:
-    def __init__(self, dispatcher: Dispatcher, unread: Unread, heartbeat: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        unread: Unread,
+        sealer: Sealer,
+        heartbeat: Callable[[], float],
+        server_info: Json,
+    ) -> None:
         self._dispatcher = dispatcher
-        self._heartbeat = heartbeat
         self._unread = unread
+        self._sealer = sealer
+        self._heartbeat = heartbeat
+        self._server_info = server_info
         self.asker = SessionAsker()
 
-    async def call_tool(self, exchange: Exchange) -> Json:
-        params = exchange.params or {}
-        request = _read(exchange, "tool", params["name"], bulk.unpack_arguments(params))
+    async def handle(self, exchange: Exchange) -> Json:
+        """For one of METHODS. Raises MCPError or ValidationError."""
+        result = await self._result(exchange, await self._read(exchange))
+        if not exchange.is_stateless:
+            return result
+        meta = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: self._server_info}
+        return {**_COMPLETE, **result, "_meta": meta}
+
+    async def _read(self, exchange: Exchange) -> Request:
+        kind, name_param, params_type = METHODS[exchange.method]
+        params, resume, earlier_rounds = exchange.params, None, 0
+        if not _is_plain_call(exchange):
+            _validate(exchange, params_type)
+            if exchange.is_stateless or "requestState" in params:
+                resume, earlier_rounds = await self._sealer.resume(exchange)
+        elif exchange.is_stateless:
+            methods.validate_client_request(
+                "tools/call", exchange.version, {"name": "", "_meta": exchange.meta}
+            )
+        arguments = None if kind == "resource" else params.get("arguments")
+        caller = exchange.caller()
+        return Request(
+            kind,
+            params[name_param],
+            arguments if isinstance(arguments, jsontext.Json) else jsontext.Json(arguments or {}),
+            caller,
+            tracing.extract(exchange.meta, exchange.headers),
+            takes="tasks" if exchange.takes_tasks(caller) else "handles",
+            resume=resume,
+            round=earlier_rounds + 1,
+        )
+
+    async def _result(self, exchange: Exchange, request: Request) -> Json:
         try:
             target, outcome = await self._dispatch(exchange, request)
         except CallError as error:
-            if isinstance(error, UnknownName) or _lacks_capability(exchange, error):
-                raise _rpc_error(exchange, request.caller, error) from None
-            return results.error_result(error, request.caller.correlation_id) | _COMPLETE
+            # Only a tool's result can say that it failed. The others need a JSON-RPC error.
+            if request.kind != "tool" or isinstance(error, UnknownName) or _lacks_capability(exchange, error):
+                uri = request.name if request.kind == "resource" else None
+                raise _rpc_error(exchange, request.caller, error, uri) from None
+            return _sieve(exchange, results.error_result(error, request.caller.correlation_id))
         if outcome.questions:
-            return input_required(outcome.questions, request.round)
+            return _sieve(exchange, await self._sealer.seal(exchange, outcome.questions, request.round))
+        if request.kind == "prompt":
+            return _sieve(exchange, results.prompt_result(target, outcome, exchange.version))
+        if request.kind == "resource":
+            hints = {"ttlMs": round(target.cache_ttl * 1000), "cacheScope": "private"}
+            return _sieve(exchange, results.resource_result(target, request.name, outcome) | hints)
         if outcome.task and request.takes == "tasks":
             return tasks.summary(outcome.task) | {"resultType": "task"}
-        return bulk.pack_result(results.tool_result(target.plugin, outcome, exchange.version)) | _COMPLETE
-
-    async def get_prompt(self, exchange: Exchange, params: types.GetPromptRequestParams) -> Json:
-        request = _read(exchange, "prompt", params.name, jsontext.Json(params.arguments or {}))
-        target, outcome = await self._dispatch_or_fail(exchange, request)
-        if outcome.questions:
-            return input_required(outcome.questions, request.round)
-        return bulk.pack_result(results.prompt_result(target, outcome, exchange.version)) | _COMPLETE
-
-    async def read_resource(self, exchange: Exchange, params: types.ReadResourceRequestParams) -> Json:
-        request = _read(exchange, "resource", params.uri, jsontext.Json({}))
-        target, outcome = await self._dispatch_or_fail(exchange, request, uri=params.uri)
-        if outcome.questions:
-            return input_required(outcome.questions, request.round)
-        hints = {"ttlMs": round(target.cache_ttl * 1000), "cacheScope": "private"}
-        return bulk.pack_result(results.resource_result(target, params.uri, outcome)) | hints | _COMPLETE
+        result = results.tool_result(target.plugin, outcome, exchange.version)
+        return result if _is_plain_result(result) else _sieve(exchange, result)
 
     async def complete(self, exchange: Exchange, params: types.CompleteRequestParams) -> Json:
         query = {
@@ -85,17 +130,11 @@ class CallHandlers:
             kind, name = "resource", params.ref.uri
         trace = tracing.extract(exchange.meta, exchange.headers)
         request = Request(kind, name, jsontext.Json(query), exchange.caller(), trace, completing=True)
-        _, outcome = await self._dispatch_or_fail(exchange, request)
-        return results.completion_result(outcome) | _COMPLETE
-
-    async def _dispatch_or_fail(
-        self, exchange: Exchange, request: Request, uri: str | None = None
-    ) -> tuple[Target, Outcome]:
-        """Only a tool's result can say that it failed. The others need a JSON-RPC error."""
         try:
-            return await self._dispatch(exchange, request)
+            _, outcome = await self._dispatch(exchange, request)
         except CallError as error:
-            raise _rpc_error(exchange, request.caller, error, uri) from None
+            raise _rpc_error(exchange, request.caller, error) from None
+        return results.completion_result(outcome) | _COMPLETE
 
     async def _dispatch(self, exchange: Exchange, request: Request) -> tuple[Target, Outcome]:
         try:
@@ -107,7 +146,7 @@ class CallHandlers:
         except (CallError, asyncio.CancelledError) as error:
             self._dispatcher.record_failure(request, error)
             raise
-        if exchange.meta.get("progress_token") is None:
+        if exchange.meta.get("progressToken") is None:
             return await self._dispatcher.dispatch(request, _McpClient(exchange, self.asker, None))
         async with ProgressRelay(partial(_send_progress, exchange), self._heartbeat()) as relay:
             return await self._dispatcher.dispatch(request, _McpClient(exchange, self.asker, relay))
@@ -124,8 +163,8 @@ class _McpClient(Client):
     async def emit(self, event: Event) -> None:
         if isinstance(event, Log):
             if self._wants(event.level):
-                params: Any = {"level": event.level, "logger": event.plugin, "data": event.message}
-                await self._exchange.tell(types.LoggingMessageNotification(params=params))
+                params = {"level": event.level, "logger": event.plugin, "data": event.message}
+                await self._exchange.notify("notifications/message", params)
         elif self._relay:
             await self._relay.emit(event)
 
@@ -139,21 +178,54 @@ class _McpClient(Client):
 
     def _wants(self, level: str) -> bool:
         if self._exchange.is_stateless:
-            return level in allowed_log_levels(self._exchange.version, cast(Any, self._exchange.meta))
+            return level in allowed_log_levels(self._exchange.version, self._exchange.meta)
         least = self._exchange.session.log_level
         return LOG_LEVELS.index(level) >= LOG_LEVELS.index(least)
 
 
 async def _send_progress(exchange: Exchange, fields: Json) -> None:
-    params: Any = {"progressToken": exchange.meta["progress_token"], **fields}
-    await exchange.tell(types.ProgressNotification(params=params))
+    params = {key: value for key, value in fields.items() if value is not None}
+    await exchange.notify(
+        "notifications/progress", {"progressToken": exchange.meta["progressToken"], **params}
+    )
 
 
-def _read(exchange: Exchange, kind: Kind, name: str, arguments: jsontext.Json) -> Request:
-    resume, earlier_rounds = read_resume(exchange) if exchange.is_stateless else (None, 0)
-    caller, trace = exchange.caller(), tracing.extract(exchange.meta, exchange.headers)
-    takes: Literal["tasks", "handles"] = "tasks" if exchange.takes_tasks(caller) else "handles"
-    return Request(kind, name, arguments, caller, trace, takes=takes, resume=resume, round=earlier_rounds + 1)
+def _is_plain_call(exchange: Exchange) -> bool:
+    """Whether it is valid, but for the keys that the stateless era adds to `_meta`."""
+    params = exchange.params
+    return (
+        exchange.method == "tools/call"
+        and exchange.is_initialized
+        and params.keys() <= _PLAIN_PARAMS
+        and type(params.get("name")) is str
+        and type(params.get("arguments", {})) in (dict, jsontext.Json)
+        and type(params.get("_meta", {})) is dict
+        and type(exchange.meta.get("progressToken", "")) in (str, int)
+    )
+
+
+def _validate(exchange: Exchange, params_type: type[types.RequestParams]) -> None:
+    """As the SDK's kernel would."""
+    params = {key: value for key, value in exchange.params.items() if not isinstance(value, jsontext.Json)}
+    methods.validate_client_request(exchange.method, exchange.version, params)
+    if not exchange.is_initialized:
+        raise MCPError(types.INVALID_PARAMS, "Received request before initialization was complete", "")
+    params_type.model_validate(params, by_name=False)
+
+
+def _is_plain_result(result: Json) -> bool:
+    """Whether it is valid in every version."""
+    return result.keys() <= _PLAIN_RESULT and all(
+        block.keys() == {"type", "text"} for block in result["content"]
+    )
+
+
+def _sieve(exchange: Exchange, result: Json) -> Json:
+    try:
+        return messages.sieve(exchange.method, exchange.version, _COMPLETE | result)
+    except ValidationError:
+        log.exception("the result of %s is not valid MCP", exchange.method)
+        raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None
 
 
 def _span_attributes(exchange: Exchange) -> dict[str, str]:

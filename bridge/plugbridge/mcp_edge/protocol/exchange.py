@@ -11,12 +11,10 @@ from typing import Any
 import anyio
 import mcp_types as types
 from mcp.server.connection import Connection
-from mcp.shared.dispatcher import CallOptions, as_request_id
 from mcp.shared.exceptions import MCPError, NoBackChannelError
 from mcp.shared.message import ServerMessageMetadata
-from mcp.shared.transport_context import TransportContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from plugbridge.access.authentication import MAX_ID_LENGTH, Identity
 from plugbridge.core.call import Caller
@@ -34,34 +32,11 @@ TIMEOUT_KEY = "plugbridge/timeoutMs"
 _WITHDRAW_WAIT = 0.1
 
 
-class InvalidMessage(Exception):
-    def __init__(self, id: types.RequestId | None, reason: str) -> None:
-        self.answer = error_answer(id, types.INVALID_REQUEST, f"Invalid request: {reason}")
-
-
-def read_message(value: Any) -> types.JSONRPCMessage:
-    """Raises InvalidMessage. One with a method and an id is a request, even if that id is unusable."""
-    is_request = isinstance(value, dict) and "method" in value and "id" in value
-    try:
-        if is_request:
-            return types.JSONRPCRequest.model_validate(value, by_name=False)
-        return types.jsonrpc_message_adapter.validate_python(value, by_name=False)
-    except ValidationError:
-        id = as_request_id(value.get("id")) if isinstance(value, dict) else None
-        if is_request and id is None:
-            raise InvalidMessage(None, "an id is a string or an integer.") from None
-        raise InvalidMessage(id, "this is not one JSON-RPC 2.0 message.") from None
-
-
-def claims_to_be_stateless(method: Any, params: Any) -> bool:
-    meta = params.get("_meta") if isinstance(params, dict) else None
-    return method != "initialize" and isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
-
-
 class Exchange:
     """What a handler knows of its request, and its way back to the client.
 
-    It is also the SDK's `DispatchContext`: what a handler sends before its answer goes to `send`.
+    What a handler sends before its answer goes to `send`. It has as much of the SDK's `DispatchContext`
+    as the kernel uses.
     """
 
     def __init__(
@@ -84,9 +59,10 @@ class Exchange:
         """
         self.request_id = request.id
         self.method = request.method
-        self.params: Mapping[str, Any] | None = request.params
-        self.meta: Mapping[str, Any] = {}
-        """The `_meta` of the params, as the SDK spells its keys. It is set once they have been validated."""
+        self.params = request.params or {}
+        meta = self.params.get("_meta")
+        self.meta: Json = meta if isinstance(meta, dict) else {}
+        self.request = request
         self.version = version
         self.is_initialized = connection is None or connection.initialize_accepted
         self.is_stateless = self.version in MODERN_PROTOCOL_VERSIONS
@@ -110,7 +86,7 @@ class Exchange:
 
     @property
     def connection(self) -> Connection:
-        """What the SDK knows of the client. An ordinary call does not need it."""
+        """What the SDK's kernel knows of the client."""
         return self._connection or Connection.from_envelope(self.version, None, self._declared)
 
     def caller(self) -> Caller:
@@ -173,20 +149,10 @@ class Exchange:
             self._running.reschedule(0)
         self.cancelled = True
 
-    async def tell(self, notice: BaseModel) -> None:
-        """Sends a notification, given as one of the SDK's types."""
-        await self._send(
-            {"jsonrpc": "2.0", **notice.model_dump(by_alias=True, mode="json", exclude_none=True)}
-        )
-
-    async def notify(
-        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
-    ) -> None:
+    async def notify(self, method: str, params: Json | None) -> None:
         await self._send(notification(method, params))
 
-    async def send_raw_request(
-        self, method: str, params: Mapping[str, Any] | None, opts: CallOptions | None = None
-    ) -> Json:
+    async def send_raw_request(self, method: str, params: Json | None, options: object = None) -> Json:
         if self._session is None or not self.can_send_request:
             raise NoBackChannelError(method)
         with self._session.question() as (id, answered):
@@ -206,16 +172,3 @@ class Exchange:
     def message_metadata(self) -> ServerMessageMetadata:
         """The kernel hands this exchange on, as the `request` of its own context."""
         return ServerMessageMetadata(request_context=self)
-
-    # The SDK's interface asks for the rest. The bridge's handlers use none of it.
-
-    @property
-    def transport(self) -> TransportContext:
-        return TransportContext(kind="plugbridge", can_send_request=self.can_send_request)
-
-    @property
-    def cancel_requested(self) -> anyio.Event:
-        raise NotImplementedError("a handler is cancelled by asyncio")
-
-    async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        raise NotImplementedError("progress is sent with notify")

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from plugbridge.core.call import CLOCK_SLACK
 from plugbridge.core.outcome import Chunk, JsonChunk, Progress, TextChunk
-from plugbridge.mcp_edge.protocol import bulk
 
 Event = Progress | Chunk
 
@@ -101,9 +100,7 @@ class ProgressRelay:
             self._total, self._message = event.total, event.message or None
             await self._advance(max(event.completed, 0), {"message": self._message})
         elif isinstance(event, JsonChunk):
-            await self._advance(
-                0, {"message": event.text, "_meta": {CHUNK_KEY: bulk.pack_value(event.value)}}
-            )
+            await self._advance(0, {"message": event.text, "_meta": {CHUNK_KEY: event.value}})
         else:
             for start in range(0, len(event.text), MAX_TEXT):
                 text = event.text[start : start + MAX_TEXT]

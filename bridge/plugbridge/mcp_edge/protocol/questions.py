@@ -3,13 +3,13 @@ bridge's own.
 """
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, cast
 
 import anyio
 import mcp_types as types
 import msgspec
-from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.context import ServerRequestContext
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from mcp.server.session import ServerSession
 from mcp.shared.exceptions import MCPError
@@ -48,56 +48,55 @@ class _Sealed(msgspec.Struct):
 
 
 class Sealer:
-    """Middleware that encrypts outgoing state, and refuses any that is not this caller's for this request."""
+    """Encrypts outgoing state, and refuses any that is not this caller's for this request."""
 
     def __init__(self, read_keys: Callable[[], tuple[str, ...]]) -> None:
         self._read_keys = read_keys
         self._own_key = os.urandom(32).hex()
-        self._keys: tuple[str, ...] | None = None
 
-    def __call__(self, request: KernelContext, call_next: CallNext) -> Awaitable[HandlerResult]:
-        if (keys := self._read_keys()) != self._keys:
-            security = RequestStateSecurity(
-                keys=list(dict.fromkeys(keys)) or [self._own_key], ttl=ANSWER_WAIT, bind_principal=_principal
-            )
-            self._keys, self._boundary = keys, RequestStateBoundary(security, default_audience="plugbridge")
-        return self._boundary(request, call_next)
+    async def resume(self, exchange: Exchange) -> tuple[Resume | None, int]:
+        """The answers that a request brings, and how many rounds came before it. Raises MCPError."""
+        responses, state = exchange.params.get("inputResponses") or {}, exchange.params.get("requestState")
+        if state is None:
+            return (Resume(responses, "") if responses else None), 0
+        opened = await self._pass_boundary(exchange, state, lambda context: context.params)
+        sealed = msgspec.json.decode(opened["requestState"], type=_Sealed)
+        return Resume(
+            {key: responses[key] for key in sealed.keys if key in responses}, sealed.state
+        ), sealed.round
 
-    async def seal(self, exchange: Exchange, result: Json) -> Json:
-        """For a request that brought no state, and did not pass through the kernel."""
+    async def seal(self, exchange: Exchange, questions: Questions, round: int) -> Json:
+        """The result that puts the questions to a stateless client."""
+        return await self._pass_boundary(exchange, None, lambda _: _input_required(questions, round))
 
-        async def answer(_: KernelContext) -> Json:
-            return result
-
+    async def _pass_boundary(self, exchange: Exchange, state: Any, answer: Callable[[Any], Any]) -> Json:
+        """The SDK has this only as middleware, which opens `state` for `answer` and seals its result."""
+        security = RequestStateSecurity(
+            keys=list(dict.fromkeys(self._read_keys())) or [self._own_key],
+            ttl=ANSWER_WAIT,
+            bind_principal=lambda _: jsontext.dumps(exchange.user),
+        )
+        params = {key: exchange.params.get(key) for key in ("name", "uri", "arguments")}
+        # State is bound to the arguments, which the SDK must be able to write.
+        if isinstance(params["arguments"], jsontext.Json):
+            params["arguments"] = {"plugbridge/argumentsJson": params["arguments"].text}
         context = KernelContext(
-            session=ServerSession(exchange, exchange.connection),
+            session=cast(Any, None),
             lifespan_context=None,
             protocol_version=exchange.version,
             method=exchange.method,
-            params=exchange.params,
-            request=exchange,
+            params=params | {"requestState": state},
         )
-        return cast(Json, await self(context, answer))
+
+        async def call_next(context: KernelContext) -> Any:
+            return answer(context)
+
+        return cast(
+            Json, await RequestStateBoundary(security, default_audience="plugbridge")(context, call_next)
+        )
 
 
-def _principal(context: KernelContext) -> str:
-    return jsontext.dumps(cast(Exchange, context.request).user)
-
-
-def read_resume(exchange: Exchange) -> tuple[Resume | None, int]:
-    """The answers that a stateless request brings, and how many rounds came before it."""
-    params = exchange.params or {}
-    responses, state = params.get("inputResponses") or {}, params.get("requestState")
-    if state is None:
-        return (Resume(responses, "") if responses else None), 0
-    sealed = msgspec.json.decode(state, type=_Sealed)
-    return Resume(
-        {key: responses[key] for key in sealed.keys if key in responses}, sealed.state
-    ), sealed.round
-
-
-def input_required(questions: Questions, round: int) -> Json:
-    """The result for a stateless client."""
+def _input_required(questions: Questions, round: int) -> Json:
     result: Json = {
         "resultType": "input_required",
         "requestState": jsontext.dumps(_Sealed(round, questions.state, list(questions.by_key))),
@@ -109,7 +108,7 @@ def input_required(questions: Questions, round: int) -> Json:
 
 def check_questions(plugin: str, questions: Questions) -> None:
     """Raises CallError unless the questions are valid MCP, for either era."""
-    result = input_required(questions, 0)
+    result = _input_required(questions, 0)
     try:
         for question in result.get("inputRequests", {}).values():
             _REQUEST.validate_python(question, by_name=False)
@@ -163,7 +162,7 @@ class SessionAsker:
 async def _ask(exchange: Exchange, question: Json) -> Json:
     method = question["method"]
     try:
-        answer = await ServerSession(exchange, exchange.connection).send_request(
+        answer = await ServerSession(cast(Any, exchange), exchange.connection).send_request(
             _REQUEST.validate_python(question, by_name=False),
             RESULTS[method],
             metadata=ServerMessageMetadata(related_request_id=exchange.request_id),

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
@@ -12,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from plugbridge.core import uris
 from plugbridge.core.call import Caller
-from plugbridge.core.concurrency import spawn
+from plugbridge.core.concurrency import keep_running, spawn
 from plugbridge.core.notices import ListChanged, Notice, Notices
 from plugbridge.core.shares import Hold, Shares
 from plugbridge.core.unread import Answering, Unread
@@ -28,7 +27,6 @@ MAX_TASK_IDS = 256
 # About what it takes to follow one. It counts with the URIs that its user watches.
 _FOLLOWED_TASK_BYTES = 8 * 1024
 
-_UPDATED = "notifications/resources/updated"
 # The key of a filter that asks for each notification.
 _FILTER_KEYS = {
     "notifications/tools/list_changed": "toolsListChanged",
@@ -56,8 +54,8 @@ class Subscriptions:
 
     async def listen(self, exchange: Exchange, params: types.SubscriptionsListenRequestParams) -> Json:
         caller = exchange.caller()
-        user = caller.tenant, caller.user
-        task_ids = _TaskFilter.model_validate((exchange.params or {})["notifications"]).ids or []
+        user = exchange.user
+        task_ids = _TaskFilter.model_validate(exchange.params["notifications"]).ids or []
         with (
             Hold(self._streams, user) as for_stream,
             Hold(self._watches, user) as for_tasks,
@@ -129,54 +127,38 @@ class _Stream:
 @contextmanager
 def relay_notices(notices: Notices, caller: Caller, watched: Watched, notify: Notify) -> Iterator[None]:
     """For as long as the block lasts, tells a client of the changes that concern it."""
-    sender = _Sender(notify)
+    # Each method and URI is held once, in case the client does not read.
+    unsent: dict[tuple[str, str | None], None] = {}
+    has_news = asyncio.Event()
+
+    def put(method: str, uri: str | None = None) -> None:
+        unsent[method, uri] = None
+        has_news.set()
+
+    async def send() -> None:
+        while await has_news.wait():
+            while unsent:
+                method, uri = next(iter(unsent))
+                del unsent[method, uri]
+                await notify(method, None if uri is None else {"uri": uri})
+            has_news.clear()
 
     def hear(notice: Notice) -> None:
         if isinstance(notice, ListChanged):
             if any(audience.includes(caller) for audience in notice.audiences):
-                sender.put(_Event(f"notifications/{notice.kind}/list_changed"))
+                put(f"notifications/{notice.kind}/list_changed")
         elif (
             notice.tenant == caller.tenant
             and notice.uri in watched.spellings
             and caller.has(notice.target.scopes)
             and caller.sees(notice.target.name, *uris.spellings(notice.uri))
         ):
-            sender.put(_Event(_UPDATED, watched.spellings[notice.uri]))
+            put("notifications/resources/updated", watched.spellings[notice.uri])
 
+    sending = keep_running(send, "sending notifications")
     unsubscribe = notices.subscribe(hear)
     try:
         yield
     finally:
         unsubscribe()
-        sender.close()
-
-
-class _Event(NamedTuple):
-    method: str
-    uri: str | None = None
-
-
-class _Sender:
-    """Sends from a task of its own, and holds each event once, in case the client does not read."""
-
-    def __init__(self, notify: Notify) -> None:
-        self._notify = notify
-        self._unsent: dict[_Event, None] = {}
-        self._sending: asyncio.Task[None] | None = None
-
-    def put(self, event: _Event) -> None:
-        self._unsent[event] = None
-        self._sending = self._sending or spawn(self._send(), "sending notifications")
-
-    def close(self) -> None:
-        if self._sending:
-            self._sending.cancel()
-
-    async def _send(self) -> None:
-        try:
-            while self._unsent:
-                event = next(iter(self._unsent))
-                del self._unsent[event]
-                await self._notify(event.method, None if event.uri is None else {"uri": event.uri})
-        finally:
-            self._sending = None
+        sending.cancel()

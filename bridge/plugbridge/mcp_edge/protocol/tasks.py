@@ -8,7 +8,6 @@ from typing import Any
 import mcp_types as types
 import msgspec
 from mcp.shared.exceptions import MCPError
-from mcp_types import methods
 
 from plugbridge.config.settings import MAX_JSON_DEPTH
 from plugbridge.core import jsontext
@@ -17,7 +16,7 @@ from plugbridge.core.capabilities import lacks_tasks
 from plugbridge.core.clock import iso
 from plugbridge.core.errors import CallError
 from plugbridge.core.task_state import Task
-from plugbridge.mcp_edge.protocol import bulk, results
+from plugbridge.mcp_edge.protocol import messages, results
 from plugbridge.mcp_edge.protocol.exchange import Exchange
 from plugbridge.mcp_edge.protocol.questions import RESULTS
 from plugbridge.mcp_edge.protocol.results import Json, Notify
@@ -110,8 +109,9 @@ class TaskHandlers:
             body = results.error_object(outcome, task.origin.correlation_id)
             error = {"code": types.INTERNAL_ERROR, "message": body["error"], "data": body}
             return detailed | {"statusMessage": body["error"], "error": error}
-        packed = bulk.pack_result(result) | {"resultType": "complete"}
-        return detailed | {"result": methods.serialize_server_result("tools/call", version, packed)}
+        return detailed | {
+            "result": messages.sieve("tools/call", version, result | {"resultType": "complete"})
+        }
 
 
 def summary(task: Task) -> Json:

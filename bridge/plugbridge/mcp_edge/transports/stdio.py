@@ -19,14 +19,9 @@ from plugbridge.core import pipes
 from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import too_large
 from plugbridge.core.shares import Hold
-from plugbridge.mcp_edge.protocol import bulk
-from plugbridge.mcp_edge.protocol.exchange import (
-    DUPLICATE_ID,
-    Exchange,
-    InvalidMessage,
-    claims_to_be_stateless,
-    read_message,
-)
+from plugbridge.mcp_edge.protocol import messages
+from plugbridge.mcp_edge.protocol.exchange import DUPLICATE_ID, Exchange
+from plugbridge.mcp_edge.protocol.messages import Refused, claims_to_be_stateless, read_message
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
 from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
 from plugbridge.mcp_edge.protocol.session import Session
@@ -91,7 +86,7 @@ class _Client:
             if isinstance(line, pipes.Overlong):
                 limit = config().limits.request_size
                 reason = too_large("The request", line.size, limit, "limits.request_size").message
-                await self._refuse(error_answer(bulk.find_id(line.ends), types.INVALID_REQUEST, reason))
+                await self._refuse(error_answer(messages.find_id(line.ends), types.INVALID_REQUEST, reason))
             elif line and not line.isspace():
                 await self._take(line)
             del line  # Or it would be held until the next one comes.
@@ -113,17 +108,10 @@ class _Client:
 
     async def _take(self, line: bytes) -> None:
         try:
-            message = read_message(bulk.parse(line, lambda name: None))  # There are no headers here.
-        except bulk.TooManyValues as error:
-            await self._refuse(error_answer(bulk.find_id(line), types.INVALID_REQUEST, str(error)))
-        except InvalidMessage as invalid:
-            await self._refuse(invalid.answer)
-        except ValueError as error:
-            await self._refuse(error_answer(bulk.find_id(line), types.PARSE_ERROR, f"Parse error: {error}"))
-        else:
-            await self._act_on(message)
-
-    async def _act_on(self, message: types.JSONRPCMessage) -> None:
+            message = read_message(messages.parse(line))
+        except Refused as refusal:
+            await self._refuse(refusal.answer)
+            return
         if isinstance(message, types.JSONRPCRequest):
             await self._start(message)
         elif not isinstance(message, types.JSONRPCNotification):
@@ -213,7 +201,7 @@ class _Client:
         await self._send(answer)
 
     async def _send(self, message: Json) -> None:
-        line = bulk.encode(message, after=b"\n")
+        line = messages.encode(message, after=b"\n")
         del message
         if self._writer.is_full:
             with Hold(self._server.unread, (self._identity.tenant, self._identity.user)) as waiting:

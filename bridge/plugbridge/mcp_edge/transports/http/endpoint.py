@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import mcp_types as types
@@ -20,19 +19,14 @@ from plugbridge.config.settings import CANCEL_TASK
 from plugbridge.core import jsontext
 from plugbridge.core.notices import Notices
 from plugbridge.core.shares import Hold, Shares
-from plugbridge.mcp_edge.protocol import bulk, tasks
-from plugbridge.mcp_edge.protocol.exchange import (
-    DUPLICATE_ID,
-    Exchange,
-    InvalidMessage,
-    claims_to_be_stateless,
-    read_message,
-)
+from plugbridge.mcp_edge.protocol import messages, tasks
+from plugbridge.mcp_edge.protocol.exchange import DUPLICATE_ID, Exchange
 from plugbridge.mcp_edge.protocol.lists import LISTS
+from plugbridge.mcp_edge.protocol.messages import Refused, claims_to_be_stateless, read_message
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
 from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
 from plugbridge.mcp_edge.protocol.subscriptions import relay_notices
-from plugbridge.mcp_edge.transports.http.round_trip import Refused, RoundTrip
+from plugbridge.mcp_edge.transports.http.round_trip import RoundTrip
 from plugbridge.mcp_edge.transports.http.sessions import HttpSession, Sessions
 from plugbridge.web.gate import REAUTHENTICATE
 
@@ -63,7 +57,7 @@ class Endpoint:
         is_stateless = version is not None and version not in HANDSHAKE_PROTOCOL_VERSIONS
         try:
             if method == "POST":
-                body = self._parse(await trip.read_body(message_limit(config), self._bodies), trip)
+                body = messages.parse(await trip.read_body(message_limit(config), self._bodies))
                 self._take_place(body, trip)
                 if is_stateless or _is_stateless_without_header(body, trip):
                     await self._post_stateless(body, trip)
@@ -78,22 +72,12 @@ class Endpoint:
             else:
                 trip.response_headers.append((b"allow", b"POST" if is_stateless else b"GET, POST, DELETE"))
                 raise Refused(405, f"{method} is not served at /mcp in this version of the protocol.")
-        except InvalidMessage as invalid:
-            await trip.end(invalid.answer, 400)
         except Refused as refusal:
             if refusal.status in (429, 503):
                 trip.response_headers.append((b"retry-after", b"1"))
             await trip.end(refusal.answer, refusal.status)
         finally:
             trip.close()
-
-    def _parse(self, text: bytes, trip: RoundTrip) -> Any:
-        try:
-            return bulk.parse(text, partial(self._server.schema_with_headers, trip.identity))
-        except bulk.TooManyValues as error:
-            raise Refused(413, str(error), id=bulk.find_id(text)) from None
-        except ValueError as error:
-            raise Refused(400, f"Parse error: {error}", types.PARSE_ERROR, id=bulk.find_id(text)) from None
 
     def _take_place(self, body: Any, trip: RoundTrip) -> None:
         """Raises Refused past the user's share of the connections. With no [auth], there is only one user."""
@@ -179,11 +163,11 @@ class Endpoint:
         most = self._config().http.batch_size
         if not 0 < len(body) <= most:
             raise Refused(400, f"A batch holds from 1 to {most:,} messages (http.batch_size).")
-        messages = list(map(read_message, body))
-        requests = [each for each in messages if isinstance(each, types.JSONRPCRequest)]
+        batch = list(map(read_message, body))
+        requests = [each for each in batch if isinstance(each, types.JSONRPCRequest)]
         if any(each.method == "initialize" for each in requests):
             raise Refused(400, "initialize cannot be part of a batch.")
-        for message in messages:
+        for message in batch:
             if not isinstance(message, types.JSONRPCRequest):
                 await self._pass_on(message, session)
         if not requests:
@@ -200,7 +184,7 @@ class Endpoint:
             if trip.can_stream:
                 await trip.event(answer)
             else:
-                answers.append(Raw(bulk.encode(answer)))
+                answers.append(Raw(jsontext.encode(answer)))
                 gathered.set(gathered.amount + len(answers[-1]))
 
         with gathered:
@@ -313,12 +297,15 @@ def _check_headers(
     if isinstance(route, inbound.InboundLadderRejection):
         raise _refusal(route, request.id)
     name, arguments = body["params"].get("name"), body["params"].get("arguments") or {}
-    if request.method == "tools/call" and isinstance(name, str) and isinstance(arguments, dict):
-        schema = server.schema_with_headers(trip.identity, name)
-        if schema:
-            rejection = inbound.validate_mcp_param_headers(schema, arguments, Headers(scope=trip.scope))
-            if rejection:
-                raise _refusal(rejection, request.id)
+    if request.method != "tools/call" or not isinstance(name, str):
+        return route
+    schema = server.schema_with_headers(trip.identity, name)
+    if schema and isinstance(arguments, jsontext.Json):
+        arguments = messages.mirrored_arguments(arguments, schema, request.id)
+    if schema and isinstance(arguments, dict):
+        rejection = inbound.validate_mcp_param_headers(schema, arguments, Headers(scope=trip.scope))
+        if rejection:
+            raise _refusal(rejection, request.id)
     return route
 
 

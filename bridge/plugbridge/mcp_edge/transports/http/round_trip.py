@@ -3,9 +3,7 @@
 import asyncio
 import io
 from collections.abc import Awaitable
-from typing import Any
 
-import mcp_types as types
 from msgspec import Raw
 from starlette.types import Receive, Scope, Send
 
@@ -13,8 +11,8 @@ from plugbridge.access.authentication import Identity
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.shares import Hold, Shares
 from plugbridge.core.unread import Unread
-from plugbridge.mcp_edge.protocol import bulk
-from plugbridge.mcp_edge.protocol.results import Json, error_answer
+from plugbridge.mcp_edge.protocol.messages import Refused, encode
+from plugbridge.mcp_edge.protocol.results import Json
 from plugbridge.web.connections import CONNECTION, MAX_GATHERED_BYTES, Connection
 from plugbridge.web.gate import HEADERS, IDENTITY
 
@@ -36,22 +34,6 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 ]
-
-
-class Refused(Exception):
-    """Ends a request with an HTTP status and a JSON-RPC error."""
-
-    def __init__(
-        self,
-        status: int,
-        message: str,
-        code: int = types.INVALID_REQUEST,
-        *,
-        id: Any = None,
-        data: Any = None,
-    ) -> None:
-        self.status = status
-        self.answer = error_answer(id, code, message, data)
 
 
 def _accepted(header: str) -> tuple[bool, bool]:
@@ -173,7 +155,7 @@ class RoundTrip:
         is_event = self._streaming or (status == 200 and self._answers_with_event and self.can_stream)
         body = bytearray()
         if answer is not None:
-            body = _event(answer) if is_event else bulk.encode(answer)
+            body = _event(answer) if is_event else encode(answer)
         if is_event and len(body) > MAX_EVENT_BYTES and self._accepts_json and not self._streaming:
             is_event = False
             del body[: len(_EVENT_START)], body[-len(_EVENT_END) :]
@@ -228,4 +210,4 @@ class RoundTrip:
 
 def _event(message: Json | list[Raw]) -> bytearray:
     """Compact JSON has no line break, so it is one line of data."""
-    return bulk.encode(message, _EVENT_START, _EVENT_END)
+    return encode(message, _EVENT_START, _EVENT_END)

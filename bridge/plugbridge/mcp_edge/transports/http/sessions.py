@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 from plugbridge.config import HttpConfig
 from plugbridge.core.errors import CallError
 from plugbridge.core.shares import Hold, Shares, User
+from plugbridge.mcp_edge.protocol.messages import Refused
 from plugbridge.mcp_edge.protocol.session import Answer, Session
-from plugbridge.mcp_edge.transports.http.round_trip import Refused
 from plugbridge.state import sessions as stored
 from plugbridge.state.peers import Peers, SessionEvent
 
