@@ -10,12 +10,15 @@ from starlette.routing import Route, Router
 
 from plugbridge.admin import routes as admin
 from plugbridge.admin.approvals import approval_routes
+from plugbridge.admin.confined import Sight
+from plugbridge.admin.console.activity import Activity
 from plugbridge.admin.console.page import CONSOLE_PATH, Page
 from plugbridge.admin.console.routes import ConsoleRoutes
 from plugbridge.admin.guard import guard
 from plugbridge.admin.prometheus import Exporter
 from plugbridge.bridge import Bridge
 from plugbridge.config import Config
+from plugbridge.core.call import Caller
 from plugbridge.core.concurrency import keep_running
 from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
 from plugbridge.mcp_edge.transports.http.endpoint import Endpoint
@@ -56,18 +59,9 @@ async def serve_http(
         mcp.watches,
         is_shared=bool(bridge.config.state.url),
     )
-    for_admins = approval_routes(bridge.approvals, config)
-    if console != "off":
-        for_admins += ConsoleRoutes(bridge, keeps_contents=console == "dev").routes()
-    others = [
-        admin.status(bridge, mcp.version, sessions),
-        admin.cancel(bridge.cancel_everywhere),
-        Route("/metrics", Exporter(bridge).respond),
-        *(guard(route, config) for route in for_admins),
-    ]
     routes = Routes(
         mcp=Endpoint(mcp, sessions, bridge.notices, config).serve,
-        others=Router(others, redirect_slashes=False),
+        others=Router(_admin_routes(bridge, console, mcp.version, sessions), redirect_slashes=False),
         probes=admin.probes(lambda: bridge.ready),
         page=None if console == "off" else Page().find,
         key_set=lambda: bridge.signer.key_set if bridge.signer else None,
@@ -83,6 +77,35 @@ async def serve_http(
         await server.serve(gate, listener, connections, until=finished())
     finally:
         expiring.cancel()
+
+
+def _admin_routes(bridge: Bridge, console: Console, version: str | None, sessions: Sessions) -> list[Route]:
+    def sight_of(caller: Caller) -> Sight:
+        return Sight(caller, bridge.config, bridge.catalog, bridge.status())
+
+    exporter = Exporter(sight_of, lambda: bridge.reload_error, bridge.history)
+    bridge.recorder.readers.append(exporter.record)
+    for_admins = approval_routes(bridge.approvals, lambda: bridge.config)
+    if console != "off":
+        for_admins += ConsoleRoutes(
+            lambda: bridge.config,
+            lambda: bridge.ready,
+            sight_of,
+            bridge.cancel,
+            bridge.registry,
+            bridge.recorder,
+            bridge.history,
+            bridge.tasks,
+            bridge.approvals,
+            bridge.budget,
+            Activity(keeps_contents=console == "dev"),
+        ).routes()
+    return [
+        admin.status(sight_of, lambda: bridge.ready, lambda: bridge.reload_error, version, sessions),
+        admin.cancel(bridge.cancel_everywhere),
+        Route("/metrics", exporter.respond),
+        *(guard(route, lambda: bridge.config) for route in for_admins),
+    ]
 
 
 def _tell_admin(config: Config, address: str, key: str, console: Console) -> None:

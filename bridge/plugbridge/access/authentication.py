@@ -1,6 +1,5 @@
 """Turns a request's address and credential into an identity, or refuses it."""
 
-import functools
 import hashlib
 import hmac
 import ipaddress
@@ -19,6 +18,9 @@ if TYPE_CHECKING:
 
 # A caller's own ids go into every log line and span of the call. A UUID has 36 characters.
 MAX_ID_LENGTH = 256
+_FORWARDING = ("forwarded", "x-real-ip", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "via")
+
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +111,7 @@ class Authenticator:
             known = previous._issuer if previous else None
             self._issuer = known if known and known.config == auth.jwt else jwts.Issuer(auth.jwt)
 
-    async def identify(self, peer: str, headers: Mapping[str, str]) -> Identity:
+    async def identify(self, peer: IpAddress | None, headers: Mapping[str, str]) -> Identity:
         """Headers have lower-case names, and repeated ones are joined by commas."""
         if "authorization" not in headers:
             identity = self._by_address(peer, headers)
@@ -128,13 +130,12 @@ class Authenticator:
     def _is_admin_key(self, header: str) -> bool:
         return hmac.compare_digest(header.encode(), f"Bearer {self._admin_key}".encode())
 
-    def _by_address(self, peer: str, headers: Mapping[str, str]) -> Identity:
-        address = client_address(peer, headers, self._proxies)
+    def _by_address(self, peer: IpAddress | None, headers: Mapping[str, str]) -> Identity:
         if self._auth is None:
-            if address and address.is_loopback and not is_forwarded(headers):
+            if peer and peer.is_loopback and not is_forwarded(headers):
                 return ANONYMOUS
             raise Refusal(403, "forbidden", "with no [auth], only direct callers on loopback are served")
-        if is_within(address, self._auth.allow_ips):
+        if is_within(client_address(peer, headers, self._proxies), self._auth.allow_ips):
             return ANONYMOUS
         if self._tokens or self._issuer:
             raise Refusal(401, "", "a bearer token is needed")
@@ -157,11 +158,6 @@ class Authenticator:
         return await self._issuer.identify(token)
 
 
-IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
-
-_FORWARDING = ("forwarded", "x-real-ip", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "via")
-
-
 def is_forwarded(headers: Mapping[str, str]) -> bool:
     return not headers.keys().isdisjoint(_FORWARDING)
 
@@ -170,21 +166,21 @@ def is_within(address: IpAddress | None, networks: Iterable[IpNetwork]) -> bool:
     return address is not None and any(address in network for network in networks)
 
 
-def client_address(peer: str, headers: Mapping[str, str], proxies: Sequence[IpNetwork]) -> IpAddress | None:
+def client_address(
+    peer: IpAddress | None, headers: Mapping[str, str], proxies: Sequence[IpNetwork]
+) -> IpAddress | None:
     """None if it cannot be known. Each trusted proxy vouches only for the entry that it appended."""
-    address = _parse(peer)
     if not is_forwarded(headers):
-        return address
-    if not is_within(address, proxies):
+        return peer
+    if not is_within(peer, proxies):
         return None
     for hop in reversed(headers.get("x-forwarded-for", "").split(",")):
-        if not is_within(address := _parse(hop.strip()), proxies):
+        if not is_within(address := parse_address(hop.strip()), proxies):
             break
     return address
 
 
-@functools.lru_cache(1024)
-def _parse(text: str) -> IpAddress | None:
+def parse_address(text: str) -> IpAddress | None:
     try:
         address = ipaddress.ip_address(text)
     except ValueError:

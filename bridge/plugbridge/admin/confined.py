@@ -1,10 +1,12 @@
 """What a caller's toolsets and scopes let them learn of the bridge's state."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
 
-from plugbridge.bridge import Bridge
+from plugbridge.catalog import Catalog
+from plugbridge.config import Config
 from plugbridge.config.access import ADMIN_SCOPE, METRICS_SCOPE
 from plugbridge.config.lock import Key
 from plugbridge.core.call import Caller
@@ -13,12 +15,17 @@ from plugbridge.core.call import Caller
 class Sight:
     """A caller sees what they may use. An operator needs no scopes for that, but is held to toolsets."""
 
-    def __init__(self, bridge: Bridge, caller: Caller) -> None:
-        self.is_operator = bridge.config.auth is None or bool({ADMIN_SCOPE, METRICS_SCOPE} & {*caller.scopes})
+    def __init__(
+        self, caller: Caller, config: Config, catalog: Catalog, status: list[dict[str, Any]]
+    ) -> None:
+        """`status` has every plugin's."""
+        self.is_operator = config.auth is None or bool({ADMIN_SCOPE, METRICS_SCOPE} & {*caller.scopes})
         self.sees_all = self.is_operator and caller.view is None
-        self._bridge = bridge
+        self._config = config
+        self._catalog = catalog
+        self._status = status
         self._caller = replace(caller, unrestricted=self.is_operator)
-        usable = [each for each in bridge.catalog.published if self._caller.may_use(each)]
+        usable = [each for each in catalog.published if self._caller.may_use(each)]
         self._names = {each.name for each in usable}
         self._plugins = {each.plugin for each in usable}
 
@@ -29,22 +36,22 @@ class Sight:
         if self.sees_all or id in self._plugins:
             return True
         # One that has never started has published nothing, and its users need to learn why.
-        config = self._bridge.config.plugins.get(id)
-        if config is None or self._caller.view or self._bridge.catalog.has_heard_from(id):
+        config = self._config.plugins.get(id)
+        if config is None or self._caller.view or self._catalog.has_heard_from(id):
             return False
         return self._caller.has(config.scopes) and not config.hidden
 
     def status(self) -> list[dict[str, Any]]:
-        plugins = self._bridge.status()
-        for plugin in plugins:
+        for plugin in self._status:
             plugin["open_breakers"] = [
                 each for each in plugin["open_breakers"] if self.has_name(each["name"])
             ]
             plugin["withheld"] = [
                 each
                 for each in plugin["withheld"]
-                if self._bridge.catalog.is_withheld_from(
-                    self._caller, Key(plugin["id"], each["kind"], each["name"])
-                )
+                if self._catalog.is_withheld_from(self._caller, Key(plugin["id"], each["kind"], each["name"]))
             ]
-        return [plugin for plugin in plugins if self.has_plugin(plugin["id"]) or plugin["withheld"]]
+        return [plugin for plugin in self._status if self.has_plugin(plugin["id"]) or plugin["withheld"]]
+
+
+SightOf = Callable[[Caller], Sight]

@@ -1,7 +1,9 @@
 """/metrics. No label holds a tenant, a user or anything else that a caller chooses."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -11,22 +13,22 @@ from prometheus_client import (
     generate_latest,
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector
 from starlette.requests import Request
 from starlette.responses import Response
 
-from plugbridge.admin.confined import Sight
-from plugbridge.bridge import Bridge
+from plugbridge.admin.confined import Sight, SightOf
+from plugbridge.history.writer import History
 from plugbridge.telemetry.records import LABELS, CallRecord, labels_of
 from plugbridge.web.gate import IDENTITY
 from plugbridge_kit._common.labels import DURATION_BUCKETS
 
 
-class Exporter(Collector):
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+class Exporter:
+    def __init__(self, sight_of: SightOf, reload_error: Callable[[], str], history: History) -> None:
+        self._sight_of = sight_of
+        self._reload_error = reload_error
+        self._history = history
         self._registry = CollectorRegistry()
-        self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self._duration = Histogram(
             "plugbridge_call_duration_seconds",
@@ -35,16 +37,19 @@ class Exporter(Collector):
             registry=self._registry,
             buckets=DURATION_BUCKETS,
         )
-        bridge.recorder.readers.append(self._record)
 
     async def respond(self, request: Request) -> Response:
-        source = _Confined(self._registry, Sight(self._bridge, request.scope[IDENTITY].as_caller()))
+        sight = self._sight_of(request.scope[IDENTITY].as_caller())
+        metrics = [*self._state(sight), *self._registry.collect()]
+        for metric in metrics:
+            metric.samples = [sample for sample in metric.samples if _is_seen(sample.labels, sight)]
+        source: Any = SimpleNamespace(collect=lambda: metrics)
         return Response(generate_latest(source), media_type=CONTENT_TYPE_LATEST)
 
-    def _record(self, record: CallRecord) -> None:
+    def record(self, record: CallRecord) -> None:
         self._duration.labels(*labels_of(record)).observe(record.seconds)
 
-    def collect(self) -> Iterator[Metric]:
+    def _state(self, sight: Sight) -> Iterator[Metric]:
         queued = GaugeMetricFamily(
             "plugbridge_queued_calls", "Calls that wait for a replica.", labels=["plugin"]
         )
@@ -56,7 +61,7 @@ class Exporter(Collector):
         breakers = GaugeMetricFamily(
             "plugbridge_open_breakers", "Tenants in which a user's breaker is open.", labels=LABELS[:3]
         )
-        for plugin in self._bridge.status():
+        for plugin in sight.status():
             id = plugin["id"]
             queued.add_metric([id], plugin["queued"])
             running.add_metric([id], plugin["in_flight"])
@@ -68,28 +73,14 @@ class Exporter(Collector):
                 breakers.add_metric([id, *target], count)
         yield from (queued, running, ready, restarts, breakers)
         yield GaugeMetricFamily(
-            "plugbridge_reload_failed", "1 until a reload succeeds.", int(bool(self._bridge.reload_error))
+            "plugbridge_reload_failed", "1 until a reload succeeds.", int(bool(self._reload_error()))
         )
         yield CounterMetricFamily(
-            "plugbridge_history_lost_records",
-            "Records that the history did not store.",
-            self._bridge.history.lost,
+            "plugbridge_history_lost_records", "Records that the history did not store.", self._history.lost
         )
 
 
-class _Confined(Collector):
-    """Only the samples that name nothing that the caller may not see."""
-
-    def __init__(self, source: Collector, sight: Sight) -> None:
-        self._source = source
-        self._sight = sight
-
-    def collect(self) -> Iterator[Metric]:
-        for metric in self._source.collect():
-            metric.samples = [sample for sample in metric.samples if self._is_seen(sample.labels)]
-            yield metric
-
-    def _is_seen(self, labels: dict[str, str]) -> bool:
-        if "plugin" in labels and not self._sight.has_plugin(labels["plugin"]):
-            return False
-        return "name" not in labels or self._sight.has_name(labels["name"])
+def _is_seen(labels: dict[str, str], sight: Sight) -> bool:
+    if "plugin" in labels and not sight.has_plugin(labels["plugin"]):
+        return False
+    return "name" not in labels or sight.has_name(labels["name"])

@@ -8,8 +8,7 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from plugbridge.access.authentication import MAX_ID_LENGTH
-from plugbridge.admin.confined import Sight
-from plugbridge.bridge import Bridge
+from plugbridge.admin.confined import SightOf
 from plugbridge.core.errors import CallError
 from plugbridge.state.peers import Cancel
 from plugbridge.web.gate import HEADERS, IDENTITY
@@ -39,11 +38,17 @@ def cancel(cancel_everywhere: Callable[[Cancel], Awaitable[None]]) -> Route:
     return Route("/cancel", respond, methods=["POST"])
 
 
-def status(bridge: Bridge, version: str | None, sessions: Sized) -> Route:
+def status(
+    sight_of: SightOf,
+    is_ready: Callable[[], bool],
+    read_reload_error: Callable[[], str],
+    version: str | None,
+    sessions: Sized,
+) -> Route:
     async def respond(request: Request) -> Response:
         identity = request.scope[IDENTITY]
-        sight = Sight(bridge, identity.as_caller())
-        plugins, reload_error = sight.status(), bridge.reload_error
+        sight = sight_of(identity.as_caller())
+        plugins, reload_error = sight.status(), read_reload_error()
         if reload_error and not sight.sees_all:
             reload_error = "the bridge's log says why"  # It names files, plugins and their settings.
         for breaker in (each for plugin in plugins for each in plugin["open_breakers"]):
@@ -52,7 +57,7 @@ def status(bridge: Bridge, version: str | None, sessions: Sized) -> Route:
         return JSONResponse(
             {
                 "version": version,
-                "ready": bridge.ready,
+                "ready": is_ready(),
                 "reload_error": reload_error or None,
                 "sessions": len(sessions),
                 "debug": {"tasks": len(asyncio.all_tasks())},

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from plugbridge.access.authentication import parse_address
 from plugbridge.config import HttpConfig
 from plugbridge.core.shares import Hold, Shares, User
 from plugbridge.core.unread import Unread
@@ -69,7 +70,7 @@ class Connections:
             )
         idle = [connection for connection in self.open if connection.is_idle]
         if idle:
-            min(idle, key=lambda connection: connection.has_request).abort()
+            min(idle, key=lambda connection: connection.requests > 0).abort()
 
 
 class Connection(asyncio.Protocol):
@@ -81,7 +82,7 @@ class Connection(asyncio.Protocol):
         self._lost = False
         self._on_lost: list[Callable[[], None]] = []
         self._connections = connections
-        self._requests = 0
+        self.requests = 0
         self._has_spoken = False
         self._has_body = False
         """Whether all of the running request has been read."""
@@ -101,10 +102,6 @@ class Connection(asyncio.Protocol):
         """Whether it is between requests, or still sending one."""
         return not (self._has_body or self._transport.is_closing() or self._transport.get_write_buffer_size())
 
-    @property
-    def has_request(self) -> bool:
-        return self._requests > 0
-
     def when_lost(self, callback: Callable[[], None]) -> None:
         """It is called if the connection ends before the running request does."""
         if self._lost:
@@ -113,7 +110,7 @@ class Connection(asyncio.Protocol):
             self._on_lost.append(callback)
 
     def begin_request(self) -> None:
-        self._requests += 1
+        self.requests += 1
         self._head_room = MAX_HEAD_BYTES
         self._expect("body_timeout")
 
@@ -150,7 +147,7 @@ class Connection(asyncio.Protocol):
     def end_request(self, body_size: int) -> None:
         """The client of a refused request may still be sending its body, which uvicorn discards."""
         discarding = body_size > 0 and not self._has_body
-        self._requests -= 1
+        self.requests -= 1
         self._has_body = False
         self._on_lost.clear()
         self._head_room = MAX_HEAD_BYTES + (body_size if discarding else 0)
@@ -167,7 +164,7 @@ class Connection(asyncio.Protocol):
             self._last_sent = now
         if self._unread and (unsent or self._unread.amount):
             self.count_unread()
-        if self._place and not self._requests and not unsent:
+        if self._place and not self.requests and not unsent:
             self._place.set(0)
         self._unsent = unsent
         if now - self._last_sent > self._connections.settings().send_timeout:
@@ -183,6 +180,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, _Writer(cast(asyncio.Transport, transport)))
+        self.peer = parse_address((transport.get_extra_info("peername") or ("",))[0])
         self.http.connection_made(self._transport)
         self._connections.make_room()
         self._connections.open[self] = None

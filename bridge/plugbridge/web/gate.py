@@ -2,22 +2,28 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
-from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from msgspec import structs
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from plugbridge.access.authentication import Authenticator, Identity, Refusal, choose_toolsets
-from plugbridge.config import Config, HttpConfig
+from plugbridge.access.authentication import (
+    MAX_ID_LENGTH,
+    Authenticator,
+    Identity,
+    IpAddress,
+    Refusal,
+    choose_toolsets,
+)
+from plugbridge.config import Config
 from plugbridge.core.call import Caller, View
 from plugbridge.core.errors import CallError
 from plugbridge.telemetry.log import log
@@ -30,7 +36,7 @@ IDENTITY, HEADERS, REAUTHENTICATE = "plugbridge.identity", "plugbridge.headers",
 ADMIN_PREFIX = "/admin/"
 
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
-_LOOPBACK_ORIGINS = [f"http://{host}{port}" for host in _LOOPBACK for port in ("", ":*")]
+_PORT = re.compile(r":[0-9]+\Z")
 
 
 class Routes(NamedTuple):
@@ -49,7 +55,7 @@ class Routes(NamedTuple):
 class _Credential(NamedTuple):
     """All that decides who a request is from."""
 
-    peer: str
+    peer: IpAddress | None
     path: str
     headers: dict[str, str]
 
@@ -71,9 +77,25 @@ class Gate:
         self._body_limit = body_limit
         self._admin_key = admin_key
         self._on_reload = on_reload
-        self._last_allowed: object = None
-        self._last_config = config()
-        self._authenticator = Authenticator(self._last_config, admin_key)
+        self._adopt(config(), None)
+
+    def _adopt(self, config: Config, previous: Authenticator | None) -> None:
+        self._adopted = config
+        self._authenticator = Authenticator(config, self._admin_key, previous)
+        settings = config.http
+        hosts = [*_LOOPBACK, *settings.allowed_hosts]
+        origins = [f"http://{host}{port}" for host in _LOOPBACK for port in ("", ":*")]
+        if settings.public_url:
+            public = urlsplit(settings.public_url)
+            hosts.append(public.netloc.removesuffix(f":{public.port}"))
+        self._hosts = _pattern([*hosts, *(f"{host}:*" for host in hosts)])
+        self._origins = _pattern([*origins, *settings.allowed_origins, settings.public_origin or ""])
+
+    def _current(self) -> Config:
+        if (config := self._config()) is not self._adopted:
+            self._adopt(config, self._authenticator)
+            self._on_reload()
+        return config
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A redirect would name http://, since the bridge cannot know that a proxy added TLS.
@@ -82,7 +104,7 @@ class Gate:
         connection: Connection = scope["state"][CONNECTION]
         connection.begin_request()
         try:
-            app = self._routes.probes.get(path) or await self._choose_app(scope)
+            app = self._routes.probes.get(path) or self._choose_app(scope)
             await app(scope, receive, send)
         finally:
             if "transfer-encoding" in headers:
@@ -90,17 +112,17 @@ class Gate:
             else:
                 connection.end_request(int(headers.get("content-length", 0)))
 
-    async def _choose_app(self, scope: Scope) -> ASGIApp:
-        """A foreign Host or Origin gets a refusal."""
-        settings, headers, find_page = self._config().http, scope[HEADERS], self._routes.page
-        own_address, host, origin = scope["server"][0], headers.get("host"), headers.get("origin")
-        # Nearly every request has the Host and Origin of the one before. The check takes 4% of a call's CPU.
-        if (seen := (settings, own_address, host, origin)) != self._last_allowed:
-            # The console calls from its own origin, which is the Host; and that must pass by itself.
-            own_origin = origin if find_page and origin == f"http://{host}" else None
-            if refusal := await _checker(settings, own_address, own_origin).validate_request(Request(scope)):
-                return refusal
-            self._last_allowed = seen
+    def _choose_app(self, scope: Scope) -> ASGIApp:
+        """A foreign Host or Origin gets a refusal. So does a repeated one, which has a comma by now."""
+        settings, headers, find_page = self._current().http, scope[HEADERS], self._routes.page
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if not (self._hosts.fullmatch(host) or _is_address(host, scope["server"][0])):
+            log.warning("Invalid Host header: %r", host[:MAX_ID_LENGTH])
+            return PlainTextResponse("Invalid Host header", 421)
+        # The console calls from its own origin, which is the Host.
+        if origin and not (self._origins.fullmatch(origin) or (find_page and origin == f"http://{host}")):
+            log.warning("Invalid Origin header: %r", origin[:MAX_ID_LENGTH])
+            return PlainTextResponse("Invalid Origin header", 403)
         if find_page and (page := find_page(scope["path"])):
             return page
         if settings.allowed_origins and "origin" in headers and not scope["path"].startswith(ADMIN_PREFIX):
@@ -112,7 +134,7 @@ class Gate:
         if path.startswith(discovery.PUBLIC_PREFIX):
             await discovery.publish(Request(scope), config, self._routes.key_set())(scope, receive, send)
             return
-        credential = _Credential((scope.get("client") or ("",))[0], path, headers)
+        credential = _Credential(scope["state"][CONNECTION].peer, path, headers)
         try:
             identity = scope[IDENTITY] = await self._identify(credential)
         except Refusal as refusal:
@@ -149,14 +171,10 @@ class Gate:
         return structs.replace(caller, scopes=now.scopes, view=now.view)
 
     async def _identify(self, credential: _Credential) -> Identity:
-        config = self._config()
-        if config is not self._last_config:
-            self._last_config = config
-            self._authenticator = Authenticator(config, self._admin_key, self._authenticator)
-            self._on_reload()
+        config = self._current()
         identity = await self._authenticator.identify(credential.peer, credential.headers)
         asked_for = credential.path.removeprefix("/mcp/") if credential.path.startswith("/mcp/") else None
-        toolsets = choose_toolsets(identity, asked_for, self._last_config)
+        toolsets = choose_toolsets(identity, asked_for, config)
         if toolsets is None:
             return identity
         return replace(identity, view=self._view(toolsets, identity.scopes))
@@ -185,10 +203,9 @@ class Gate:
 
 def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
     """Only these origins may read an answer in a browser, though loopback ones may send a request too."""
-    patterns = (re.escape(each).replace(r"://\*", "://.+").replace(r":\*", ":[0-9]+") for each in origins)
     return CORSMiddleware(
         app,
-        allow_origin_regex=f"(?i:{'|'.join(patterns)})",
+        allow_origin_regex=_pattern(origins).pattern,
         allow_methods=["GET", "POST", "DELETE"],
         allow_headers=["*"],
         expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"],
@@ -204,15 +221,19 @@ def _headers(scope: Scope) -> dict[str, str]:
     return headers
 
 
-def _checker(config: HttpConfig, own_address: str, own_origin: str | None) -> TransportSecurityMiddleware:
-    """The IP address that the request came to is allowed as a Host too. DNS rebinding needs a name."""
-    own_address = own_address.removeprefix("::ffff:")
-    hosts = [*_LOOPBACK, f"[{own_address}]" if ":" in own_address else own_address, *config.allowed_hosts]
-    if config.public_url:
-        public = urlsplit(config.public_url)
-        hosts.append(public.netloc.removesuffix(f":{public.port}"))
-    hosts += [f"{host}:*" for host in hosts]
-    origins = [*_LOOPBACK_ORIGINS, *config.allowed_origins, *filter(None, [config.public_origin, own_origin])]
-    return TransportSecurityMiddleware(
-        TransportSecuritySettings(allowed_hosts=hosts, allowed_origins=origins)
-    )
+def _pattern(allowed: Iterable[str]) -> re.Pattern[str]:
+    """Matches any of these hosts or origins, in either case. `*` is any port, or all of a scheme."""
+    choices = []
+    for entry in filter(None, allowed):
+        choice = re.escape(entry).replace(r":\*", ":[0-9]+")
+        # All of http or https would be every website.
+        if entry.endswith("://*") and entry.lower() not in ("http://*", "https://*"):
+            choice = choice.removesuffix(r"\*") + "[^,]*"
+        choices.append(choice)
+    return re.compile(f"(?ai:{'|'.join(choices)})")
+
+
+def _is_address(host: str, own_address: str) -> bool:
+    """The IP address that a request came to is allowed as its Host. DNS rebinding needs a name."""
+    address = own_address.removeprefix("::ffff:")
+    return _PORT.sub("", host).lower() == (f"[{address}]" if ":" in address else address)

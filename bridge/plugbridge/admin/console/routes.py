@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from itertools import islice
 from typing import Any
@@ -10,27 +10,44 @@ from typing import Any
 import msgspec
 from starlette.requests import Request
 
-from plugbridge.admin.confined import Sight
+from plugbridge.admin.confined import SightOf
 from plugbridge.admin.console.activity import Activity
 from plugbridge.admin.guard import AdminRoute
-from plugbridge.bridge import Bridge
-from plugbridge.core.call import Caller
+from plugbridge.approvals import Approvals
+from plugbridge.config import Config
+from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError
 from plugbridge.history.entries import redacted
+from plugbridge.history.writer import History
+from plugbridge.plugins.registry import Registry
+from plugbridge.quotas.budget import Budget
 from plugbridge.state.history import Entry, Query
+from plugbridge.tasks.tasks import Tasks
 from plugbridge.telemetry.log import log, watch_output
+from plugbridge.telemetry.records import Recorder
 
 # The most rows in one answer.
 MAX_ROWS = 200
 
 
+@dataclasses.dataclass
 class ConsoleRoutes:
-    def __init__(self, bridge: Bridge, *, keeps_contents: bool) -> None:
-        self._bridge = bridge
+    config: Callable[[], Config]
+    is_ready: Callable[[], bool]
+    sight_of: SightOf
+    cancel: Callable[[Call], None]
+    registry: Registry
+    recorder: Recorder
+    history: History
+    tasks: Tasks
+    approvals: Approvals
+    budget: Budget
+    activity: Activity
+
+    def __post_init__(self) -> None:
         self._version = version("plugbridge")
-        self._activity = Activity(keeps_contents=keeps_contents)
-        bridge.recorder.readers.append(self._activity.record)
-        watch_output(self._activity.hear)
+        self.recorder.readers.append(self.activity.record)
+        watch_output(self.activity.hear)
 
     def routes(self) -> list[AdminRoute]:
         return [
@@ -45,10 +62,10 @@ class ConsoleRoutes:
         ]
 
     async def _overview(self, request: Request, caller: Caller) -> Any:
-        config = self._bridge.config
+        config = self.config()
         return {
             "version": self._version,
-            "ready": self._bridge.ready,
+            "ready": self.is_ready(),
             "time": time.time(),
             "tenant": caller.tenant,
             "user": caller.user,
@@ -56,35 +73,35 @@ class ConsoleRoutes:
             "has_auth": config.auth is not None,
             "has_history": config.history is not None,
             "has_budget": config.budget is not None,
-            "keeps_contents": self._activity.keeps_contents,
+            "keeps_contents": self.activity.keeps_contents,
             "approvals": await self._count_approvals(caller),
         }
 
     async def _count_approvals(self, caller: Caller) -> int | None:
         """None while the store is down, which must not look like a lost bridge."""
         try:
-            waiting = await self._bridge.approvals.waiting()
+            waiting = await self.approvals.waiting()
         except CallError:
             return None
         return sum(caller.sees(each.origin.tool) for each in waiting)
 
     async def _plugins(self, request: Request, caller: Caller) -> Any:
-        plugins = Sight(self._bridge, caller).status()
+        plugins = self.sight_of(caller).status()
         for status in plugins:
-            plugin = self._bridge.registry.plugins[status["id"]]
+            plugin = self.registry.plugins[status["id"]]
             status["name"] = plugin.manifest.name if plugin.manifest else None
             status["version"] = plugin.manifest.version if plugin.manifest else None
             status["has_prefix"] = plugin.config.prefix
             status["left_out"], status["output"] = [], []
             if caller.view is None:  # These may name or quote what lies outside a toolset.
-                left_out = (each for each in self._bridge.catalog.left_out if each.plugin == plugin.id)
+                left_out = (each for each in self.registry.catalog.left_out if each.plugin == plugin.id)
                 status["left_out"] = list(map(dataclasses.asdict, islice(left_out, MAX_ROWS)))
-                status["output"] = list(self._activity.output.get(plugin.id, ()))
+                status["output"] = list(self.activity.output.get(plugin.id, ()))
                 status["problem"] = plugin.diagnosis or None
         return {"plugins": plugins}
 
     async def _running(self, request: Request, caller: Caller) -> Any:
-        recordings = (each for each in self._bridge.recorder.running.values() if caller.sees(each.name))
+        recordings = (each for each in self.recorder.running.values() if caller.sees(each.name))
         running = [
             {
                 "id": each.id,
@@ -99,7 +116,7 @@ class ConsoleRoutes:
         # Calls and the chart are in memory, and are most wanted when the store is down.
         tasks, problem = [], None
         try:
-            tasks = await self._bridge.tasks.running(lambda origin: caller.sees(origin.tool), MAX_ROWS)
+            tasks = await self.tasks.running(lambda origin: caller.sees(origin.tool), MAX_ROWS)
         except CallError as error:
             problem = error.message
         return {
@@ -118,13 +135,13 @@ class ConsoleRoutes:
                 for task in tasks
             ],
             "tasks_problem": problem,
-            "chart": None if caller.view else self._activity.chart(),
+            "chart": None if caller.view else self.activity.chart(),
         }
 
     async def _recent(self, request: Request, caller: Caller) -> Any:
         """Results are sent only for one call at a time."""
         query = _read_query(request)
-        found = (each for each in self._activity.newest_first() if query.matches(each.entry))
+        found = (each for each in self.activity.newest_first() if query.matches(each.entry))
         seen = (each for each in found if caller.sees(each.entry.name))
         page = list(islice(seen, query.limit))
         calls = [
@@ -136,30 +153,30 @@ class ConsoleRoutes:
     async def _history(self, request: Request, caller: Caller) -> Any:
         """A confined caller's page may be short or empty, and still not be the last."""
         query = _read_query(request)
-        entries = await self._bridge.history.query(query)
+        entries = await self.history.query(query)
         calls = [entry for entry in entries if caller.sees(entry.name)]
         return {"calls": calls, "older": _older(entries, query)}
 
     async def _cancel_call(self, request: Request, caller: Caller) -> Any:
-        recording = self._bridge.recorder.running.get(request.path_params["id"])
+        recording = self.recorder.running.get(request.path_params["id"])
         if recording is None or recording.call is None or not caller.sees(recording.name):
             raise CallError("not_found", "That call is no longer running.")
         log.info("%s cancelled a call of %s", caller.user, recording.name)
-        self._bridge.cancel(recording.call)
+        self.cancel(recording.call)
         return {}
 
     async def _cancel_task(self, request: Request, caller: Caller) -> Any:
-        task = await self._bridge.tasks.find_running(request.path_params["id"])
+        task = await self.tasks.find_running(request.path_params["id"])
         if task is None or not caller.sees(task.origin.tool):
             raise CallError("not_found", "That task is no longer running.")
         log.info("%s cancelled a task of %s", caller.user, task.origin.tool)
-        await self._bridge.tasks.cancel(task.id)
+        await self.tasks.cancel(task.id)
         return {}
 
     async def _spending(self, request: Request, caller: Caller) -> Any:
         if caller.view:
             raise CallError("permission_denied", "A token that is confined to toolsets cannot see spending.")
-        report = await self._bridge.budget.report()
+        report = await self.budget.report()
         # Tenants come before users, and then whoever has spent most.
         report.sort(key=lambda each: (each.user is not None, -each.cost_micros, -each.tokens))
         return {"spending": report[:MAX_ROWS], "total": len(report)}
