@@ -61,7 +61,7 @@ class CallHandlers:
         self._unread = unread
         self._sealer = sealer
         self._heartbeat = heartbeat
-        self._server_info = server_info
+        self._stamp = {types.SERVER_INFO_META_KEY: server_info}
         self.asker = SessionAsker()
 
     async def handle(self, exchange: Exchange) -> Json:
@@ -69,7 +69,10 @@ class CallHandlers:
         result = await self._result(exchange, await self._read(exchange))
         if not exchange.is_stateless:
             return result
-        meta = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: self._server_info}
+        meta = result.get("_meta", {})
+        meta = (
+            meta.merged(jsontext.Json(self._stamp)) if isinstance(meta, jsontext.Json) else meta | self._stamp
+        )
         return {**_COMPLETE, **result, "_meta": meta}
 
     async def _read(self, exchange: Exchange) -> Request:

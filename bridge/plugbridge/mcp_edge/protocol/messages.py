@@ -20,10 +20,6 @@ from plugbridge.core import jsontext
 from plugbridge.mcp_edge.protocol.results import Json, error_answer
 from plugbridge.schemas import mentions_headers
 
-# Far more than any `_meta`, list of capabilities, prompt or answer to a question has.
-MAX_OTHER_VALUES = 20_000
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
-
 _END_BYTES = 512
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[ !#-\[\]-~]{1,128}")'
 _OTHER = rb'"(?:jsonrpc|method)"\s*:\s*"[^"]*"'
@@ -194,10 +190,6 @@ def _parse_large_call(text: bytes) -> Any:
 
 def _count_values(text: bytes, id: Any) -> None:
     """Raises Refused if parsing the text would hold up other calls."""
-
-    def count(part: bytes) -> int:
-        return part.count(b"[") + part.count(b"{") + part.count(b",")
-
-    if count(text) > MAX_OTHER_VALUES and count(_STRING.sub(b"", text)) > MAX_OTHER_VALUES:
-        reason = f"The message has over {MAX_OTHER_VALUES:,} values outside a tool's valid arguments."
-        raise Refused(413, reason, id=id)
+    if jsontext.has_too_many_values(text):
+        most = jsontext.MAX_PARSED_VALUES
+        raise Refused(413, f"The message has over {most:,} values outside a tool's valid arguments.", id=id)
