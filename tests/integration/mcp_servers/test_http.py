@@ -60,23 +60,26 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 @pytest.fixture(scope="module")
-def client(serve_for_module):
+def url():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        url, closed = f"http://127.0.0.1:{server.server_port}", f"http://127.0.0.1:{free_port()}"
-        bridge = serve_for_module(
-            mcp_plugin("new", f"{url}/new")
-            + mcp_plugin("old", f"{url}/old")
-            + mcp_plugin("moved", f"{url}/moved")
-            + mcp_plugin("mute", f"{url}/mute")
-            + mcp_plugin("bare", f"{closed}/new", f'env.HTTP_PROXY = "127.0.0.1:{server.server_port}"')
-            + mcp_plugin("proxied", f"{closed}/new", f'env.HTTP_PROXY = "{url}"')
-            + mcp_plugin(
-                "direct", f"{url}/new", f'env = {{ HTTP_PROXY = "{closed}", NO_PROXY = "127.0.0.1" }}'
-            )
-        )
-        yield bridge.client()
+        yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def client(serve_for_module, url):
+    closed = f"http://127.0.0.1:{free_port()}"
+    bridge = serve_for_module(
+        mcp_plugin("new", f"{url}/new")
+        + mcp_plugin("old", f"{url}/old")
+        + mcp_plugin("moved", f"{url}/moved")
+        + mcp_plugin("mute", f"{url}/mute")
+        + mcp_plugin("bare", f"{closed}/new", f'env.HTTP_PROXY = "{url.removeprefix("http://")}"')
+        + mcp_plugin("proxied", f"{closed}/new", f'env.HTTP_PROXY = "{url}"')
+        + mcp_plugin("direct", f"{url}/new", f'env = {{ HTTP_PROXY = "{closed}", NO_PROXY = "127.0.0.1" }}')
+    )
+    return bridge.client()
 
 
 def test_a_newer_server_gets_the_arguments_that_it_wants_in_headers(client):
@@ -100,4 +103,11 @@ def test_a_redirect_within_the_origin_is_followed(client):
 def test_the_plugins_env_chooses_its_proxy(client):
     assert client.call("proxied__good").value()["path"].startswith("http://127.0.0.1:")
     assert client.call("bare__good").value()["path"].startswith("http://127.0.0.1:")
+    assert client.call("direct__good").value()["path"] == "/new"
+
+
+def test_an_empty_proxy_turns_off_the_bridges_own(serve, url):
+    config = mcp_plugin("usual", f"{url}/new") + mcp_plugin("direct", f"{url}/new", 'env.http_proxy = ""')
+    client = serve(config, env={"http_proxy": url, "no_proxy": ""}).client()
+    assert client.call("usual__good").value()["path"] == f"{url}/new"
     assert client.call("direct__good").value()["path"] == "/new"

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,8 +12,12 @@ from harness.bridge import bearer, is_gone, token
 from harness.mcp_servers import mcp_plugin
 from harness.programs import eventually
 from harness.startup import run_at_startup
+from plugbridge.config import Limits
+from plugbridge.core.call import Caller
 from plugbridge.core.outcome import Log
 from plugbridge.plugins.connections.mcp.exchange import EMPTY, Exchange
+from plugbridge.plugins.connections.mcp.session import Session
+from plugbridge.plugins.connections.reader import Reader
 
 pytestmark = pytest.mark.timeout(150)
 
@@ -97,3 +102,12 @@ def test_at_most_a_megabyte_of_log_lines_waits_for_a_caller():
         return [await lines_kept(exchange), await lines_kept(exchange)]
 
     assert asyncio.run(twice()) == [2**20 // 30_000] * 2
+
+
+@pytest.mark.anyio
+async def test_a_question_may_have_null_for_its_params():
+    session = Session(Reader("small", Limits()), Mock(), Mock())
+    session.takes_questions = True
+    exchange = session.start("tools/call", {}, Caller(correlation_id="c", capabilities={"roots": {}}))
+    await session.receive(b'{"jsonrpc": "2.0", "id": 7, "method": "roots/list", "params": null}', exchange)
+    assert exchange.unanswered == {7}

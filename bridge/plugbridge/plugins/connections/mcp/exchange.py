@@ -28,6 +28,11 @@ EMPTY = Raw(b"{}")
 Object = dict[str, Any]
 
 
+def text_of(raw: Raw) -> str:
+    """Empty for null."""
+    return "" if raw == NULL else str(raw, "utf-8", "replace")
+
+
 class Unreachable(Exception):
     """Why the server cannot be used, to follow the plugin's name in a sentence."""
 

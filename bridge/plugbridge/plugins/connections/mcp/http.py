@@ -57,10 +57,10 @@ def _new_client(url: str, headers: Mapping[str, str], env: Mapping[str, str]) ->
     """The plugin's `env` may name a proxy or certificates, in place of the bridge's own."""
     target = httpx2.URL(url)
     proxies = {name[:-6].lower(): value for name, value in env.items() if name.lower().endswith("_proxy")}
-    proxy = proxies.get(target.scheme) or proxies.get("all") or None
+    proxy = proxies.get(target.scheme, proxies.get("all"))
+    is_direct = proxy == "" or proxy_bypass_environment(target.netloc.decode(), proxies)
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
-    is_direct = proxy_bypass_environment(target.netloc.decode(), proxies)
     authorities = {"cafile": env.get("SSL_CERT_FILE"), "capath": env.get("SSL_CERT_DIR")}
     return httpx2.AsyncClient(
         headers={name: value.strip() for name, value in headers.items()},

@@ -12,9 +12,16 @@ from msgspec.structs import asdict, replace
 
 from plugbridge.core.manifest import Manifest, PromptArgument, PromptManifest, ResourceManifest, ToolManifest
 from plugbridge.core.secrets import redact
-from plugbridge.plugins.connections.mcp.exchange import METHOD_NOT_FOUND, NULL, Object, RpcError, Unreachable
+from plugbridge.plugins.connections.mcp.exchange import (
+    METHOD_NOT_FOUND,
+    NULL,
+    Object,
+    RpcError,
+    Unreachable,
+    text_of,
+)
 from plugbridge.plugins.connections.mcp.handshake import Greeting
-from plugbridge.plugins.connections.mcp.results import ResourceLike, Shown, in_turns, text_of
+from plugbridge.plugins.connections.mcp.results import ResourceLike, Shown, in_turns
 from plugbridge.plugins.connections.mcp.session import MAX_MESSAGE_BYTES, Session
 
 # A server whose cursor never ends must not fill the bridge's memory.
@@ -150,7 +157,7 @@ async def _entries(session: Session, method: str, key: str, kind: type[T]) -> As
             except ValueError as error:
                 invalid += 1
                 if invalid <= MAX_REPORTED:
-                    quoted = redact(str(entry, "utf-8", "replace"), 200)
+                    quoted = redact(text_of(entry), 200)
                     session.report(logging.WARNING, f"an entry of {method} is left out: {error}: {quoted}")
         if not page.next_cursor:
             return

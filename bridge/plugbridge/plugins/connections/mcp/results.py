@@ -16,7 +16,7 @@ from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Content, Outcome, Question, Questions
 from plugbridge.core.presentation import ICON_SOURCES, Presentation, is_moment
 from plugbridge.plugins.connections.mcp import exchange
-from plugbridge.plugins.connections.mcp.exchange import NULL, Object, RpcError
+from plugbridge.plugins.connections.mcp.exchange import NULL, Object, RpcError, text_of
 from plugbridge.plugins.connections.reader import Reader
 
 # This much of a result's blocks, or of a list's entries, takes the event loop a few milliseconds.
@@ -235,11 +235,6 @@ async def in_turns(items: list[Raw]) -> AsyncIterator[Raw]:
             await asyncio.sleep(0)
         size += len(item)
         yield item
-
-
-def text_of(raw: Raw) -> str:
-    """Empty for null."""
-    return "" if raw == NULL else str(raw, "utf-8", "replace")
 
 
 def _meta(reader: Reader, raw: Raw) -> Json | None:

@@ -29,6 +29,7 @@ from plugbridge.plugins.connections.mcp.exchange import (
     Object,
     RpcError,
     Unreachable,
+    text_of,
 )
 from plugbridge.plugins.connections.reader import MAX_LOG_CHARACTERS, Reader
 from plugbridge.telemetry.log import log, relay
@@ -279,7 +280,7 @@ class Session:
         question = None
         try:
             self._reader.check_questions(len(params))
-            question = self._reader.question(method, str(params, "utf-8", "replace"))
+            question = self._reader.question(method, text_of(params))
             check_can_answer(exchange.caller.capabilities, Questions({"": question}, ""))
         except CallError:
             exchange.refused = question
