@@ -39,15 +39,11 @@ def _from_claims(claims: dict[str, Any], config: JwtConfig) -> Identity:
     scopes = _scopes(claims, config)
     if config.required_scope and config.required_scope not in scopes:
         raise lacks_scope(config.scope_prefix + config.required_scope)
-    toolsets = _toolsets(claims, config)
+    toolsets = None
+    # Once the claim is configured, every token is confined, and one without it sees nothing.
+    if config.toolsets_claim is not None:
+        toolsets = tuple(dict.fromkeys(_words(claims.get(config.toolsets_claim))))
     return Identity(tenants[0], claims["sub"], scopes, tuple(tenants[1:]), toolsets, issuer=config)
-
-
-def _toolsets(claims: dict[str, Any], config: JwtConfig) -> tuple[str, ...] | None:
-    """Once the claim is configured, every token is confined, and one without it sees nothing."""
-    if config.toolsets_claim is None:
-        return None
-    return tuple(dict.fromkeys(_words(claims.get(config.toolsets_claim))))
 
 
 def _words(claim: object) -> list[str]:

@@ -80,6 +80,7 @@ class Gate:
         self._adopt(config(), None)
 
     def _adopt(self, config: Config, previous: Authenticator | None) -> None:
+        """Builds all that depends on the configuration."""
         self._adopted = config
         self._authenticator = Authenticator(config, self._admin_key, previous)
         settings = config.http
@@ -90,6 +91,14 @@ class Gate:
             hosts.append(public.netloc.removesuffix(f":{public.port}"))
         self._hosts = _pattern([*hosts, *(f"{host}:*" for host in hosts)])
         self._origins = _pattern([*origins, *settings.allowed_origins, settings.public_origin or ""])
+        # Only these origins may read an answer in a browser, though loopback ones may send a request too.
+        self._admit_with_cors = CORSMiddleware(
+            self._admit,
+            allow_origin_regex=_pattern(settings.allowed_origins).pattern,
+            allow_methods=["GET", "POST", "DELETE"],
+            allow_headers=["*"],
+            expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"],
+        )
 
     def _current(self) -> Config:
         if (config := self._config()) is not self._adopted:
@@ -125,8 +134,8 @@ class Gate:
             return PlainTextResponse("Invalid Origin header", 403)
         if find_page and (page := find_page(scope["path"])):
             return page
-        if settings.allowed_origins and "origin" in headers and not scope["path"].startswith(ADMIN_PREFIX):
-            return _with_cors(self._admit, settings.allowed_origins)
+        if settings.allowed_origins and origin and not scope["path"].startswith(ADMIN_PREFIX):
+            return self._admit_with_cors
         return self._admit
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -199,17 +208,6 @@ class Gate:
             return await self._identify(credential) == identity
         except Refusal:
             return False
-
-
-def _with_cors(app: ASGIApp, origins: tuple[str, ...]) -> ASGIApp:
-    """Only these origins may read an answer in a browser, though loopback ones may send a request too."""
-    return CORSMiddleware(
-        app,
-        allow_origin_regex=_pattern(origins).pattern,
-        allow_methods=["GET", "POST", "DELETE"],
-        allow_headers=["*"],
-        expose_headers=["Mcp-Session-Id", "Mcp-Protocol-Version", "WWW-Authenticate", "Retry-After"],
-    )
 
 
 def _headers(scope: Scope) -> dict[str, str]:

@@ -80,8 +80,9 @@ class CallHandlers:
         params, resume, earlier_rounds = exchange.params, None, 0
         if not _is_plain_call(exchange):
             _validate(exchange, params_type)
-            if exchange.is_stateless or "requestState" in params:
-                resume, earlier_rounds = await self._sealer.resume(exchange)
+            brought = await self._sealer.resume(exchange)  # False state is refused in either era.
+            if exchange.is_stateless:
+                resume, earlier_rounds = brought
         elif exchange.is_stateless:
             methods.validate_client_request(
                 "tools/call", exchange.version, {"name": "", "_meta": exchange.meta}

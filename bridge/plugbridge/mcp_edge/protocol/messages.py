@@ -51,12 +51,15 @@ def parse(text: bytes) -> Any:
     """Raises Refused."""
     # PowerShell begins what it sends with a byte order mark.
     text = text.removeprefix(b"\xef\xbb\xbf")
-    if len(text) > jsontext.BULKY_BYTES:
-        with suppress(RecursionError):  # The next parser refuses it.
-            if not _is_mostly_strings(text):
-                if call := _parse_large_call(text):
-                    return call
-                _count_values(text, find_id(text))
+    try:
+        if len(text) > jsontext.BULKY_BYTES and not _is_mostly_strings(text):
+            if call := _parse_large_call(text):
+                return call
+            _count_values(text, find_id(text))
+    except RecursionError:
+        raise Refused(
+            400, "Parse error: recursion limit exceeded", types.PARSE_ERROR, find_id(text)
+        ) from None
     value = _load(text, None)
     if type(value) is not list:
         _keep_digits(value, text)

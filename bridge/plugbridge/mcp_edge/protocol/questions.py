@@ -61,9 +61,8 @@ class Sealer:
             return (Resume(responses, "") if responses else None), 0
         opened = await self._pass_boundary(exchange, state, lambda context: context.params)
         sealed = msgspec.json.decode(opened["requestState"], type=_Sealed)
-        return Resume(
-            {key: responses[key] for key in sealed.keys if key in responses}, sealed.state
-        ), sealed.round
+        answers = {key: responses[key] for key in sealed.keys if key in responses}
+        return Resume(answers, sealed.state), sealed.round
 
     async def seal(self, exchange: Exchange, questions: Questions, round: int) -> Json:
         """The result that puts the questions to a stateless client."""
@@ -91,9 +90,8 @@ class Sealer:
         async def call_next(context: KernelContext) -> Any:
             return answer(context)
 
-        return cast(
-            Json, await RequestStateBoundary(security, default_audience="plugbridge")(context, call_next)
-        )
+        boundary = RequestStateBoundary(security, default_audience="plugbridge")
+        return cast(Json, await boundary(context, call_next))
 
 
 def _input_required(questions: Questions, round: int) -> Json:

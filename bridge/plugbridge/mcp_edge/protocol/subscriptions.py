@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
@@ -53,8 +53,7 @@ class Subscriptions:
         self._closed = asyncio.Event()
 
     async def listen(self, exchange: Exchange, params: types.SubscriptionsListenRequestParams) -> Json:
-        caller = exchange.caller()
-        user = exchange.user
+        caller, user = exchange.caller(), exchange.user
         task_ids = _TaskFilter.model_validate(exchange.params["notifications"]).ids or []
         with (
             Hold(self._streams, user) as for_stream,
@@ -72,56 +71,37 @@ class Subscriptions:
             honoured = {
                 key: asked[key] for key in (*_FILTER_KEYS.values(), "resourceSubscriptions") if asked[key]
             }
-            followed: list[str] = []
             if task_ids:
                 tasks.require_extension(exchange, caller)
-                followed = await self._tasks.readable(task_ids, caller)
-                honoured["taskIds"] = followed
-            stream = _Stream(exchange, honoured)
-            with relay_notices(self._notices, caller, watched, stream.notify):
-                await stream.acknowledge()
-                await self._relay_tasks(followed, caller, exchange.version, stream.notify)
-        return {"_meta": stream.meta, "resultType": "complete"}
+                honoured["taskIds"] = await self._tasks.readable(task_ids, caller)
+            return await self._stream(exchange, caller, honoured, watched)
 
     def close(self) -> None:
         self._closed.set()
 
-    async def _relay_tasks(self, ids: list[str], caller: Caller, version: str, notify: Notify) -> None:
-        """Until the bridge closes."""
-        turn = asyncio.Lock()
+    async def _stream(self, exchange: Exchange, caller: Caller, honoured: Json, watched: Watched) -> Json:
+        """The acknowledgement goes first, and only what it names follows, until the bridge closes."""
+        meta = {"_meta": {SUBSCRIPTION_ID_META_KEY: exchange.request_id}}
+        acknowledged, turn = asyncio.Event(), asyncio.Lock()
 
-        async def relay(id: str) -> None:
-            with Answering(self._unread, (caller.tenant, caller.user)):
-                await self._tasks.relay(id, caller, version, notify, turn)
+        async def notify(method: str, params: Json | None) -> None:
+            if method not in _FILTER_KEYS or _FILTER_KEYS[method] in honoured:
+                await acknowledged.wait()
+                await exchange.notify(method, (params or {}) | meta)
 
-        relays = [spawn(relay(id), "relaying a task") for id in ids]
-        try:
+        async def relay_task(id: str) -> None:
+            with Answering(self._unread, exchange.user):
+                await self._tasks.relay(id, caller, exchange.version, notify, turn)
+
+        with relay_notices(self._notices, caller, watched, notify), ExitStack() as relays:
+            await exchange.notify(
+                "notifications/subscriptions/acknowledged", {"notifications": honoured, **meta}
+            )
+            acknowledged.set()
+            for id in honoured.get("taskIds", ()):
+                relays.callback(spawn(relay_task(id), "relaying a task").cancel)
             await self._closed.wait()
-        finally:
-            for each in relays:
-                each.cancel()
-
-
-class _Stream:
-    """The acknowledgement goes first, and only what it names follows."""
-
-    def __init__(self, exchange: Exchange, honoured: Json) -> None:
-        self.meta = {SUBSCRIPTION_ID_META_KEY: exchange.request_id}
-        self._exchange = exchange
-        self._honoured = honoured
-        self._acknowledged = asyncio.Event()
-
-    async def acknowledge(self) -> None:
-        await self._send("notifications/subscriptions/acknowledged", {"notifications": self._honoured})
-        self._acknowledged.set()
-
-    async def notify(self, method: str, params: Json | None) -> None:
-        if method not in _FILTER_KEYS or _FILTER_KEYS[method] in self._honoured:
-            await self._acknowledged.wait()
-            await self._send(method, params or {})
-
-    async def _send(self, method: str, params: Json) -> None:
-        await self._exchange.notify(method, params | {"_meta": self.meta})
+        return meta | {"resultType": "complete"}
 
 
 @contextmanager

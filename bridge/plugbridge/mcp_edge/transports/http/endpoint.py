@@ -67,7 +67,8 @@ class Endpoint:
                 self._take_place(None, trip)
                 await self._get(trip)
             elif method == "DELETE" and not is_stateless:
-                await self._sessions.end(await self._required_session(trip))
+                session = await self._required_session(trip)
+                await self._sessions.end(session.id, session.owner)
                 await trip.end(None)
             else:
                 trip.response_headers.append((b"allow", b"POST" if is_stateless else b"GET, POST, DELETE"))

@@ -108,8 +108,10 @@ class Sessions:
             session.unsaved = True
         self._peers.tell_all(SessionEvent(session.id, "change", stored.encode_change(change)))
 
-    async def end(self, session: HttpSession) -> None:
-        await self._end(session.id, session.owner)
+    async def end(self, id: str, owner: User) -> None:
+        with suppress(CallError):
+            await self._store.end(id, owner, self._settings().session_timeout)
+        self._peers.tell_all(SessionEvent(id, "end"))
 
     async def cancel(self, session: HttpSession, id: types.RequestId) -> None:
         if not session.cancel(id):
@@ -193,12 +195,7 @@ class Sessions:
             if id in self._by_id and self._by_id[id].is_busy:
                 await self._store.use(id, owner, settings.session_timeout)  # The next oldest will go.
             else:
-                await self._end(id, owner)
-
-    async def _end(self, id: str, owner: User) -> None:
-        with suppress(CallError):
-            await self._store.end(id, owner, self._settings().session_timeout)
-        self._peers.tell_all(SessionEvent(id, "end"))
+                await self.end(id, owner)
 
     def _remember(self, id: str, record: stored.Record) -> HttpSession:
         own = self._by_user.get(record.owner, {})
