@@ -66,4 +66,4 @@ def test_the_status_command_succeeds_when_every_plugin_is_ready(shared):
 def test_the_status_command_says_when_nothing_listens():
     refused = command("status", f"127.0.0.1:{free_port()}")
     assert refused.returncode == 1
-    assert "Connection refused" in refused.stderr
+    assert "cannot connect" in refused.stderr

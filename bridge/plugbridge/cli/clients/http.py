@@ -118,8 +118,10 @@ class Endpoint:
                 headers=self._headers, transport=transport, timeout=timeout
             ) as http:
                 yield http
-        except (httpx2.ConnectError, httpx2.TimeoutException) as error:
-            raise self.failure(f"{str(error) or 'timed out'}; is the bridge running?", path) from None
+        except httpx2.TimeoutException:
+            raise self.failure("timed out; is the bridge running?", path) from None
+        except httpx2.ConnectError as error:
+            raise self.failure(f"cannot connect ({error}); is the bridge running?", path) from None
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise self.failure(str(error) or type(error).__name__, path) from None
 
