@@ -124,7 +124,12 @@ def command(*arguments, env=None, cwd="."):
     run, arguments = _Run(logging.WARNING), list(map(str, arguments))
     _hooks.acquire()
     try:
-        with contextlib.chdir(cwd):
+        # A command may switch these loggers off, for what it takes to be the rest of its process.
+        with (
+            mock.patch.object(log.log, "disabled", False),
+            mock.patch.object(log.output, "disabled", False),
+            contextlib.chdir(cwd),
+        ):
             done = run.context().run(
                 CliRunner().invoke, main, arguments, env=env, catch_exceptions=False, prog_name="plugbridge"
             )
