@@ -134,6 +134,7 @@ function reasons(title, tone, entries) {
   return items.length > 0 && h("div", { class: `notice ${tone}`, "data-key": title }, content);
 }
 
+/** @param {Replica} replica */
 function isWanted(replica) {
   return replica.state !== "draining" && replica.state !== "waiting";
 }
