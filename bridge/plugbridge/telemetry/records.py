@@ -1,6 +1,6 @@
 """One record for every call, with its span. The log line and the metrics only read the record."""
 
-import secrets
+import os
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -67,7 +67,7 @@ class CallRecord:
     """One call, from its start. Its span is open until `finish`, which says how it ended."""
 
     def __init__(self, recorder: Recorder, request: Request, target: Target | None) -> None:
-        self.id = secrets.token_hex(8)
+        self.id = os.urandom(8).hex()
         self.time = self.began = time.time()
         self.seconds = 0.0
         self.caller = request.caller

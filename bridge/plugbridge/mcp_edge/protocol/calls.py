@@ -84,9 +84,7 @@ class CallHandlers:
             if exchange.is_stateless:
                 resume, earlier_rounds = brought
         elif exchange.is_stateless:
-            methods.validate_client_request(
-                "tools/call", exchange.version, {"name": "", "_meta": exchange.meta}
-            )
+            exchange.check_envelope()
         arguments = None if kind == "resource" else params.get("arguments")
         caller = exchange.caller()
         return Request(

@@ -168,7 +168,7 @@ def read_presentation(message: pb.Tool | pb.Prompt | pb.Resource | pb.Content) -
     presentation: Presentation = {}
     if message.icons:
         presentation["icons"] = [_set_fields(icon) for icon in message.icons]
-    if isinstance(message, pb.Resource | pb.Content):
+    if isinstance(message, (pb.Resource, pb.Content)):
         if message.HasField("annotations"):
             annotations = presentation["annotations"] = _set_fields(message.annotations)
             if "audience" in annotations:
