@@ -61,7 +61,7 @@ class Exchange:
         headers: Mapping[str, str] | None = None,
         reauthenticate: Callable[[Caller], Awaitable[Caller]] | None = None,
     ) -> None:
-        """`capabilities` are as the client declared them, valid or not.
+        """`capabilities` are the JSON that the client declared, valid or not.
 
         `connection` is given if the SDK follows this client's handshake. The last two are only for HTTP.
         """

@@ -164,10 +164,11 @@ class _Client:
                     types.INVALID_REQUEST, "This connection began in an earlier version of the protocol."
                 )
             known = self._connection
+            declared = known.client_capabilities
             return Exchange(
                 request,
                 known.protocol_version,
-                known.client_capabilities,
+                declared and declared.model_dump(by_alias=True, mode="json", exclude_none=True),
                 self._identity,
                 self._send,
                 connection=known,
