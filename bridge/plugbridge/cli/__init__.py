@@ -101,16 +101,16 @@ def main() -> None:
 )
 @click.option("--watch", is_flag=True, help="Reload when the configuration or a plugin's source changes.")
 @click.option("--toolset", metavar="NAME", help="On stdio, serve only this toolset.")
-@click.option("--console", flag_value="on", default="off", help="With --http, serve the console at /console.")
+@click.option("--console", is_flag=True, help="With --http, serve the console at /console.")
 @_log_level("info")
-def serve_command(**options: Any) -> None:
+def serve_command(console: bool, **options: Any) -> None:
     """Serve the plugins to MCP clients, on stdio or HTTP.
 
     A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. SIGHUP reloads them.
     """
     # Imports leave little garbage, so the collector is off for a quicker start. Serving turns it on again.
     gc.set_threshold(0)
-    _run("serve:serve", options)
+    _run("serve:serve", options | {"console": "on" if console else "off"})
 
 
 @main.command()
