@@ -9,7 +9,7 @@ REQUIRED: tuple[str, ...] = (
     # These two match the generator of the stubs, in scripts/generate.
     "grpcio>=1.62",
     "protobuf>=4.25",
-    "jsonschema-rs>=0.66.1",
+    "jsonschema-rs>=0.67",
     # From this version its errors are ValueErrors.
     "msgspec>=0.21",
     "pydantic>=2.7",
