@@ -22,6 +22,7 @@ from plugbridge.dispatch import Dispatcher
 from plugbridge.history.writer import History
 from plugbridge.layers import Layers
 from plugbridge.own_tools import OwnTools
+from plugbridge.packages.opening import opened
 from plugbridge.plugins.connections import Connect, connect
 from plugbridge.plugins.lost_state import LostState
 from plugbridge.plugins.notices import Notices
@@ -65,7 +66,7 @@ class Bridge:
         If `only` names some plugins, the others are not started. `connect` makes each replica's connection.
         `port` is where it will serve HTTP, which no sandbox may reach.
         """
-        self.config = config
+        self.config = config = opened(config)
         self.reload_error = ""
         """Why the last reload failed; empty if it did not."""
         self.signer: Signer | None = None
@@ -187,6 +188,7 @@ class Bridge:
 
     async def reload(self, config: Config, touched: Collection[str]) -> list[str]:
         """Applies the settings at once. Returns the plugins that it has begun to replace."""
+        config = opened(config)
         await self._configure(config)
         return self.registry.reload(config, touched)
 

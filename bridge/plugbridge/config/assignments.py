@@ -13,7 +13,7 @@ from .reader import read
 
 _ASSIGNMENT = re.compile(rf"(?:(?P<plugin>{PLUGIN_ID}):)?(?P<name>[^=\n]+)=(?P<value>.*)", re.DOTALL)
 _FORM = "write NAME=VALUE, such as depth=50 or limits.rows=10"
-_TAKE_SETTINGS = {"python", "command"}
+_TAKE_SETTINGS = {"python", "command", "package"}
 
 
 def assign(plugins: Mapping[str, Entry], assignments: Sequence[str], preferred: str = "") -> None:

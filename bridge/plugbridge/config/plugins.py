@@ -33,6 +33,7 @@ from .server_folder import is_private
 from .sources import read_env_file
 from .spending import LlmGrant, Money, Reserve
 from .units import MAX_DURATION
+from .unpacked import Unpacked
 
 # MCP clients commonly give up after a minute.
 DEFAULT_CALL_TIMEOUT = 60.0
@@ -143,6 +144,8 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     prompts: dict[str, PromptConfig] = {}
     debug: bool = False
     """Not a key: `debugged` sets it."""
+    obstacle: str = ""
+    """Not a key: why it cannot start under this configuration. It is for the operator alone."""
 
     @property
     def call_timeout(self) -> float:
@@ -206,7 +209,12 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     def run_settings(self) -> dict[str, object]:
         """All that decides how it runs."""
         shared = "instance_per", "on_demand", "max_concurrency", "probe_interval", "start_timeout", "previews"
-        return {key: getattr(self, key) for key in (*own_keys(type(self)), *shared)}
+        return {key: getattr(self, key) for key in (*own_keys(type(self)), *shared, "obstacle")}
+
+    @property
+    def unpacked(self) -> Unpacked | None:
+        """The package that it runs from."""
+        return None
 
     @property
     def launch(self) -> "LaunchedPlugin | None":

@@ -56,7 +56,9 @@ class Supervisor:
             return "starting"
         if self.problem == PROBLEM:
             return NEEDS_SETTINGS
-        return "down" if self._address else "crash_loop" if self._failures >= CRASH_LOOP else "restarting"
+        if self._address or self._instance.blueprint.config.obstacle:
+            return "down"
+        return "crash_loop" if self._failures >= CRASH_LOOP else "restarting"
 
     def status(self, role: str = "") -> list[dict[str, Any]]:
         """Its replica, and then the earlier ones that are still finishing calls.
@@ -103,7 +105,7 @@ class Supervisor:
             if self._address:
                 await asyncio.sleep(RECONNECT_INTERVAL)
                 continue
-            if self.state == NEEDS_SETTINGS:
+            if self.state in (NEEDS_SETTINGS, "down"):
                 self._instance.pool.give_up()
                 return  # A reload makes another version.
             if self._failures:

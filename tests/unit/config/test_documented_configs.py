@@ -10,7 +10,7 @@ from harness import ROOT
 from harness.docs import PAGES, sections
 from harness.documented_configs import configs_in, load_documented
 from plugbridge.config import Config
-from plugbridge.config.kinds import PLUGIN_TYPES
+from plugbridge.config.kinds import NOT_KEYS, PLUGIN_TYPES
 from plugbridge.config.plugins import PluginConfig
 
 CONFIGS = configs_in(ROOT)
@@ -35,6 +35,7 @@ SECTIONS = {
     "SandboxConfig": "Launch keys",
     "RemotePlugin": "Remote plugins",
     "McpPlugin": "MCP servers",
+    "PackagePlugin": "Packages",
     "GrpcService": "gRPC services",
     "CollectConfig": "gRPC services",
     "PromptConfig": "Tools and prompts",
@@ -102,7 +103,7 @@ def own_keys(table):
         keys = {key for key, kind in typing.get_type_hints(Config).items() if not tables(kind)}
         return keys - {"sources", "named_files", "private_paths"}
     inherited = {key for base in table.__bases__ for key in getattr(base, "__struct_fields__", ())}
-    return set(table.__struct_fields__) - inherited - {"debug"}  # Set by `call --debug`, and not a key.
+    return set(table.__struct_fields__) - inherited - set(NOT_KEYS)
 
 
 def definitions(page):

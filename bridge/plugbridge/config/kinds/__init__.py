@@ -10,6 +10,7 @@ from .address import RemotePlugin
 from .command import CommandPlugin
 from .grpc import GrpcService
 from .mcp import McpPlugin
+from .package import PackagePlugin
 from .python import ScriptPlugin
 
 # By the key that says where the plugin is. A plugin has exactly one of them.
@@ -19,7 +20,10 @@ PLUGIN_TYPES: dict[str, type[PluginConfig]] = {
     "address": RemotePlugin,
     "grpc": GrpcService,
     "mcp": McpPlugin,
+    "package": PackagePlugin,
 }
+# The fields that the bridge sets itself.
+NOT_KEYS = "debug", "obstacle", "stated"
 
 _INSTEAD_OF_SETTINGS = {
     "address": "the bridge does not start this plugin, so set PLUGBRIDGE_SETTINGS where it is started",
@@ -30,8 +34,8 @@ _INSTEAD_OF_SETTINGS = {
 
 def choose_type(keys: Collection[str]) -> type[PluginConfig]:
     """The type of a plugin whose table has these keys."""
-    known = dict.fromkeys(key for kind in PLUGIN_TYPES.values() for key in kind.__struct_fields__)
-    del known["debug"]
+    fields = (key for kind in PLUGIN_TYPES.values() for key in kind.__struct_fields__)
+    known = dict.fromkeys(key for key in fields if key not in NOT_KEYS)
     for key in keys:
         if key not in known:
             raise KeyRuleError(key, unknown_key(key, known))
@@ -56,7 +60,7 @@ def choose_type(keys: Collection[str]) -> type[PluginConfig]:
 def _misplaced(key: str, location: str) -> str:
     if key == "settings":
         fix = _INSTEAD_OF_SETTINGS.get(location, "remove the table")
-        return f"applies only beside python or command; {fix}"
+        return f"applies only beside python, command or package; {fix}"
     if key in LaunchedPlugin.__struct_fields__:
         return (
             "applies only to a plugin that the bridge launches, and this one has an address; "

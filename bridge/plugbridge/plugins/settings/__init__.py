@@ -42,15 +42,20 @@ class Review:
         self.schema: SettingsSchema | None = None
         """The latest that it described, also if it then could not serve."""
 
-    def learn(self, manifest: Manifest) -> None:
+    def learn(self, schema_json: str) -> None:
         """Gives the strings in `settings` the types that the plugin wants. Raises StartFailed."""
         try:
-            text = manifest.settings_schema_json
-            self.schema = settings_schema(text) if text else None
+            self.schema = settings_schema(schema_json) if schema_json else None
         except SchemaError as error:
             raise BrokenSchema(error) from None
         if self._written and self.schema:
             self.settings = converted(self._written, self.schema)
+
+    def check_first(self, schema_json: str) -> None:
+        """With a schema that is known beforehand, wrong settings start nothing. Raises StartFailed."""
+        self.learn(schema_json)
+        if mistakes := explained(self.settings, self.schema, ()):
+            raise NeedsSettings(mistakes)
 
     @contextmanager
     def accepting(self, manifest: Manifest, runner: Runner | None) -> Iterator[None]:

@@ -32,6 +32,8 @@ class Box(NamedTuple):
     cwd: Path
     on_planned: Callable[[Mounts], None] = lambda mounts: None
     """Is told what it will see, before it starts."""
+    defaults: Mapping[str, str] = {}
+    """Variables that the process gets unless it has them already. Nothing else reads them."""
 
 
 # Makes the Process for a command, with its environment and its wrapper.
@@ -45,7 +47,7 @@ async def start_in(
     bwrap = await check_machine()
     mounts = await _plan_mounts(box)
     network = None if box.routes is None else Network(box.routes, environment)
-    environment = _environment(box, network.environment if network else environment)
+    environment = {**box.defaults, **_environment(box, network.environment if network else environment)}
     # The proxy outlasts the process, which may need it to clean up.
     proxies = await cleanup.enter_async_context(AsyncExitStack())
     with closing(Channels()) as channels:

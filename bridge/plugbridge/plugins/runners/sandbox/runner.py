@@ -65,6 +65,7 @@ class SandboxRunner(LocalRunner):
             environment |= addresses
         on_planned = partial(self._on_planned, planned_under)
         box = Box(files, None if self._sandbox.network is True else routes, home, config.cwd, on_planned)
+        box = box._replace(defaults=self._packages_variables)
         process = await start_in(box, command, environment, partial(self._process, folder), self._cleanup)
         process.output.watchers.append(MissingFiles(self._id))
         return process

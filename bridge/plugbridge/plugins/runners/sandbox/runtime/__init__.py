@@ -74,6 +74,8 @@ def helper_files(command: Sequence[str], environment: Mapping[str, str]) -> list
 
 def code_files(config: LaunchedPlugin, command: Sequence[str]) -> list[Path]:
     """The plugin's own code. It is never the whole folder, which may be a home folder."""
+    if config.unpacked:  # A stranger wrote its command, which may name any file. It gets its own folder.
+        return []
     environment = {name: os.environ.get(name, "") for name in config.pass_env} | config.env
     named = [each for each in config.code_files() if each != Path(config.launch_command[0])]
     if config.script and config.script not in named:

@@ -1,0 +1,60 @@
+"""Makes a plugin that can run of each `package` entry whose package is on this machine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from plugbridge.config import Config, PluginConfig
+from plugbridge.config.fields import KeyRuleError
+from plugbridge.config.kinds.package import PackagePlugin
+from plugbridge.config.server_folder import private_folder
+from plugbridge.config.unpacked import Unpacked
+from plugbridge.packages import store
+from plugbridge.packages.format import BadPackage
+from plugbridge.packages.kinds import PackagedPlugin, PackagedServer
+from plugbridge.packages.reading import read_package
+
+NOT_FETCHED = "its package is not on this machine yet"
+
+
+def packages_in(config: Config) -> dict[str, PackagePlugin]:
+    """The entries that have not been opened."""
+    return {id: each for id, each in config.plugins.items() if isinstance(each, PackagePlugin)}
+
+
+def opened(config: Config) -> Config:
+    """An entry that cannot be opened stays, with its `obstacle`. It fetches nothing."""
+    packages = {id: _opened(id, entry, config.sources) for id, entry in packages_in(config).items()}
+    return replace(config, plugins=config.plugins | packages) if packages else config
+
+
+def _opened(id: str, entry: PackagePlugin, sources: Sequence[Path]) -> PluginConfig:
+    try:
+        folder = store.folder_of(entry.sha256)
+        if not folder.exists():
+            return replace(entry, obstacle=entry.obstacle or NOT_FETCHED)
+        return _runnable(id, entry, folder, sources)
+    except BadPackage as problem:
+        return replace(entry, obstacle=f"its package {problem}")
+    except KeyRuleError as problem:
+        return replace(entry, obstacle=f"plugins.{id}.{problem.key} {problem}")
+    except OSError as error:
+        return replace(entry, obstacle=f"its package cannot be opened: {error}")
+
+
+def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Path]) -> PluginConfig:
+    package = read_package(folder)
+    build = package.build_for_here()
+    origin = Unpacked(
+        name=package.name, version=package.version, sha256=entry.sha256, folder=folder, env=build.env
+    )
+    # `env` has the values of `env_file` by now, and the defaults of the other two are the package's own.
+    keys = (entry.stated | {"env", "sandbox", "settings", "debug"}) - {"package", "sha256"}
+    given = {key: getattr(entry, key) for key in keys}
+    if package.protocol == "mcp":
+        return PackagedServer(**given, origin=origin, mcp=build.command, cwd=private_folder(id, sources))
+    for key in sorted(keys - set(PackagedPlugin.__struct_fields__)):
+        raise KeyRuleError(key, "applies only to an MCP server, and this package holds none; remove it")
+    python = folder / build.python if build.python else None
+    return PackagedPlugin(**given, origin=origin, command=build.command, python=python, cwd=folder)
