@@ -1,4 +1,7 @@
-"""The two kinds of plugin that a package becomes when it is opened."""
+"""The two kinds of plugin that a package becomes when it is opened.
+
+Templates are filled when they are read, since settings get their types only after `for_instance`.
+"""
 
 import sys
 from collections.abc import Mapping
@@ -11,10 +14,8 @@ from plugbridge.config.kinds.mcp import McpPlugin
 from plugbridge.config.kinds.with_settings import PluginWithSettings
 from plugbridge.config.placeholders import Owner
 from plugbridge.config.plugin_settings import SettingsTable
-from plugbridge.config.server_folder import anchored_command
 from plugbridge.config.unpacked import Unpacked
-from plugbridge.packages import templates
-from plugbridge.packages.reading import read_package
+from plugbridge.packages.filling import filled_command, with_filled_env
 
 
 class PackagedPlugin(PluginWithSettings, frozen=True, kw_only=True):
@@ -25,14 +26,18 @@ class PackagedPlugin(PluginWithSettings, frozen=True, kw_only=True):
     origin: Unpacked
     command: tuple[str, ...]
     python: Path | None
+    instance: Path | None = None
+    """Its instance's folder, once it has one."""
 
     @property
     def unpacked(self) -> Unpacked:
-        return self.origin
+        return with_filled_env(self.origin, self.instance, self.settings)
 
     @property
     def launch_command(self) -> tuple[str, ...]:
-        return (sys.executable, str(self.python)) if self.python else self.command
+        if self.python:
+            return sys.executable, str(self.python)
+        return filled_command(self.command, self.origin, self.instance, self.settings)
 
     @property
     def script(self) -> Path | None:
@@ -48,9 +53,7 @@ class PackagedPlugin(PluginWithSettings, frozen=True, kw_only=True):
     def for_instance(
         self, owner: Owner, folder: Path, is_one_of_many: bool, credentials: Mapping[str, str]
     ) -> Self:
-        command, origin = _filled(self.command, self.origin, folder, self.settings)
-        plugin = super().for_instance(owner, folder, is_one_of_many, credentials)
-        return replace(plugin, command=command, origin=origin)
+        return replace(super().for_instance(owner, folder, is_one_of_many, credentials), instance=folder)
 
 
 class PackagedServer(McpPlugin, frozen=True, kw_only=True):
@@ -58,10 +61,16 @@ class PackagedServer(McpPlugin, frozen=True, kw_only=True):
 
     origin: Unpacked
     settings: SettingsTable
+    instance: Path | None = None
+    """Its instance's folder, once it has one."""
 
     @property
     def unpacked(self) -> Unpacked:
-        return self.origin
+        return with_filled_env(self.origin, self.instance, self.settings)
+
+    @property
+    def launch_command(self) -> tuple[str, ...]:
+        return filled_command(super().launch_command, self.origin, self.instance, self.settings)
 
     @property
     def given_settings(self) -> SettingsTable:
@@ -83,17 +92,4 @@ class PackagedServer(McpPlugin, frozen=True, kw_only=True):
     def for_instance(
         self, owner: Owner, folder: Path, is_one_of_many: bool, credentials: Mapping[str, str]
     ) -> Self:
-        words = anchored_command(self.launch_command, self.origin.folder)
-        command, origin = _filled(words, self.origin, folder, self.settings)
-        plugin = super().for_instance(owner, folder, is_one_of_many, credentials)
-        return replace(plugin, mcp=command, origin=origin)
-
-
-def _filled(
-    command: tuple[str, ...], origin: Unpacked, instance: Path, settings: SettingsTable
-) -> tuple[tuple[str, ...], Unpacked]:
-    declared = (read_package(origin.folder).settings or {}).get("properties", {})
-    defaults = {name: each["default"] for name, each in declared.items() if "default" in each}
-    values = templates.values_for(origin.folder, instance, defaults | settings.values)
-    env = templates.fill_variables(origin.env, values)
-    return templates.fill_words(command, values), replace(origin, env=env)
+        return replace(super().for_instance(owner, folder, is_one_of_many, credentials), instance=folder)

@@ -1,24 +1,30 @@
-"""${package}, ${instance:dir} and ${settings.NAME}, in a package's command, variables and sandbox.
+"""${package}, ${instance:dir}, ${home} and ${settings.NAME}, in a package's command, variables and sandbox.
 
 "$${" is a literal "${". Filling takes one pass, so a setting's value stays text.
 """
 
 import json
+import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 PACKAGE = "${package}"
+HOME = "${home}"
+SETTING = "settings."
+OWN_NAMES = "package", "instance:dir", "home"
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{(?P<name>[^{}]*)\}")
+_BARE_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 
 Values = Mapping[str, Any]
 
 
 def values_for(package: Path, instance: Path, settings: Mapping[str, Any]) -> Values:
     own = {"package": str(package), "instance:dir": str(instance)}
-    return own | {f"settings.{name}": value for name, value in settings.items()}
+    own["home"] = os.path.expanduser("~")  # noqa: PTH111 (Path's raises with no home)
+    return own | {SETTING + name: value for name, value in settings.items()}
 
 
 def names_in(text: str) -> list[str]:
@@ -26,14 +32,18 @@ def names_in(text: str) -> list[str]:
 
 
 def fill_words(words: Iterable[str], values: Values) -> tuple[str, ...]:
-    """A word that is only a list becomes its items. One that has an unset setting is left out."""
+    """A word with a list in it is repeated for each item. One that has an unset setting is left out.
+
+    An option just before it goes too, or it would take the next word for its value.
+    """
     filled: list[str] = []
+    previous = ""
     for word in words:
-        alone = _PLACEHOLDER.fullmatch(word)
-        if alone and isinstance(items := values.get(alone["name"]), list):
-            filled += map(_as_text, items)
-        elif _is_set(word, values):
-            filled.append(_fill(word, values))
+        if _is_set(word, values):
+            filled += _repeated(word, values)
+        elif _BARE_OPTION.fullmatch(previous) and not word.startswith("-"):
+            filled.pop()
+        previous = word
     return tuple(filled)
 
 
@@ -43,7 +53,14 @@ def fill_variables(variables: Mapping[str, str], values: Values) -> dict[str, st
 
 
 def _is_set(text: str, values: Values) -> bool:
-    return all(name in values for name in names_in(text))
+    return all(values.get(name) not in (None, []) for name in names_in(text))
+
+
+def _repeated(word: str, values: Values) -> list[str]:
+    for name in names_in(word):
+        if isinstance(values[name], list):
+            return [_fill(word, {**values, name: item}) for item in values[name]]
+    return [_fill(word, values)]
 
 
 def _fill(text: str, values: Values) -> str:
@@ -51,4 +68,7 @@ def _fill(text: str, values: Values) -> str:
 
 
 def _as_text(value: Any) -> str:
+    if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
+        items = [_as_text(item) for item in value]
+        return (os.pathsep if all(item.startswith("/") for item in items) else ",").join(items)
     return value if isinstance(value, str) else json.dumps(value)
