@@ -247,6 +247,42 @@ def import_command(**options: Any) -> None:
     _run("import_:import_servers", options)
 
 
+_FILE = click.option(
+    "--file",
+    "file_name",
+    metavar="FILE",
+    default="plugbridge.toml",
+    show_default=True,
+    help="The file to change.",
+)
+
+
+@main.command()
+@click.argument("source")
+@click.option("--yes", is_flag=True, help="Accept all that it asks for, and ask nothing.")
+@_set_option()
+@click.option("--id", metavar="ID", help="The plugin's id.  [default: the package's name]")
+@click.option("--sha256", metavar="HASH", default="", help="Refuse a package that has another hash.")
+@click.option("--no-sandbox", is_flag=True, help="Trust it with all that the bridge's user can reach.")
+@_FILE
+@_log_level("warning")
+def add_command(**options: Any) -> None:
+    """Add a package, or change to another version of it.
+
+    SOURCE is the path or HTTPS URL of a package or an MCPB bundle. It shows what that offers and asks for,
+    and runs none of its code. With no terminal and no --yes, it changes nothing and exits 1.
+    """
+    _run("add:add", options)
+
+
+@main.command()
+@click.argument("id")
+@_FILE
+def remove_command(**options: Any) -> None:
+    """Remove a plugin's entry, and say what data it leaves behind."""
+    _run("add.remove:remove", options)
+
+
 @main.command()
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option(

@@ -29,7 +29,16 @@ def load(
     if not all(sources):
         raise ConfigError("a source is empty; name a TOML file or a Python plugin file")
     files = tuple(resolve_path(source, Path.cwd()) for source in sources or [DEFAULT_SOURCE])
-    root, *others = documents = list(map(read_source, files))
+    documents = list(map(read_source, files))
+    return load_documents(documents, with_lock=with_lock, assignments=assignments, preferred=preferred)
+
+
+def load_documents(
+    documents: Sequence[Entry], *, with_lock: bool, assignments: Sequence[str] = (), preferred: str = ""
+) -> Config:
+    """As `load`, for sources that have been read, or that are not yet written."""
+    files = tuple(each.file for each in documents)
+    root, *others = documents
     secrets = [file for each in documents for file in files_of_secrets(each)]
     set_aside: dict[str, Entry] = {}
     for later in others:

@@ -24,14 +24,19 @@ def private_folder(plugin: str, sources: Sequence[Path], owner: Owner | None = N
 
     An owner is given where each has an instance. No id becomes part of the path.
     """
-    parts = [*map(os.fsencode, sources), *([] if owner is None else [ascii(owner).encode()])]
-    digest = hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
-    name = f"servers/{plugin}-{digest}"
+    name = private_folder_name(plugin, sources, owner)
     *preferred, last = private_roots()
     for root in preferred:
         with suppress(OSError):
             return make_private(root / name)
     return make_private(last / name)
+
+
+def private_folder_name(plugin: str, sources: Sequence[Path], owner: Owner | None = None) -> str:
+    """Within one of `private_roots`."""
+    parts = [*map(os.fsencode, sources), *([] if owner is None else [ascii(owner).encode()])]
+    digest = hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+    return f"servers/{plugin}-{digest}"
 
 
 def private_roots() -> list[Path]:

@@ -62,6 +62,10 @@ class Shape:
         return next((each for each in self._all("description") if isinstance(each, str)), "")
 
     @property
+    def format(self) -> str:
+        return next((each for each in self._all("format") if isinstance(each, str)), "")
+
+    @property
     def default(self) -> Any:
         return next(self._all("default"), None)
 

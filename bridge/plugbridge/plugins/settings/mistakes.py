@@ -52,7 +52,7 @@ def explained(
         return f"{place}: the plugin takes no settings; remove them all"
 
     # The bridge's words come first, since they name the fix and are the same for every language.
-    mistakes = _found(table, schema) if schema else {}
+    mistakes = mistakes_in(table, schema, MAX_MISTAKES + 1) if schema else {}
     for each in reported:
         mistakes.setdefault(each.path, _quoted(mask(each.message[: MAX_QUOTED + MARGIN])) or "is not valid")
     if not mistakes:
@@ -69,9 +69,9 @@ def explained(
     return " | ".join([*lines, _HELP])
 
 
-def _found(table: SettingsTable, schema: SettingsSchema) -> dict[KeyPath, str]:
+def mistakes_in(table: SettingsTable, schema: SettingsSchema, limit: int) -> dict[KeyPath, str]:
     values, found = table.values, {}
-    for problem in schema.problems(values, MAX_MISTAKES + 1):
+    for problem in schema.problems(values, limit):
         path = tuple(map(str, problem.path))
         shape = shape_at(schema.root, values, path)
         if problem.reason == REQUIRED:
