@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,17 @@ def with_filled_env(origin: Unpacked, instance: Path | None, settings: SettingsT
     if instance is None:
         return origin
     env = {name: _anchored(text, origin.folder, name in _SEARCH_PATHS) for name, text in origin.env.items()}
+    if _runs_own_module(origin.folder):
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [templates.PACKAGE, env.get("PYTHONPATH")]))
     return replace(origin, env=templates.fill_variables(env, _values(origin.folder, instance, settings)))
+
+
+def _runs_own_module(folder: Path) -> bool:
+    """`python -m` would look for it in the working directory."""
+    command = read_package(folder).build_for_here().command
+    names = (word.partition(".")[0] for option, word in pairwise(command) if option == "-m")
+    files = (folder / f"{name}{ending}" for name in names if name.isidentifier() for ending in ("", ".py"))
+    return any(map(os.path.exists, files))
 
 
 def _anchored(text: str, folder: Path, is_path: bool = False) -> str:

@@ -91,7 +91,7 @@ def _property(option: _Option) -> dict[str, Any]:
     if option.type == "number":
         limits = {"minimum": option.min, "maximum": option.max}
         one |= {key: limit for key, limit in limits.items() if limit is not None}
-    schema = {"type": "array", "items": one} if option.multiple else one
+    schema: dict[str, Any] = {"type": "array", "items": one} if option.multiple else one
     if option.multiple and option.required:
         schema["minItems"] = 1
     texts = {"title": option.title, "description": option.description or option.title}
