@@ -1,21 +1,37 @@
 """The packages on this machine, each unpacked in a folder that is named by its hash."""
 
+import errno
 import hashlib
-import tempfile
-import zipfile
+import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from plugbridge.config.package_caches import own_cache
+from plugbridge.packages.download import chunks_of
+from plugbridge.packages.drafts import draft
 from plugbridge.packages.format import BadPackage, Package
+from plugbridge.packages.progress import Progress, on_stderr
 from plugbridge.packages.reading import read_package
+
+# How often a fetch looks whether another one, of the same package, has ended.
+POLL_INTERVAL = 0.1
+
+_NEVER = threading.Event()
 
 
 def folder_of(sha256: str) -> Path:
     """It exists only once the whole package is there. Raises OSError."""
-    return own_cache() / "packages" / sha256
+    return _root() / sha256
+
+
+def has(sha256: str) -> bool:
+    try:
+        return folder_of(sha256).exists()
+    except OSError:
+        return False  # A fetch says what is wrong.
 
 
 class Staged(NamedTuple):
@@ -27,28 +43,77 @@ class Staged(NamedTuple):
 
     def keep(self) -> None:
         """Another process may have been first. Raises BadPackage."""
-        if not folder_of(self.sha256).exists():
-            self.folder.rename(folder_of(self.sha256))
+        with _storing():
+            try:
+                self.folder.rename(folder_of(self.sha256))
+            except OSError:
+                if not has(self.sha256):
+                    raise
 
 
 @contextmanager
 def staged(source: str, sha256: str = "") -> Iterator[Staged]:
     """`source` is from `package_source`. Only what is kept stays. It blocks, and raises BadPackage."""
-    found = hashlib.sha256(Path(source).read_bytes()).hexdigest()
-    if sha256 and found != sha256:
-        raise BadPackage(f"has the hash {found}, and not {sha256}")
-    parent = folder_of(found).parent
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=parent) as draft, zipfile.ZipFile(source) as archive:
-        folder = Path(draft, "files")
-        for each in archive.infolist():
-            Path(archive.extract(each, folder)).chmod(0o755)
-        yield Staged(read_package(folder), found, folder)
+    with ExitStack() as stack:
+        with _storing():
+            # Its name is not the hash, or a bridge's fetch would wait while a person thinks.
+            folder = stack.enter_context(draft(_root(), os.urandom(8).hex(), lambda: None))
+            new = _unpacked(source, sha256, folder, on_stderr, _NEVER)
+        yield new
 
 
-def fetch(source: str, sha256: str) -> Path:
-    """It needs neither the source nor a writable store if the package is there. Raises BadPackage."""
-    if not folder_of(sha256).exists():
-        with staged(source, sha256) as new:
-            new.keep()
+def fetch(source: str, sha256: str, progress: Progress = on_stderr, stop: threading.Event = _NEVER) -> Path:
+    """It needs neither the source nor a writable store if the package is there. Raises BadPackage.
+
+    Fetches of one package take turns, so only the first downloads it. Another thread may set `stop`.
+    """
+    if not has(sha256):
+        with _storing(), draft(_root(), sha256, lambda: _check(stop, POLL_INTERVAL)) as folder:
+            if not has(sha256):
+                _unpacked(source, sha256, folder, progress, stop).keep()
     return folder_of(sha256)
+
+
+def _root() -> Path:
+    return own_cache() / "packages"
+
+
+def _unpacked(source: str, sha256: str, folder: Path, progress: Progress, stop: threading.Event) -> Staged:
+    """Even a local file is copied, so that the bytes that are unpacked are those that were hashed."""
+    from plugbridge.packages.archive import unpack
+
+    copy, files, digest = folder / "package.zip", folder / "files", hashlib.sha256()
+    with copy.open("xb") as file, closing(chunks_of(source, progress)) as chunks:
+        for chunk in chunks:
+            _check(stop)
+            digest.update(chunk)
+            file.write(chunk)
+    found = digest.hexdigest()
+    if sha256 and found != sha256.lower():
+        raise BadPackage(
+            f"has the hash {found}, and not {sha256}; it has changed, or is not the file that was meant"
+        )
+    unpack(copy, files)
+    copy.unlink()
+    return Staged(read_package(files), found, files)
+
+
+def _check(stop: threading.Event, seconds: float = 0) -> None:
+    if stop.wait(seconds):
+        raise BadPackage("is no longer wanted")
+
+
+@contextmanager
+def _storing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        try:
+            place = f" in {_root()}"
+        except OSError:
+            place = ""
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = "free some space there" if is_full else "run `plugbridge fetch` as a user who may write there"
+        raise BadPackage(
+            f"cannot be stored{place}: {error.strerror}; {fix}, or set XDG_CACHE_HOME to another folder"
+        ) from None
