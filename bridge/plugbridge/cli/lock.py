@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import click
 from msgspec.structs import replace
 
-from plugbridge.bridge import Bridge
 from plugbridge.catalog.breaking import breakages
 from plugbridge.catalog.changes import Change, count_kinds, counted, find_changes, label
 from plugbridge.cli import BadUsage
-from plugbridge.cli.lifecycle import UNTIL_STARTED, run
+from plugbridge.cli.lifecycle import run
+from plugbridge.cli.one_shot import one_shot_bridge
 from plugbridge.config import Config, ConfigError, load
 from plugbridge.config.lock import Entries, lock_file, read_lock, write_lock
 from plugbridge.config.reviewable import reviewable
@@ -70,7 +70,7 @@ async def _write(config: Config) -> int:
 
 async def _offered(config: Config, consequence: str) -> Entries:
     """What would be published with no lock. A plugin that is down would seem to have lost all its tools."""
-    async with Bridge(replace(config, locked=False), purpose="list", startup_wait=UNTIL_STARTED) as bridge:
+    async with one_shot_bridge(replace(config, locked=False), "list") as bridge:
         await bridge.registry.started()
         plugins = bridge.registry.plugins.values()
         problems = [one_line(f"plugin {each.id} {each.diagnosis}") for each in plugins if each.problem]

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 import click
 
-from plugbridge.bridge import Bridge
 from plugbridge.cli import BadUsage
-from plugbridge.cli.lifecycle import UNTIL_STARTED, load, run
+from plugbridge.cli.lifecycle import load, run
+from plugbridge.cli.one_shot import one_shot_bridge
 from plugbridge.cli.settings_table import table_for
 from plugbridge.config import Config
 from plugbridge.config.fields import PLUGIN_ID
@@ -45,7 +45,7 @@ def _checked(id: str, takers: list[str], config: Config) -> str:
 
 
 async def _show(config: Config, ids: list[str]) -> int:
-    async with Bridge(config, purpose="list", startup_wait=UNTIL_STARTED, only=ids) as bridge:
+    async with one_shot_bridge(config, "list", ids) as bridge:
         await bridge.registry.started()
         plugins = list(bridge.registry.plugins.values())
         described = [each for each in plugins if each.review.schema or each.problem in ("", PROBLEM)]

@@ -80,7 +80,7 @@ def unpack(file: Path, folder: Path) -> None:
 
 
 def _drop_signature(data: io.FileIO) -> None:
-    """zipfile looks for the zip's end only in the last 64 KiB, and could take the signature's bytes for it."""
+    """zipfile looks for the zip's end only in the last 64 KiB, and could find it in the signature."""
     start = data.seek(max(0, data.seek(0, os.SEEK_END) - MAX_SIGNATURE_BYTES))
     tail = data.read()
     if tail.endswith(_SIGNATURE_END) and _SIGNATURE_START in tail:

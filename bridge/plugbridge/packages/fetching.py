@@ -15,6 +15,7 @@ from plugbridge.packages.download import shown
 from plugbridge.packages.format import BadPackage
 from plugbridge.packages.opening import packages_in
 from plugbridge.packages.progress import Progress, on_stderr
+from plugbridge.telemetry.log import log
 
 # A fetch that is told to stop gets this long to remove its files. If it is stalled, a later sweep does it.
 STOP_WAIT = 0.2
@@ -44,7 +45,9 @@ def with_obstacles(config: Config, problems: Mapping[Pin, str]) -> Config:
 async def fetched(config: Config, only: Collection[str] = ()) -> Config:
     """For a command that a person waits for. A plugin whose fetch fails gets the reason as its obstacle."""
     pins = dict.fromkeys(pin for id, pin in missing(config).items() if not only or id in only)
-    return with_obstacles(config, {pin: problem for pin in pins if (problem := await attempt(pin, on_stderr))})
+    return with_obstacles(
+        config, {pin: problem for pin in pins if (problem := await attempt(pin, on_stderr))}
+    )
 
 
 async def attempt(pin: Pin, progress: Progress) -> str:
@@ -57,8 +60,9 @@ async def attempt(pin: Pin, progress: Progress) -> str:
             outcome.set_result("")
         except BadPackage as problem:
             outcome.set_result(f"its package {shown(pin.source)} {problem}")
-        except Exception as error:
-            outcome.set_exception(error)
+        except Exception:
+            log.exception("fetching %s failed", shown(pin.source))
+            outcome.set_result("its package was not fetched, because of a fault in the bridge")
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], name="fetch", daemon=True).start()
     ended = asyncio.wrap_future(outcome)

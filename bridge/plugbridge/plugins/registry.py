@@ -21,6 +21,7 @@ from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.notices import Audience, ListChanged
 from plugbridge.credentials.vault import Vault
+from plugbridge.packages.opening import NOT_FETCHED
 from plugbridge.plugins.connections import Connect, Sign, connect
 from plugbridge.plugins.declared import NOTHING_DECLARED, Declared
 from plugbridge.plugins.feed import Feed
@@ -286,6 +287,8 @@ class Registry:
 
     def _may_go_on(self, plugin: Plugin) -> bool:
         """Whether it may serve until a new version is ready: not if users must now be kept further apart."""
+        if plugin.id in self.config.plugins and self._awaits_its_package(plugin):
+            return True
         if plugin.id not in self.config.plugins or self._trusts_a_lone_user(plugin):
             return False
         old, new = plugin.config.confinement, self.config.plugins[plugin.id].confinement
@@ -340,8 +343,13 @@ class Registry:
         else:
             plugin = Plugin(blueprint, fleet, self, stored if is_serving else None)
         self._versions.append(plugin)
-        plugin.start(may_use_stored=may_use_stored)
+        if not self._awaits_its_package(plugin):
+            plugin.start(may_use_stored=may_use_stored)
         return plugin
+
+    def _awaits_its_package(self, plugin: Plugin) -> bool:
+        """It runs nothing, and counts as starting until a reload brings the outcome of the fetch."""
+        return self._purpose in ("http", "stdio") and plugin.config.obstacle == NOT_FETCHED
 
     async def _credentials_of(self, id: str, config: PluginConfig, owner: Owner) -> dict[str, str]:
         """An old version gets none that a reload has taken from it, or that is now another server's."""

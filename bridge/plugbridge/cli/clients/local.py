@@ -4,6 +4,7 @@ import dataclasses
 import getpass
 import os
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
 
@@ -12,7 +13,8 @@ from plugbridge.catalog import owner_of
 from plugbridge.catalog.toolsets import unused_patterns
 from plugbridge.catalog.warnings import ToolWarning, app_warnings, overlap_warnings
 from plugbridge.cli.clients import Failed, Json, Listing, Unknown
-from plugbridge.cli.lifecycle import UNTIL_STARTED, check_toolset
+from plugbridge.cli.lifecycle import check_toolset
+from plugbridge.cli.one_shot import one_shot_bridge
 from plugbridge.cli.terminal import CAPABILITIES, Terminal
 from plugbridge.config import Config
 from plugbridge.core import jsontext
@@ -50,7 +52,7 @@ class LocalClient:
                 raise Failed(results.error_object(error, self._caller.correlation_id)) from None
 
     async def listing(self) -> Listing:
-        async with Bridge(self._config, purpose="list", startup_wait=UNTIL_STARTED) as bridge:
+        async with one_shot_bridge(self._config, "list") as bridge:
             await bridge.registry.started()
             catalog = bridge.catalog
             view = None if self._toolset is None else bridge.view([self._toolset], None)
@@ -102,11 +104,11 @@ class LocalClient:
         finally:
             terminal.end_line()
 
-    def _bridge_for(self, name: str) -> Bridge:
+    def _bridge_for(self, name: str) -> AbstractAsyncContextManager[Bridge]:
         """Starts only the plugin whose prefix the name has, if it has one and no guardrail needs another."""
         judged = any(rule.kind == "plugin" for rule in self._config.guardrails)
         only = () if judged else {owner_of(name)} & self._config.plugins.keys()
-        return Bridge(self._config, purpose="call", startup_wait=UNTIL_STARTED, only=only)
+        return one_shot_bridge(self._config, "call", only)
 
     def _bridge_without_plugins(self) -> Bridge:
         return Bridge(replace(self._config, plugins={}, llm=None, guardrails=()))
