@@ -55,7 +55,7 @@ def names(client):
         (None, "answered 404 Not Found"),
         (b"<html>Sign in</html>", "is a web page"),
         (b"PK other bytes", "has the hash"),
-        (redirect("https://127.0.0.1:hunter3/"), "not valid"),
+        (redirect("https://127.0.0.1:hunter3/"), "could not be downloaded"),
         (redirect("/p.zip"), "more than 10 times"),
         (lambda handler: handler.begin(200, {"Content-Length": 100}, b"PK"), "cut off"),
         (lambda handler: handler.begin(200, {"Content-Length": 2**40}), "larger than the limit"),

@@ -80,6 +80,8 @@ _PLUGIN_OR_ITEM: Rules = {
     "approve": _higher_approver,
     "rate_limit": _lower_limit,
 }
+# The keys of a plugin that `tightened` may change, besides its sandbox.
+LIMITS_ON_ACCESS = (*_PLUGIN_OR_ITEM, "tools", "prompts")
 
 
 def tightened(config: Config) -> Config:

@@ -9,6 +9,7 @@ from plugbridge.config import Config, PluginConfig
 from plugbridge.config.fields import KeyRuleError
 from plugbridge.config.kinds.package import PackagePlugin
 from plugbridge.config.server_folder import private_folder
+from plugbridge.config.tightening import LIMITS_ON_ACCESS
 from plugbridge.config.unpacked import Unpacked
 from plugbridge.packages import store
 from plugbridge.packages.format import BadPackage
@@ -50,7 +51,10 @@ def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Pat
         name=package.name, version=package.version, sha256=entry.sha256, folder=folder, env=build.env
     )
     # `env` has the values of `env_file` by now, and the defaults of the other two are the package's own.
-    keys = (entry.stated | {"env", "sandbox", "settings", "debug"}) - {"package", "sha256"}
+    keys = (entry.stated | _tightened(entry) | {"env", "sandbox", "settings", "debug"}) - {
+        "package",
+        "sha256",
+    }
     given = {key: getattr(entry, key) for key in keys}
     if package.protocol == "mcp":
         return PackagedServer(**given, origin=origin, mcp=build.command, cwd=private_folder(id, sources))
@@ -58,3 +62,9 @@ def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Pat
         raise KeyRuleError(key, "applies only to an MCP server, and this package holds none; remove it")
     python = folder / build.python if build.python else None
     return PackagedPlugin(**given, origin=origin, command=build.command, python=python, cwd=folder)
+
+
+def _tightened(entry: PackagePlugin) -> set[str]:
+    """A refused reload may have limited access since the entry was read, and that must outlast a fetch."""
+    default = PluginConfig()
+    return {key for key in LIMITS_ON_ACCESS if getattr(entry, key) != getattr(default, key)}

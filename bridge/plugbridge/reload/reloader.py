@@ -77,7 +77,8 @@ class Reloader:
         try:
             config = self._load()
             if not (lacking := _newly_missing(config, bridge.config)):
-                return await self._reload(bridge, config)
+                await self._reload(bridge, config)
+                return
         except Exception:
             await _tighten_access(bridge, "the configuration has a mistake")
             raise
