@@ -42,6 +42,15 @@ def command(name, *arguments):
     return [launcher, *(["-y"] if launcher == "npx" else []), package, *options, *map(str, arguments)]
 
 
+def node_modules(name, version):
+    """Installs an npm package if need be. The folder has it and what it depends on."""
+    _install("npx", f"{name}@{version}")
+    for project in INSTALLED.glob("npm/_npx/*/package.json"):
+        if json.loads(project.read_text())["dependencies"] == {name: f"^{version}"}:
+            return project.parent / "node_modules"
+    raise AssertionError(f"npm did not install {name} {version}")
+
+
 def entry(name, *arguments, **env):
     """As a desktop client's configuration has it."""
     launcher, *words = command(name, *arguments)

@@ -30,7 +30,7 @@ def show(words: Sequence[str]) -> None:
     if names_plugin:
         ids = [_checked(words[-1], ids, config)]
     elif not ids:
-        raise BadUsage("Only a plugin with python, command or address has settings, and there is none.")
+        raise BadUsage("Only a plugin with python, command, package or address has settings; there is none.")
     run(_show(config, ids))
 
 
@@ -38,7 +38,9 @@ def _checked(id: str, takers: list[str], config: Config) -> str:
     if id in takers:
         return id
     if id in config.plugins:
-        raise BadUsage(f"Plugin {id} has no settings. Only a plugin with python, command or address does.")
+        raise BadUsage(
+            f"Plugin {id} has no settings. Only one with python, command, package or address does."
+        )
     nearest = difflib.get_close_matches(id, takers, 1)
     hint = f"Did you mean {nearest[0]}?" if nearest else f"There are: {', '.join(config.plugins)}."
     raise BadUsage(f"{id} is neither a file nor an enabled plugin. {hint}")

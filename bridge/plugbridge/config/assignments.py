@@ -62,9 +62,11 @@ def _chosen(named: str, takers: list[str], name: str) -> str:
     if named:
         nearest = difflib.get_close_matches(named, takers, 1)
         fix = f"; did you mean {nearest[0]}?" if nearest else ""
-        raise ConfigError(f"--set {name}: {named} is not an enabled plugin with python or command{fix}")
+        raise ConfigError(f"--set {name}: {named} is not an enabled plugin that takes settings{fix}")
     if not takers:
-        raise ConfigError(f"--set {name}: only a plugin with python or command takes settings; there is none")
+        raise ConfigError(
+            f"--set {name}: only a plugin with python, command or package takes settings; there is none"
+        )
     if len(takers) > 1:
         raise ConfigError(
             f"--set {name}: say which of {', '.join(takers)} it is for, as in --set {takers[0]}:{name}=..."

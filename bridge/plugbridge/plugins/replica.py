@@ -196,6 +196,7 @@ class Replica:
         plan = self.blueprint
         if review.settings:
             plan = plan._replace(config=plan.config.with_settings(review.settings))
+        self._cleanup.enter_context(review.hiding_secrets())  # A failed start may quote one.
         if runner := plan.runner():
             await runner.start()
             self._cleanup.push_async_callback(runner.stop)

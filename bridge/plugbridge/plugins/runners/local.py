@@ -48,7 +48,8 @@ class LocalRunner:
             for folder in filter(is_private, {config.cwd, Path(environment.get(DATA_DIR, ""))}):
                 make_private(folder)  # It may have been removed since it was chosen.
             command, environment = await self._install(environment)
-            if settings := config.given_settings:  # Only now, so that no package's build sees them.
+            # Only now, so that no package's build sees them. An MCP server has them in its command and env.
+            if (settings := config.given_settings) and not config.on_stdio:
                 environment |= settings.environment
             await self._launch(command, environment)
         except OSError as error:

@@ -1,7 +1,7 @@
 """Holds the operator's settings to the schema that a starting plugin describes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from plugbridge.config import PluginConfig
 from plugbridge.config.plugin_settings import SettingsTable
@@ -57,13 +57,17 @@ class Review:
         if mistakes := explained(self.settings, self.schema, ()):
             raise NeedsSettings(mistakes)
 
+    def hiding_secrets(self) -> AbstractContextManager[None]:
+        """Those that are known by now. A package's schema is known before it starts."""
+        secrets = secret_values(self.settings, self.schema) if self.settings and self.schema else []
+        return hiding(as_passwords(secrets))
+
     @contextmanager
     def accepting(self, manifest: Manifest, runner: Runner | None) -> Iterator[None]:
         """Hides the secrets for as long as the replica runs. Raises NeedsSettings."""
-        secrets = secret_values(self.settings, self.schema) if self.settings and self.schema else []
         if mistakes := explained(self.settings, self.schema, manifest.settings_problems):
             raise NeedsSettings(mistakes)
-        with hiding(as_passwords(secrets)):
+        with self.hiding_secrets():
             if runner:
                 runner.process.output.mask = None  # The other values are now known to be no secrets.
             yield
