@@ -114,6 +114,7 @@ def test_a_manifest_that_cannot_be_run_as_it_says_is_refused_in_one_line(tmp_pat
         ({"name": "A web app"}, "not an MCPB bundle"),
         (bundle(compatibility={"platforms": ["win32"]}), "built for win32"),
         (bundle(command="npx"), "fetches code"),
+        (bundle("run", "uvx", "server", command="uv"), "runs uvx"),
         (bundle(command=""), "nothing says how to run it"),
         (bundle(command="../node"), "outside the package"),
         (bundle(command="${HOME}/bin/node"), "cannot choose what runs"),

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -97,7 +98,7 @@ def _check_program(build: Build, folder: Path) -> None:
             f"runs {program!r}; a program is a name on PATH, such as node, "
             f"or a file of the package, such as {templates.PACKAGE}/bin/server"
         )
-    elif fetcher := _fetcher_in(build.command):
+    elif fetcher := fetcher_in(build.command):
         raise BadPackage(
             f"runs {fetcher}, which fetches code that the package's hash does not cover, so what runs could "
             "change at any time; its author must put that code in the package. If you trust the server, "
@@ -115,12 +116,13 @@ def _check_file(path: str, folder: Path) -> None:
         raise BadPackage(f"runs {path!r}, which is outside the package")
 
 
-def _fetcher_in(command: tuple[str, ...]) -> str:
+def fetcher_in(command: tuple[str, ...]) -> str:
     program, *arguments = command
-    if program == "uv" and "run" in arguments and arguments[0] != "tool":
-        return ""  # MCPB defines this one. The bridge reads it, and does the installing itself.
     names = [program]
-    if program in _WRAPPERS:
+    if program == "uv" and "run" in arguments and arguments[0] != "tool":
+        # MCPB defines this one, and the bridge does its installing. It may still go on to run another.
+        names = list(takewhile(lambda word: not word.endswith(".py"), arguments))
+    elif program in _WRAPPERS:
         # The first word of each command, after any options and assignments.
         for part in re.split(r"[;&|\n]", " ".join(arguments)):
             words = (word for word in part.split() if not (word[0] == "-" or "=" in word or word == "exec"))

@@ -14,8 +14,6 @@ from plugbridge.packages.format import FORMAT_VERSION, AskedSandbox, BadPackage,
 from plugbridge.packages.offer import Entry, Offer
 from plugbridge.packages.user_config import as_template, settings_schema
 
-__all__ = ["FILE_NAME", "converted", "settings_schema"]
-
 FILE_NAME = "manifest.json"
 VERSIONS = "0.1", "0.2", "0.3", "0.4"
 
