@@ -64,6 +64,7 @@ class Sight:
         for plugin in plugins:
             if not self.sees_all:
                 plugin["sandbox"] = None  # A refused host may come from anyone's call.
+                plugin["package"] = None
             plugin["open_breakers"] = [
                 each for each in plugin["open_breakers"] if self.has_name(each["name"])
             ]

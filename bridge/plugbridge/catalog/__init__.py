@@ -10,7 +10,7 @@ from plugbridge.catalog.changes import log_changes, log_withholding
 from plugbridge.catalog.index import HIDDEN, WITHHELD, Index, owner_of
 from plugbridge.catalog.plugin_catalog import LeftOut, PluginCatalog, build_plugin_catalog
 from plugbridge.catalog.targets import SEPARATOR, resource_target
-from plugbridge.config import Config
+from plugbridge.config import Config, PluginConfig
 from plugbridge.config.lock import Key
 from plugbridge.config.placeholders import Owner
 from plugbridge.core import uris
@@ -24,6 +24,9 @@ __all__ = ["Catalog", "owner_of"]
 
 # Each is an index of all that its owner sees. Past this many, the oldest is made again when it is needed.
 MAX_VIEWS = 256
+
+# The shared keys whose defaults or rules differ between the kinds of plugin.
+_KEYS_BY_KIND = {"instance_per", "absolute_uris", "unknown_arguments", "credentials"}
 
 # What a read of a linked URI is called in logs and metrics. It is not published, and matches no URI.
 _LINK = ResourceManifest(
@@ -155,6 +158,8 @@ class Catalog(Index):
         settings = dict(config.plugins)
         for plugin in self._plugins.keys() & settings.keys() & set(old_versions):
             old, new = self._settings[plugin], settings[plugin]
+            if new.obstacle:
+                new = _of_the_old_kind(old, new)
             settings[plugin] = replace(new, tools=old.tools | new.tools, prompts=old.prompts | new.prompts)
         rules_changed = (config.limits, config.guardrails) != (self._config.limits, self._config.guardrails)
         before, self._settings, self._config = self._settings, settings, config
@@ -266,3 +271,11 @@ class Catalog(Index):
         rules = self._config.guardrails
         judges = [rule.tool for rule in rules if rule.tool and owner_of(rule.tool) not in only_for_users]
         return [name for name in judges if name not in self.tools and name not in self.hidden_tools]
+
+
+def _of_the_old_kind(old: PluginConfig, new: PluginConfig) -> PluginConfig:
+    """For a package that is not open, and so cannot say what kind of plugin it holds."""
+    shared = {key: getattr(new, key) for key in PluginConfig.__struct_fields__ if key not in _KEYS_BY_KIND}
+    return replace(
+        old, **shared, credentials=tuple(each for each in old.credentials if each in new.credentials)
+    )

@@ -1,8 +1,9 @@
 """All the plugins' catalogs as one sorted index, in which no two targets share a name."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from plugbridge.catalog.changes import Change
+from plugbridge.catalog.changes import MAX_NAME_LENGTH, Change
 from plugbridge.catalog.names import rightful_holders
 from plugbridge.catalog.plugin_catalog import LeftOut, PluginCatalog
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
@@ -16,6 +17,8 @@ from plugbridge_kit._common.uri_template import Template
 
 HIDDEN = "it is hidden from clients"
 WITHHELD = "withheld: "
+# Of what one package does not allow, only this many are named. A stranger chooses how many there are.
+MAX_OBJECTIONS = 100
 
 
 def owner_of(name: str) -> str:
@@ -41,7 +44,7 @@ class Index:
     offered: dict[Key, bytes]
     """All that is published, and all that would be but for the lock."""
     withheld: dict[Key, str]
-    """What the lock keeps from clients, and why. It is in `left_out` too."""
+    """What the lock or a package's manifest keeps from clients, and why. It is in `left_out` too."""
 
     def lists(self) -> dict[ListKind, dict[str, Target]]:
         return {"tools": self.tools, "prompts": self.prompts, "resources": self.resources | self.templates}
@@ -78,38 +81,44 @@ class Index:
         """Of two targets with one name, that of the plugin which is first in the configuration wins."""
         self.left_out, self.offered, self.withheld = [], {}, {}
         self._withheld_targets: dict[Key, Target] = {}
+        self._objections = Counter[str]()
+        allowed = [each for catalog in catalogs.values() for each in catalog.targets if not each.objection]
         # The names of the bridge's own tools that are on.
-        self._reserved = set(_needing(each for catalog in catalogs.values() for each in catalog.targets))
+        self._reserved = set(_needing(allowed))
         if any(toolset.search for toolset in config.toolsets.values()):
             self._reserved |= {FIND_TOOLS, CALL_TOOL}
 
         names: dict[str, dict[str, Target]] = {"tool": {}, "prompt": {}, "resource": {}, "template": {}}
         readable = []
-        rightful = rightful_holders(each for catalog in catalogs.values() for each in catalog.targets)
+        rightful = rightful_holders(allowed)
         for plugin in config.plugins:
             if (catalog := catalogs.get(plugin)) is None:
                 continue
             self.left_out += catalog.left_out
             if catalog.instructions:
-                self._admit(config, *instructions_entry(plugin, catalog.instructions), plugin)
+                objection = catalog.manifest.objection_to_instructions
+                self._admit(config, *instructions_entry(plugin, catalog.instructions), plugin, objection)
             for target, (key, entry) in zip(catalog.targets, catalog.entries, strict=True):
                 template = catalog.templates.get(target.name)
                 taken = names["template" if template else target.kind]
                 # If it is withheld already, the plugin offers one name twice, and only the first counts.
                 holder = target if key in self.withheld else taken.get(target.name)
-                if target.illegal_name and rightful[target.kind, target.name] is not target:
+                if target.illegal_name and rightful.get((target.kind, target.name), target) is not target:
                     holder = rightful[target.kind, target.name]
                 if reason := self._clash(config, target, holder):
                     self.left_out.append(LeftOut(plugin, target.kind, target.own_name, reason))
                     continue
                 # What is withheld takes no name, so it cannot displace what the lock has for a later plugin.
                 # The tool that connects has no word of a plugin's, so the lock has nothing to hold it to.
-                if target.only_connects or self._admit(config, key, entry, target.own_name):
+                if target.only_connects or self._admit(config, key, entry, target.own_name, target.objection):
                     taken[target.name] = target
                 else:
                     self._withheld_targets[key] = target
                 if target.kind == "resource" and not target.hidden:
                     readable.append((template, target))
+            if (more := self._objections[plugin] - MAX_OBJECTIONS) > 0:
+                reason = "its package's manifest does not allow them either"
+                self.left_out.append(LeftOut(plugin, "withheld", f"{more:,} more", reason))
 
         self.tools, self.prompts, self.resources, self.templates = map(_visible, names.values())
         self.published = [each for taken in names.values() for each in taken.values() if not each.hidden]
@@ -132,8 +141,13 @@ class Index:
             else:
                 self._by_uri[offer.listed][offer.name] = target
 
-    def _admit(self, config: Config, key: Key, entry: bytes, own_name: str) -> bool:
-        """Notes that it is offered. Returns False if the lock withholds it."""
+    def _admit(self, config: Config, key: Key, entry: bytes, own_name: str, objection: str) -> bool:
+        """Notes that it is offered. Returns False if it is withheld."""
+        if objection:  # It is not `offered`, or the lock could approve it.
+            self._objections[key.plugin] += 1
+            if self._objections[key.plugin] <= MAX_OBJECTIONS:
+                self._withhold(key, own_name[:MAX_NAME_LENGTH], objection)
+            return False
         self.offered[key] = entry
         approved = config.lock.get(key) if isinstance(config, LockedConfig) else None
         if not config.locked or approved == entry:
@@ -142,9 +156,12 @@ class Index:
             reason = f"it is not in {FILE_NAME}"
         else:
             reason = f"it differs from {FILE_NAME} in {Change(key, approved, entry).fields()}"
+        self._withhold(key, own_name, reason)
+        return False
+
+    def _withhold(self, key: Key, own_name: str, reason: str) -> None:
         self.withheld[key] = reason
         self.left_out.append(LeftOut(key.plugin, key.kind, own_name, WITHHELD + reason))
-        return False
 
     def _is_reserved(self, target: Target) -> bool:
         return target.kind == "tool" and target.name in self._reserved

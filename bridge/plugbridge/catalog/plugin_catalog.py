@@ -80,18 +80,19 @@ async def build_plugin_catalog(
     catalog = PluginCatalog(manifest, settings=settings)
     reusable = previous.built if previous and previous.settings == settings else {}
 
-    def add(kind: str, name: str, source: object, make: Callable[[], Target]) -> None:
+    def add(kind: str, name: str, source: object, make: Callable[[], Target], objection: str) -> None:
         built = reusable.get((kind, name))
         if built is None or built[0] != source:
             try:
                 target = make()
                 listing = screened(target.listing, whole.guardrails, target.name)
-                built = source, replace(target, listing=listing)
+                built = source, replace(target, listing=listing, objection=objection)
                 if target.mentions_headers:  # No client says why it hides such a tool.
                     for warning in schema_warnings(target.name, target.listing["inputSchema"]):
                         log.warning("tool %s, at %s: %s", *warning)
             except (Unpublishable, ValueError) as reason:
-                built = source, LeftOut(plugin, kind, name, str(reason))
+                # The operator must not be told to grant what the package never asked for.
+                built = source, LeftOut(plugin, kind, name, objection or str(reason))
         catalog.built[kind, name] = built
         if isinstance(built[1], LeftOut):
             catalog.left_out.append(built[1])
@@ -110,7 +111,7 @@ async def build_plugin_catalog(
         if previous and texts in previous.schemas:
             catalog.schemas[texts] = previous.schemas[texts]
         make = partial(tool_target, plugin, config, limits, tool, partial(compiled, texts))
-        add("tool", tool.name, (tool, config.tools.get(tool.name)), make)
+        add("tool", tool.name, (tool, config.tools.get(tool.name)), make, tool.objection)
     if excess := manifest.tools[limits.tools_per_plugin :]:
         reason = f"it and {len(excess) - 1:,} more are past the first {limits.tools_per_plugin:,}"
         catalog.left_out.append(
@@ -118,10 +119,11 @@ async def build_plugin_catalog(
         )
     async for prompt in in_turns(manifest.prompts):
         make = partial(prompt_target, plugin, config, limits, prompt, manifest.completions)
-        add("prompt", prompt.name, (prompt, config.prompts.get(prompt.name), manifest.completions), make)
+        source = prompt, config.prompts.get(prompt.name), manifest.completions
+        add("prompt", prompt.name, source, make, prompt.objection)
     async for resource in in_turns(manifest.resources):
         make = partial(resource_target, plugin, config, limits, resource, manifest.completions)
-        add("resource", resource.uri, (resource, manifest.completions), make)
+        add("resource", resource.uri, (resource, manifest.completions), make, resource.objection)
     catalog.templates = {
         target.name: uris.compile_template(target.name)
         async for target in in_turns(catalog.targets)

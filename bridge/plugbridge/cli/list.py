@@ -9,6 +9,7 @@ from typing import Any
 from plugbridge.catalog.warnings import find_warnings
 from plugbridge.cli.clients import BridgeClient, client_for
 from plugbridge.cli.lifecycle import load, run
+from plugbridge.cli.package_table import print_packages
 from plugbridge.cli.sandboxes import print_sandboxes
 from plugbridge.cli.tables import print_table
 from plugbridge.core import jsontext
@@ -55,6 +56,7 @@ def _print_report(report: dict[str, Any]) -> None:
             for each in report["plugins"]
         ],
     )
+    print_packages(report["plugins"])
     print_sandboxes(report["plugins"])
     sizes = report["schema_bytes"]
     print_table(

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from plugbridge.cli.clients.http import Endpoint, has_many_owners, is_healthy, problem_of
+from plugbridge.cli.package_table import print_packages
 from plugbridge.cli.sandboxes import print_sandboxes
 from plugbridge.cli.tables import print_table
 from plugbridge_kit._common.logfmt import one_line
@@ -26,6 +27,7 @@ def show(url: str, as_json: bool) -> None:
             ],
         )
         _print_instances(list(filter(has_many_owners, plugins)))
+        print_packages(plugins)
         print_sandboxes(plugins)
         print_table(
             ("OPEN BREAKER", "TENANT", "LAST FAULT"),

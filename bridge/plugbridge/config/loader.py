@@ -103,6 +103,14 @@ def _check_credentials(config: Config, root: Entry) -> None:
         )
 
 
+def _forget_own_code(plugin: Entry) -> None:
+    """Removes what was said of the operator's own code, and must not pass to a package that replaces it."""
+    for key in ("cwd", "watch"):
+        plugin.table.pop(key, None)
+    if "sandbox" in plugin.table and plugin.table["sandbox"].value is False:
+        del plugin.table["sandbox"]
+
+
 def _forget_replaced_locations(earlier: Entry, later: Entry, set_aside: dict[str, Entry]) -> None:
     """TOML cannot unset a key, so a new location removes the old one, and the keys that went only with it.
 
@@ -113,6 +121,10 @@ def _forget_replaced_locations(earlier: Entry, later: Entry, set_aside: dict[str
         location = next((key for key in PLUGIN_TYPES if key in new.table), None)
         if old is None or location is None or not isinstance(old.value, dict):
             continue
+        if "package" in old.table:  # Its sandbox needs no key, and must outlast it all the same.
+            old.table.setdefault("sandbox", Entry.of(True, old.file, f"{old.key}.sandbox"))
+        elif location == "package":
+            _forget_own_code(old)
         if sandbox := old.table.get("sandbox") or set_aside.get(plugin_id):
             old.table["sandbox"] = set_aside[plugin_id] = sandbox
         specific = {key for kind in PLUGIN_TYPES.values() for key in own_keys(kind)}

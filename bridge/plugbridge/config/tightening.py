@@ -80,8 +80,6 @@ _PLUGIN_OR_ITEM: Rules = {
     "approve": _higher_approver,
     "rate_limit": _lower_limit,
 }
-# The keys of a plugin that `tightened` may change, besides its sandbox.
-LIMITS_ON_ACCESS = (*_PLUGIN_OR_ITEM, "tools", "prompts")
 
 
 def tightened(config: Config) -> Config:
@@ -223,6 +221,8 @@ def _plugin(id: str, old: PluginConfig, sources: _Sources) -> PluginConfig:
     entry = sources.root.under("plugins").get(id)
     if entry is None:
         return old if sources.may_have(id) else replace(old, hidden=True)
+    if "package" in entry.table and sources.is_valid_toml:  # With no key, it has the narrowest sandbox.
+        entry.table.setdefault("sandbox", Entry.of(True, entry.file, f"{entry.key}.sandbox"))
     new = _stricter(_confined(old, entry), _readable(PluginConfig, entry.table), _PLUGIN_OR_ITEM)
     rules: Rules = {**_PLUGIN_OR_ITEM, "approve": partial(_higher_approver, inherited=new.approve)}
     tools = _items(old.tools, ToolConfig(), entry.under("tools"), rules)

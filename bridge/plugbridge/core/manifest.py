@@ -22,6 +22,8 @@ class ToolManifest(Struct, frozen=True, kw_only=True):
     background: bool = False
     credentials: tuple[str, ...] = ()
     presentation: Presentation = field(default_factory=dict)
+    objection: str = ""
+    """Why its package's manifest does not allow it. The bridge sets this, here and in the other kinds."""
 
 
 class ResourceManifest(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,7 @@ class ResourceManifest(Struct, frozen=True, kw_only=True):
     unchecked_variables: tuple[str, ...] = ()
     credentials: tuple[str, ...] = ()
     presentation: Presentation = field(default_factory=dict)
+    objection: str = ""
 
 
 class PromptArgument(Struct, frozen=True, kw_only=True):
@@ -53,6 +56,7 @@ class PromptManifest(Struct, frozen=True, kw_only=True):
     credentials: tuple[str, ...] = ()
     meta_json: str = ""
     presentation: Presentation = field(default_factory=dict)
+    objection: str = ""
 
 
 class SettingsProblem(Struct, frozen=True):
@@ -87,6 +91,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     settings_schema_json: str = ""
     settings_problems: tuple[SettingsProblem, ...] = ()
     unserved: tuple[Unserved, ...] = ()
+    objection_to_instructions: str = ""
     wants_credential: bool = False
     """Set only in WANTS_CREDENTIAL."""
 

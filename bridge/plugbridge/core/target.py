@@ -75,6 +75,8 @@ class Target(Struct, frozen=True, kw_only=True):
     """Whether only guardrails may call it."""
     is_private: bool = False
     """Whether only one owner's instance offers it, so that its name may be anything and may be secret."""
+    objection: str = ""
+    """Why its package's manifest does not allow it, so that it is withheld."""
     only_connects: bool = False
     """Whether it is the bridge's `<id>__connect`, which starts its caller's instance and sends it nothing."""
     scopes: frozenset[str] = frozenset()

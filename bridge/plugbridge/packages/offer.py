@@ -11,11 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from plugbridge.config.lock import canonical
-from plugbridge.core.manifest import Manifest, PromptManifest, ResourceManifest, ToolManifest, Unserved
+from plugbridge.core.manifest import Manifest, PromptManifest, ResourceManifest, ToolManifest
+from plugbridge.core.turns import map_in_turns
+from plugbridge_kit._common.logfmt import one_line
 
 Entry = dict[str, Any]
 
-WITHHELD = "withheld: "
+# It names fields, which the package's author chose. This is room for all the real ones.
+MAX_OBJECTION_LENGTH = 200
 
 
 class Offer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -56,25 +59,28 @@ def offer_of(manifest: Manifest) -> Offer:
     )
 
 
-def held(manifest: Manifest, offer: Offer) -> Manifest:
-    """Without whatever is new or has changed, which becomes `unserved`."""
-    withheld: list[Unserved] = []
+async def held(manifest: Manifest, offer: Offer) -> Manifest:
+    """With an objection to whatever is new or has changed, which the catalog then withholds."""
 
-    def admits(kind: str, name: str, entry: Entry) -> bool:
-        if objection := offer.objection(kind, name, entry):
-            withheld.append(Unserved(kind, name or manifest.name, WITHHELD + objection))
-        return not objection
+    def objection(kind: str, name: str, entry: Entry) -> str:
+        return one_line(offer.objection(kind, name, entry)[:MAX_OBJECTION_LENGTH])
 
-    instructions = manifest.instructions
-    if instructions and not admits("instructions", "", {"text": instructions}):
-        instructions = ""
+    def tool(each: ToolManifest) -> ToolManifest:
+        return replace(each, objection=objection("tool", each.name, _tool(each)))
+
+    def prompt(each: PromptManifest) -> PromptManifest:
+        return replace(each, objection=objection("prompt", each.name, _prompt(each)))
+
+    def resource(each: ResourceManifest) -> ResourceManifest:
+        return replace(each, objection=objection("resource", each.uri, _resource(each)))
+
+    text = manifest.instructions
     return replace(
         manifest,
-        instructions=instructions,
-        tools=tuple(each for each in manifest.tools if admits("tool", each.name, _tool(each))),
-        prompts=tuple(each for each in manifest.prompts if admits("prompt", each.name, _prompt(each))),
-        resources=tuple(each for each in manifest.resources if admits("resource", each.uri, _resource(each))),
-        unserved=(*manifest.unserved, *withheld),
+        objection_to_instructions=text and objection("instructions", "", {"text": text}),
+        tools=tuple(await map_in_turns(tool, manifest.tools)),
+        prompts=tuple(await map_in_turns(prompt, manifest.prompts)),
+        resources=tuple(await map_in_turns(resource, manifest.resources)),
     )
 
 

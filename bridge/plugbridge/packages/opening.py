@@ -9,7 +9,6 @@ from plugbridge.config import Config, PluginConfig
 from plugbridge.config.fields import KeyRuleError
 from plugbridge.config.kinds.package import PackagePlugin
 from plugbridge.config.server_folder import private_folder
-from plugbridge.config.tightening import LIMITS_ON_ACCESS
 from plugbridge.config.unpacked import Unpacked
 from plugbridge.packages import store
 from plugbridge.packages.format import BadPackage
@@ -17,6 +16,7 @@ from plugbridge.packages.kinds import PackagedPlugin, PackagedServer
 from plugbridge.packages.reading import read_package
 
 NOT_FETCHED = "its package is not on this machine yet"
+_NOT_PASSED_ON = {"package", "sha256", "stated", "obstacle"}
 
 
 def packages_in(config: Config) -> dict[str, PackagePlugin]:
@@ -44,6 +44,12 @@ def _opened(id: str, entry: PackagePlugin, sources: Sequence[Path]) -> PluginCon
         return replace(entry, obstacle=f"its package cannot be opened: {error}")
 
 
+def _amended(entry: PackagePlugin) -> set[str]:
+    """The keys without their defaults. `call --debug` sets some, as does a reload beside a mistake."""
+    plain = PackagePlugin(package=entry.package, sha256=entry.sha256, cwd=entry.cwd)
+    return {key for key in entry.__struct_fields__ if getattr(entry, key) != getattr(plain, key)}
+
+
 def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Path]) -> PluginConfig:
     package = read_package(folder)
     build = package.build_for_here()
@@ -51,10 +57,7 @@ def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Pat
         name=package.name, version=package.version, sha256=entry.sha256, folder=folder, env=build.env
     )
     # `env` has the values of `env_file` by now, and the defaults of the other two are the package's own.
-    keys = (entry.stated | _tightened(entry) | {"env", "sandbox", "settings", "debug"}) - {
-        "package",
-        "sha256",
-    }
+    keys = (entry.stated | _amended(entry) | {"env", "sandbox", "settings"}) - _NOT_PASSED_ON
     given = {key: getattr(entry, key) for key in keys}
     if package.protocol == "mcp":
         return PackagedServer(**given, origin=origin, mcp=build.command, cwd=private_folder(id, sources))
@@ -62,9 +65,3 @@ def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Pat
         raise KeyRuleError(key, "applies only to an MCP server, and this package holds none; remove it")
     python = folder / build.python if build.python else None
     return PackagedPlugin(**given, origin=origin, command=build.command, python=python, cwd=folder)
-
-
-def _tightened(entry: PackagePlugin) -> set[str]:
-    """A refused reload may have limited access since the entry was read, and that must outlast a fetch."""
-    default = PluginConfig()
-    return {key for key in LIMITS_ON_ACCESS if getattr(entry, key) != getattr(default, key)}

@@ -94,6 +94,8 @@ class Registry:
         self._retiring: set[asyncio.Task[None]] = set()
         self._replacing: dict[str, tuple[Plugin, asyncio.Task[None]]] = {}
         """By id: a new version that is starting, and the task that will switch to it."""
+        self._successors: set[Plugin] = set()
+        """New versions whose old one was retired at once. Requests wait for them while they start."""
         self._outdated: set[str] = set()
         """The plugins whose old version goes on serving, because the new one did not start."""
         self._announced = self.catalog.lists(), self.toolsets.shared
@@ -132,6 +134,10 @@ class Registry:
                     await asyncio.wait_for(plugin.settled.wait(), self._startup_ends - time.monotonic())
                 except TimeoutError:
                     return
+        # A list that lacked them now might not be followed by any notification.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANNOUNCEMENT_WAIT):
+                await self._succeeded(name)
         # Each of these has a time limit of its own.
         while again := [
             each.describing
@@ -174,9 +180,8 @@ class Registry:
         too_open = self.surroundings.take_outdated()
         stale = [id for id in config.plugins if id in touched or id in too_open or not self._is_current(id)]
         self.catalog.reconfigure(config, old_versions=[*stale, *self._replacing])
-        for id in [
-            id for id, plugin in self.plugins.items() if id in too_open or not self._may_go_on(plugin)
-        ]:
+        ended = [id for id, plugin in self.plugins.items() if id in too_open or not self._may_go_on(plugin)]
+        for id in ended:
             self.catalog.forget(id)
             self._cancel_replacement(id)
             self._outdated.discard(id)
@@ -187,6 +192,8 @@ class Registry:
             self._outdated.discard(id)
             new = self._launch(id)
             self.plugins.setdefault(id, new)
+            if id in ended:
+                self._successors.add(new)
             self._replacing[id] = new, spawn(self._switch_to(new), f"replacing plugin {id}")
         for plugin in self.plugins.values():
             plugin.watch_idleness()
@@ -257,12 +264,24 @@ class Registry:
         """
         try:
             await asyncio.wait_for(self.started(name), deadline - time.monotonic())
+            if waited_for := self._starting_successors(name):
+                seconds = max(each.config.call_timeout for each in waited_for)
+                await asyncio.wait_for(self._succeeded(name), min(seconds, deadline - time.monotonic()))
         except TimeoutError:
             message = "The time that the client allowed ran out while plugins were starting."
             raise CallError("deadline_exceeded", message, retryable=True) from None
         owner = self.plugins.get(owner_of(name))
         if owner and not self.catalog.has_heard_from(owner.id):
             raise owner.unlisted()
+
+    def _starting_successors(self, name: str) -> list[Plugin]:
+        """That of the plugin whose prefix `name` has, else all."""
+        named = self.plugins.get(owner_of(name))
+        return [each for each in self._successors if named in (None, each) and not each.settled.is_set()]
+
+    async def _succeeded(self, name: str) -> None:
+        while starting := self._starting_successors(name):  # Another reload may replace one meanwhile.
+            await starting[0].settled.wait()
 
     @property
     def _has_many_users(self) -> bool:
@@ -433,6 +452,7 @@ class Registry:
             await plugin.stop()
             self._versions.remove(plugin)
 
+        self._successors.discard(plugin)
         plugin.retired = True
         plugin.watch_idleness()
         task = spawn(retire(), f"stopping the old version of plugin {plugin.id}")

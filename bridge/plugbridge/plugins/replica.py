@@ -28,7 +28,7 @@ from plugbridge.plugins.connections import (
 )
 from plugbridge.plugins.declared import NOTHING_DECLARED, Declared
 from plugbridge.plugins.feed import UNHEARD, Feed
-from plugbridge.plugins.promise import Promise
+from plugbridge.plugins.promise import Promise, promise_of
 from plugbridge.plugins.runners import Runner, StartFailed
 from plugbridge.plugins.runners.local import LocalRunner
 from plugbridge.plugins.runners.process import UsersPart
@@ -152,7 +152,7 @@ class Replica:
         """Called when it may have room for more calls, or a new manifest."""
         self.blueprint = blueprint
         self._authority = authority
-        self._promise = Promise(blueprint.config)
+        self._promise = Promise()
         self._cleanup = AsyncExitStack()
         self._is_stale = False
         self._is_retiring = False
@@ -172,14 +172,14 @@ class Replica:
 
     async def start(self) -> None:
         """Launches it and waits for its first manifest. Raises StartFailed, and must be closed even then."""
-        if obstacle := self.blueprint.config.obstacle:
-            raise StartFailed("cannot start", f": {obstacle}")
+        self._promise = promise_of(self.blueprint.config)
         review = self.blueprint.review or Review(self.blueprint.config)
-        if (schema := self._promise.settings_schema_json) is not None:
+        if (schema := self._promise.settings_schema_json()) is not None:
             review.check_first(schema)
         given = review.settings
         manifest = await self._open(review)
-        review.learn(manifest.settings_schema_json)
+        if schema is None:
+            review.learn(manifest.settings_schema_json)
         if self.runner and review.settings != given:
             log.info(
                 "plugin %s starts again, with the types that its settings must have", self.blueprint.name
@@ -210,7 +210,7 @@ class Replica:
         )
         self.connection = plan.connect(setup._replace(feed=plan.feed, known=plan.known()))
         self._cleanup.push_async_callback(self.connection.close)
-        return self._promise.kept(await self.connection.open())
+        return await self.connection.open()
 
     def take(self, holder: Holder) -> None:
         self.load += 1
@@ -258,7 +258,7 @@ class Replica:
 
     async def describe(self, timeout: float) -> None:
         was_responsive = self.responsive
-        await self._read(self._promise.kept(await self.connection.describe(timeout)))
+        await self._read(await self.connection.describe(timeout))
         # If it has failed meanwhile, this answer may be older than that failure.
         if self.responsive or not was_responsive:
             self.revive()
@@ -329,6 +329,7 @@ class Replica:
     async def _read(self, manifest: Manifest) -> None:
         # In order, or a long manifest could undo a short one that came after it.
         async with self._preparing:
+            manifest = await self._promise.kept(manifest)
             if self.blueprint.prepare and manifest is not self._prepared:
                 await self.blueprint.prepare(self.blueprint.id, manifest)
                 self._prepared = manifest

@@ -31,6 +31,7 @@ def status_of(plugin: Plugin, other_versions: Iterable[Plugin], caller: Caller |
     places = _of_caller(plugin.fleet.places, caller)
     return {
         "id": plugin.id,
+        "package": package_status(plugin),
         "state": _state(plugin, owned),
         "problem": plugin.problem or None,
         "restarts": (0 if caller else plugin.earlier_restarts) + sum(each.restarts for each in instances),
@@ -78,6 +79,13 @@ def sandbox_status(plugin: Plugin, surroundings: Surroundings) -> dict[str, Any]
 def instances_of(plugin: Plugin, caller: Caller | None) -> list[Instance]:
     """Those that are the caller's, their tenant's or the bridge's; with None, all."""
     return _of_caller(plugin.instances, caller if plugin.has_many_owners else None)
+
+
+def package_status(plugin: Plugin) -> dict[str, str] | None:
+    """That of the version that serves."""
+    if (unpacked := plugin.config.unpacked) is None:
+        return None
+    return {"name": unpacked.name, "version": unpacked.version, "sha256": unpacked.sha256}
 
 
 def _state(plugin: Plugin, owned: list[Instance]) -> str:

@@ -210,9 +210,9 @@ class Supervisor:
         return task
 
     def _report(self, replica: Replica, problem: str, quoted: str = "") -> None:
-        if problem == PROBLEM:
+        if problem == PROBLEM or self._instance.blueprint.config.obstacle:
             # Its other replicas have the same settings.
-            if all(row["state"] != NEEDS_SETTINGS for row in self._instance.replica_rows()):
+            if all(row["problem"] != problem for row in self._instance.replica_rows()):
                 log.error("plugin %s %s%s", self._plugin, problem, quoted)
         # An address is tried twice a second, and would say the same each time.
         elif not self._address or not self.problem or not self.tried:

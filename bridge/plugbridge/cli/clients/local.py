@@ -23,7 +23,7 @@ from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Kind, Target
 from plugbridge.mcp_edge.protocol import results
-from plugbridge.plugins.status import sandbox_status
+from plugbridge.plugins.status import package_status, sandbox_status
 
 
 class LocalClient:
@@ -70,6 +70,7 @@ class LocalClient:
                         "name": plugin.manifest.name if plugin.manifest else None,
                         "version": plugin.manifest.version if plugin.manifest else None,
                         "problem": plugin.diagnosis or None,
+                        "package": package_status(plugin),
                         **sandbox_status(plugin, bridge.registry.surroundings),
                     }
                     for plugin in bridge.registry.plugins.values()

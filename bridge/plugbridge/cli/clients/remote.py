@@ -97,7 +97,8 @@ class RemoteClient:
                 "name": None,
                 "version": None,
                 "problem": None if is_healthy(plugin) else problem_of(plugin) or plugin["state"],
-                # An older bridge sends neither.
+                # An older bridge sends none of these.
+                "package": plugin.get("package"),
                 "sandboxed": plugin.get("sandboxed"),
                 "sandbox": plugin.get("sandbox"),
             }

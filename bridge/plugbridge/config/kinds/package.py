@@ -6,7 +6,7 @@ Only the package says how it runs. So `packages.opened` makes another kind of it
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from msgspec.structs import replace
 
@@ -37,6 +37,8 @@ Sha256 = Annotated[
 
 
 class PackagePlugin(PluginWithSettings, frozen=True, kw_only=True):
+    searches_path: ClassVar[bool] = True
+
     package: Annotated[str, Check(package_source, secret=True)]
     sha256: Sha256
     sandbox: bool | SandboxConfig = True

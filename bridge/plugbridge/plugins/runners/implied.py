@@ -63,7 +63,7 @@ def certificates(environment: Mapping[str, str]) -> dict[Path, str]:
 
 def own_paths(config: LaunchedPlugin) -> dict[Path, str]:
     """The plugin sees these even if they are hidden from other sandboxes, as a TLS key is."""
-    return dict.fromkeys(config.own_files, "its other keys name it")
+    return dict.fromkeys(config.own_files, "its package" if config.unpacked else "its other keys name it")
 
 
 def _is_host(text: str) -> bool:

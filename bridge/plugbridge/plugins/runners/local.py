@@ -66,11 +66,6 @@ class LocalRunner:
     async def stop(self) -> None:
         await self._cleanup.aclose()
 
-    @property
-    def _packages_variables(self) -> dict[str, str]:
-        unpacked = self._config.unpacked
-        return unpacked.env if unpacked else {}
-
     async def _install(self, environment: dict[str, str]) -> tuple[Sequence[str], dict[str, str]]:
         """The command and its environment, once what it depends on is there."""
         command, script = self._config.launch_command, self._config.script
@@ -104,7 +99,7 @@ class LocalRunner:
 
     async def _spawn(self, command: Sequence[str], environment: dict[str, str], folder: str) -> Process:
         """`folder` is that of its socket, if it has one. `stop` ends the process."""
-        process = self._process(folder, command, self._packages_variables | environment)
+        process = self._process(folder, command, environment)
         self._cleanup.push_async_callback(process.stop)
         return process
 
@@ -126,6 +121,7 @@ class LocalRunner:
             pipes=config.on_stdio,
             users_part=self._users_part,
             wrapper=wrapper,
+            package=config.unpacked,
         )
         if (settings := config.given_settings) and settings.environment:
             process.output.mask = Mask(settings)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from plugbridge.config.placeholders import fixed_parts
+from plugbridge.config.unpacked import Unpacked
 from plugbridge.core.secrets import hiding
 from plugbridge.core.secrets.credentials import held
 from plugbridge.plugins.runners.output import Output
@@ -66,12 +67,14 @@ class Process:
         pipes: bool = False,
         users_part: UsersPart = NO_USERS_PART,
         wrapper: Wrapper | None = None,
+        package: Unpacked | None = None,
     ) -> None:
         """Launches at once, and raises OSError if it cannot. What it prints is logged under the plugin's id.
 
         `folder` is removed if the bridge is killed. With `terminal`, it reads the bridge's stdin and writes
         to its stderr. It then stays in the bridge's own group, since only that may read the terminal.
         With `pipes`, its stdin and stdout are the caller's to use, and only its stderr is logged.
+        With `package`, the command is that package's, whose variables fill the gaps in `environment`.
         """
         self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[None] = self._loop.create_future()
@@ -81,8 +84,12 @@ class Process:
         self._terminal = terminal
         self._is_wrapped = wrapper is not None
         with ExitStack() as cleanup:
-            variables = users_part.operators_part(environment)
-            cleanup.enter_context(hiding([*variables, ("command", json.dumps(list(command)))]))
+            variables = list(users_part.operators_part(environment))
+            if package:  # Its words are no secrets, or it could have any word removed from others' errors.
+                environment = {**package.env, **environment}
+            else:
+                variables.append(("command", json.dumps(list(command))))
+            cleanup.enter_context(hiding(variables))
             cleanup.enter_context(held(users_part.credentials))
             watcher = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHER, "plugbridge-watcher", folder],

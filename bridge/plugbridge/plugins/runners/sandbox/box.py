@@ -47,7 +47,7 @@ async def start_in(
     bwrap = await check_machine()
     mounts = await _plan_mounts(box)
     network = None if box.routes is None else Network(box.routes, environment)
-    environment = {**box.defaults, **_environment(box, network.environment if network else environment)}
+    environment = _environment(box, network.environment if network else environment)
     # The proxy outlasts the process, which may need it to clean up.
     proxies = await cleanup.enter_async_context(AsyncExitStack())
     with closing(Channels()) as channels:
@@ -86,6 +86,9 @@ def _options(
     # As its own environment, a variable such as LD_PRELOAD would act on bubblewrap, outside.
     for name, value in environment.items():
         options += "--setenv", name, value
+    # Nor may a stranger's act on the first program, whose sockets the bridge takes on trust.
+    for name, value in box.defaults.items():
+        options += "--setenv", listen.FOR_THE_COMMAND + name, value
     if network is None:
         options.append("--share-net")
     return options

@@ -20,8 +20,10 @@ from plugbridge.plugins.runners.sandbox.mounts import Files
 from plugbridge.plugins.runners.sandbox.runtime import (
     code_files,
     helper_files,
+    operators_words,
     own_python,
     program_files,
+    programs_of,
     runtime_environment,
 )
 from plugbridge.plugins.runners.surroundings import Surroundings
@@ -68,7 +70,9 @@ def _of_process(launch: LaunchedPlugin) -> Iterator[Path]:
     given, command = plugin_environment(launch), launch.launch_command
     environment = runtime_environment(launch, given)  # Its PATH has what the shims on the other choose.
     code = code_files(launch, command)
-    yield from (*program_files(command[0], environment), *helper_files(command, environment), *code)
+    for program in programs_of(launch):
+        yield from program_files(program, environment)
+    yield from (*helper_files(operators_words(launch, command), environment), *code)
     yield from (*_named_by(given), *_named_by(environment))
     # Python prefers a module beside the script to an installed one, and a compiled file to its source.
     for folder in {file.parent for file in code if file.suffix == ".py"}:

@@ -11,7 +11,7 @@ from pathlib import Path
 from plugbridge.config.package_caches import bridge_in_cache
 from plugbridge.plugins.runners.sandbox.installers.request import Installed, Request, unsupported
 from plugbridge.plugins.runners.sandbox.machine import check_machine
-from plugbridge.plugins.runners.sandbox.runtime import code_files
+from plugbridge.plugins.runners.sandbox.runtime import code_files, programs_of
 
 # With those that only run something, so that `npm --silent run x` is not taken for `npm x`.
 _SUBCOMMANDS = {
@@ -24,6 +24,8 @@ _SUBCOMMANDS = {
     "bun": ("x", "run"),
     "env": ("npx", "uvx"),
 }
+_NPX = "npx", "npm exec", "npm x"
+_UVX = "uvx", "uv tool run"
 # Launchers that install as they run, each with what to write in its place.
 _UNSPLIT = {
     "uv run": 'run `uv sync` and name the program in .venv/bin, or write ["uvx", "--from", ".", "PROGRAM"]',
@@ -38,10 +40,14 @@ async def install(request: Request) -> Installed:
     """Raises StartFailed or OSError."""
     await check_machine()
     config, command = request.config, request.config.launch_command
-    installed = await _install(request, command) or Installed(command, request.environment, command[0])
+    if installed := await _install(request, command):
+        programs = [installed.runs_on]
+    else:
+        installed = Installed(command, request.environment, command[0])
+        programs = await asyncio.to_thread(programs_of, config)
     code = await asyncio.to_thread(code_files, config, command)
     return installed._replace(
-        files=[*await request.files_of(installed.runs_on), *installed.files, *code],
+        files=[*await request.files_of(*programs), *installed.files, *code],
         own_files=[*installed.own_files, *bridge_in_cache()],
     )
 
@@ -53,11 +59,17 @@ async def _install(request: Request, command: Sequence[str]) -> Installed | None
 
         return await script.install(request, file)
     launcher, arguments = _launcher(command)
-    if launcher in ("npx", "npm exec", "npm x"):
+    if request.config.unpacked and launcher in (*_NPX, *_UVX, *_UNSPLIT):
+        # Its arguments would choose the hosts and the folders that the installer gets.
+        raise unsupported(
+            f"its package runs `{launcher}`, which installs what its hash does not cover; "
+            "its author must put that in the package"
+        )
+    if launcher in _NPX:
         from plugbridge.plugins.runners.sandbox.installers import npx
 
         return await npx.install(request, npx.NPX if launcher == "npx" else npx.NPM_EXEC, arguments)
-    if launcher in ("uvx", "uv tool run"):
+    if launcher in _UVX:
         from plugbridge.plugins.runners.sandbox.installers import uvx
 
         return await uvx.install(request, arguments)

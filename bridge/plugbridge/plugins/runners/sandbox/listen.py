@@ -9,6 +9,9 @@ import signal
 import socket
 import sys
 
+# A variable with this prefix reaches the command without it, unless the command has that one already.
+FOR_THE_COMMAND = "PLUGBRIDGE_DEFAULT_"
+
 
 def main(arguments: list[str]) -> None:
     end = arguments.index("--")
@@ -33,8 +36,13 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     command = arguments[end + 1 :]
+    defaults = {
+        name.removeprefix(FOR_THE_COMMAND): os.environ.pop(name)
+        for name in list(os.environ)
+        if name.startswith(FOR_THE_COMMAND)
+    }
     try:
-        os.execvp(command[0], command)
+        os.execvpe(command[0], command, defaults | os.environ)
     except OSError as error:
         print(f"cannot run {command[0]} in the sandbox: {error.strerror}", file=sys.stderr)
         sys.exit(127)  # As a shell does. Any other code could be the plugin's own.

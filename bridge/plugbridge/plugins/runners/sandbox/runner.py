@@ -20,7 +20,12 @@ from plugbridge.plugins.runners.sandbox.machine import system_secrets
 from plugbridge.plugins.runners.sandbox.missing_files import MissingFiles
 from plugbridge.plugins.runners.sandbox.mounts import Guards, Mounts, no_sandbox
 from plugbridge.plugins.runners.sandbox.routes import Refused, Routes
-from plugbridge.plugins.runners.sandbox.runtime import helper_files, runtime_command, runtime_environment
+from plugbridge.plugins.runners.sandbox.runtime import (
+    helper_files,
+    operators_words,
+    runtime_command,
+    runtime_environment,
+)
 from plugbridge.plugins.runners.sandbox.runtime.looking import exists
 from plugbridge.plugins.runners.sandbox.services import relay_services
 from plugbridge.plugins.runners.sandbox.upstream import without_passwords
@@ -48,7 +53,7 @@ class SandboxRunner(LocalRunner):
         config, home = self._config, Path(environment[DATA_DIR])
         self._check_grants()
         planned_under = self._surroundings.config
-        helpers = await asyncio.to_thread(helper_files, command, environment)
+        helpers = await asyncio.to_thread(helper_files, operators_words(config, command), environment)
         files = (await asyncio.to_thread(guarded_files, self._surroundings))._replace(
             read=[*self._installed.files, *helpers, *certificates(environment), *self._sandbox.read],
             write=self._sandbox.write,
@@ -65,7 +70,8 @@ class SandboxRunner(LocalRunner):
             environment |= addresses
         on_planned = partial(self._on_planned, planned_under)
         box = Box(files, None if self._sandbox.network is True else routes, home, config.cwd, on_planned)
-        box = box._replace(defaults=self._packages_variables)
+        if config.unpacked:
+            box = box._replace(defaults=config.unpacked.env)
         process = await start_in(box, command, environment, partial(self._process, folder), self._cleanup)
         process.output.watchers.append(MissingFiles(self._id))
         return process

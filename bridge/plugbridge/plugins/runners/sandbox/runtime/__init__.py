@@ -2,6 +2,8 @@
 
 It only reads files, and runs nothing. A plugin's author may have written those files, so what one names is
 shown only if that is plainly code. These functions block, so call them in a thread.
+
+Nothing of a package's is followed at all. It can only name an interpreter on the operator's PATH.
 """
 
 import functools
@@ -15,7 +17,7 @@ from plugbridge.config.plugins import LaunchedPlugin
 
 from . import code, programs, shims
 from .libraries import libraries_of
-from .looking import home_in, parts, real
+from .looking import home_in, parts, read, real, text_of, within
 
 _OWN_PACKAGES = "plugbridge", "plugbridge_kit", "plugbridge_proto"
 _BROWSERS = "PLAYWRIGHT_BROWSERS_PATH"
@@ -33,11 +35,12 @@ def runtime_environment(config: LaunchedPlugin, given: Mapping[str, str]) -> dic
     """The variables with which a program finds what it would outside, though HOME moves."""
     environment, home = dict(given), home_in(given)
     path = [Path(each) for each in given.get("PATH", "").split(os.pathsep)]
-    if shims.is_shims(named := Path(config.launch_command[0]).parent):
+    if not config.unpacked and shims.is_shims(named := Path(config.launch_command[0]).parent):
         path.insert(0, named)
+    cwd = home if config.unpacked else config.cwd  # Files there choose among the operator's environments.
     if any(map(shims.is_shims, path)):
         folders = (
-            shims.chosen_folders(each, config.cwd, given) if shims.is_shims(each) else [each] for each in path
+            shims.chosen_folders(each, cwd, given) if shims.is_shims(each) else [each] for each in path
         )
         environment["PATH"] = os.pathsep.join(dict.fromkeys(str(each) for some in folders for each in some))
     if parts(home / ".local", "lib/python*/site-packages"):
@@ -50,6 +53,21 @@ def runtime_environment(config: LaunchedPlugin, given: Mapping[str, str]) -> dic
 def runtime_command(command: Sequence[str]) -> tuple[str, ...]:
     """A shim gives way to the program of its name, which `runtime_environment` has put on PATH."""
     return programs.unshimmed(command[0]), *command[1:]
+
+
+def operators_words(config: LaunchedPlugin, command: Sequence[str]) -> Sequence[str]:
+    """Those that may be searched for other programs."""
+    return () if config.unpacked else command
+
+
+def programs_of(config: LaunchedPlugin) -> list[str]:
+    """Those whose installations its command needs."""
+    program = config.launch_command[0]
+    if not config.unpacked or program == sys.executable:
+        return [program]
+    own = within(config.unpacked.folder, [Path(program)])
+    scripts = [text_of(each) for each in own if read(each, 2) == b"#!"]
+    return programs.interpreter_names_in(" ".join([*config.launch_command, *scripts]))
 
 
 def program_files(program: str, environment: Mapping[str, str]) -> list[Path]:

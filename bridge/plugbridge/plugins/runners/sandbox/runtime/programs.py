@@ -73,6 +73,11 @@ def interpreters_in(text: str, environment: Mapping[str, str]) -> Iterator[Path]
             yield found
 
 
+def interpreter_names_in(text: str) -> list[str]:
+    """Those that it mentions with no folder, so that only PATH says where they are."""
+    return list(dict.fromkeys(name for folder, name in _MENTION.findall(text) if not folder))[:MAX_PROGRAMS]
+
+
 def _interpreters_of(script: Path, environment: Mapping[str, str]) -> Iterator[Path]:
     name = _interpreter_named_by(script)
     if name and (found := find(name, environment)) and _may_interpret(real(found)):
