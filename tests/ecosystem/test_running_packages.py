@@ -81,10 +81,12 @@ def fetched(file, files, **fields):
     return file
 
 
-def server(file, files={}, command=("${package}/start",), env={}, **fields):
+def server(file, files=(), command=("${package}/start",), env=(), **fields):
     start = f'#!/bin/sh\nexec {PYTHON} -B "$(dirname "$0")/server.py"\n'
-    builds = {"any": {"command": command, "env": env}}
-    return fetched(file, {"start": start, "server.py": SERVER} | files, builds=builds, **AS_SERVER | fields)
+    builds = {"any": {"command": command, "env": dict(env)}}
+    return fetched(
+        file, {"start": start, "server.py": SERVER} | dict(files), builds=builds, **AS_SERVER | fields
+    )
 
 
 def executable(file, text):
@@ -118,7 +120,9 @@ def world(serve_for_module, tmp_path_factory):
             "variables": {"env": variables},
             "version": {"start": start.format("python3")},
         }
-        config = package_entry("launcher", server(folder / "npx.zip", command=["npx", "x"]))
+        config = package_entry(
+            "launcher", server(folder / "npx.zip", {"npx": "#!/bin/sh\n"}, ["${package}/npx", "x"])
+        )
         for id, case in cases.items():
             files = {"start": case.get("start", start), "server.py": SERVER}
             arguments, env = case.get("arguments", []), case.get("env", {})
@@ -215,7 +219,7 @@ def test_a_package_cannot_direct_an_installer(world):
 
 def test_status_shows_the_package_and_why_it_reads_its_folder(world):
     world.run("shell", "true")
-    rows = [line.split() for line in plugbridge("status", "--url", world.bridge.url).stdout.splitlines()]
+    rows = [line.split() for line in plugbridge("status", world.bridge.url).stdout.splitlines()]
     assert ["shell", "greeter", "1.0.0", sha256_of(world.shell)] in rows
     assert any(row[:1] == ["shell"] and row[-2:] == ["(its", "package)"] for row in rows)
 
@@ -227,8 +231,8 @@ def test_what_a_users_own_instance_adds_later_is_withheld_also_under_the_lock(se
     bridge = serve(f"locked = true\n{config}", folder=tmp_path)
     client = bridge.client(headers=bearer("ann-secret"))
     client.call("s__grow").value()
-    bridge.line_with("s__extra", "withheld: it is not in its package's manifest")
     assert sorted(client.tools()) == ["s__grow", "s__run"]
+    bridge.line_with("s__extra", "withheld: it is not in its package's manifest")
 
 
 def test_a_stored_manifest_is_held_too_and_list_says_what_is_withheld(serve, tmp_path):

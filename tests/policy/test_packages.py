@@ -38,7 +38,8 @@ def new() -> str:
     """Same."""
     return "new"
 
-plugin.run()
+if __name__ == "__main__":
+    plugin.run()
 '''
 SAME = {
     "description": "Same.",
@@ -150,9 +151,9 @@ def test_a_second_tool_of_one_name_gains_nothing(index_of, order):
 
 
 def test_a_template_is_no_way_to_a_withheld_resource(index_of):
-    template = resource("notes://{name}")
+    template = resource("notes/{name}")
     index = index_of(
-        manifest_of(resources=(template,)), manifest_of(resources=(template, resource("notes://new")))
+        manifest_of(resources=(template,)), manifest_of(resources=(template, resource("notes/new")))
     )
     (published,) = index.templates
     assert index.find("resource", published.replace("{name}", "old"))
@@ -160,7 +161,7 @@ def test_a_template_is_no_way_to_a_withheld_resource(index_of):
 
 
 def test_the_reports_are_bounded_and_the_lock_is_not_offered_what_is_withheld(index_of):
-    many = tuple(resource(f"notes://{number}") for number in range(MAX_OBJECTIONS + 50))
+    many = tuple(resource(f"notes/{number}") for number in range(MAX_OBJECTIONS + 50))
     index = index_of(manifest_of(), manifest_of(resources=many))
     assert (len(index.withheld), index.left_out[-1].name) == (MAX_OBJECTIONS, "50 more")
     assert not (index.offered or index.published)

@@ -59,7 +59,7 @@ async def _install(request: Request, command: Sequence[str]) -> Installed | None
 
         return await script.install(request, file)
     launcher, arguments = _launcher(command)
-    if request.config.unpacked and launcher in (*_NPX, *_UVX, *_UNSPLIT):
+    if request.config.unpacked and launcher in (*_NPX, *_UVX):
         # Its arguments would choose the hosts and the folders that the installer gets.
         raise unsupported(
             f"its package runs `{launcher}`, which installs what its hash does not cover; "
