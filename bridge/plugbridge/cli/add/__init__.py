@@ -20,12 +20,15 @@ from plugbridge.cli.add.permissions import show_changed_permissions, show_notes,
 from plugbridge.cli.add.proposal import Proposal
 from plugbridge.cli.add.settings import schema_of
 from plugbridge.cli.add.showing import MAX_LINE, prose, say, section
-from plugbridge.cli.add.values import Values, as_text, is_reference
+from plugbridge.cli.add.values import Values, as_text, is_reference, secrets_folder
 from plugbridge.config import ConfigError
+from plugbridge.config.entry import Entry
 from plugbridge.config.fields import PLUGIN_ID, PLUGIN_ID_RULE
 from plugbridge.config.kinds.package import package_source
 from plugbridge.config.plugin_settings import KeyPath
+from plugbridge.config.reader import files_named_in
 from plugbridge.packages import store
+from plugbridge.packages.download import shown
 from plugbridge.packages.format import BadPackage, Package
 from plugbridge.packages.reading import read_package
 from plugbridge.plugins.runners import StartFailed
@@ -67,7 +70,7 @@ def add(
                 else:
                     staged.keep()
         except BadPackage as problem:
-            raise click.ClickException(prose(f"{_shown(source)} {problem}", MAX_LINE)) from None
+            raise click.ClickException(prose(f"{shown(source)} {problem}", MAX_LINE)) from None
     if file.is_changed:
         _report(proposal, values)
 
@@ -119,7 +122,7 @@ def _earlier(source: str, sha256: str) -> Package | None:
     if not _SHA256.fullmatch(sha256):
         return None
     try:
-        if store.folder_of(sha256).exists():
+        if store.has(sha256):
             package = read_package(store.folder_of(sha256))
         elif source.startswith("/"):
             with store.staged(source, sha256) as old:
@@ -137,13 +140,6 @@ def _spelling(source: str, file: ConfigFile, values: Values) -> str:
         return as_text(file.spelling_of(Path(source)))
     url = urlsplit(source)
     return values.secret(source, "package") if "@" in url.netloc or url.query else as_text(source)
-
-
-def _shown(source: str) -> str:
-    if source.startswith("/"):
-        return source
-    url = urlsplit(source)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
 def _check_machine(proposal: Proposal) -> None:
@@ -228,6 +224,10 @@ def _report(proposal: Proposal, values: Values) -> None:
     say(f"{verb} {proposal.id} in {file.path}: {_title(proposal.package)}.")
     for path in values.secret_files():
         say(f"A secret is in {path}, which only you can read and git ignores.")
+    named_now = set(files_named_in(Entry.of(file.text.tables, file.path)))
+    for path in files_named_in(Entry.of(proposal.old_entry, file.path)):
+        if path.parent == secrets_folder(file) and path not in named_now:
+            say(f"The secret in {path} is no longer used. Delete it, unless you may go back.")
     for each in proposal.new_credentials:
         say(f"To give your own key, run: plugbridge connect {each.name} {shlex.quote(str(file.path))}")
     if problem := file.problem_with(file.text.tables):

@@ -73,7 +73,9 @@ class ConfigFile:
         target = self.path.resolve()
         if self._original is not None and not os.access(target, os.W_OK):
             raise click.ClickException(f"{self.path} is read-only. Nothing has changed.")
-        with _uninterrupted(), _locked(target.parent), ExitStack() as undo:
+        # The rest takes a moment, and must end one way or the other. `tidy_endings` restores the handlers.
+        _handle_signals(signal.SIG_IGN)
+        with _locked(target.parent), ExitStack() as undo:
             for file, text in secret_files.items():
                 _make_ignored_folder(file.parent, undo)
                 # ${file:...} takes one line end off.
@@ -104,27 +106,19 @@ class ConfigFile:
 @contextmanager
 def tidy_endings() -> Iterator[None]:
     """TERM and HUP unwind as Ctrl-C does, and a failure of the disk is told in one line."""
-    with _handling(signal.default_int_handler):
-        try:
-            yield
-        except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{where}{error.strerror or error}. Nothing has changed.") from None
-
-
-def _uninterrupted() -> Any:
-    """Writing takes a moment, and a signal in the midst of it could not be undone for sure."""
-    return _handling(signal.SIG_IGN)
-
-
-@contextmanager
-def _handling(handler: Any) -> Iterator[None]:
-    earlier = {number: signal.signal(number, handler) for number in _ENDING_SIGNALS}
+    earlier = _handle_signals(signal.default_int_handler)
     try:
         yield
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(f"{where}{error.strerror or error}. Nothing has changed.") from None
     finally:
-        for number, each in earlier.items():
-            signal.signal(number, each)
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _handle_signals(handler: Any) -> dict[int, Any]:
+    return {number: signal.signal(number, handler) for number in _ENDING_SIGNALS}
 
 
 @contextmanager

@@ -39,6 +39,10 @@ def wider_claims(old: Package, new: Package) -> Iterator[str]:
         yield f"it is now {_PROTOCOLS[new.protocol]}, and was {_PROTOCOLS[old.protocol]}"
     if new.catalog.caveat and new.catalog.caveat != old.catalog.caveat:
         yield "its manifest fixes less of what it can tell a model; see the note below"
+    was, is_now = schema_of(old).root, schema_of(new).root
+    for name in is_now.keys:
+        if was.member(name).is_secret and not is_now.member(name).is_secret:
+            yield f"setting {prose(name)} is no longer treated as a secret"
     for name, tool in new.catalog.tools.items():
         if name in old.catalog.tools:
             now, before = _hints(tool), _hints(old.catalog.tools[name])

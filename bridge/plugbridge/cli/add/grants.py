@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from plugbridge.cli.add.values import Values, as_text
-from plugbridge.cli.import_.credentials import find_credentials
 from plugbridge.config.fields import resolve_path
 from plugbridge.packages import templates
 from plugbridge.packages.format import Package
@@ -50,13 +49,16 @@ Grants = dict[Grant, str]
 def asked_by(package: Package, root: Shape, settings: dict[str, Any], folder: Path) -> Grants:
     """An ask is left out if its setting is unset, or a secret. Of a URL, only the host is ever used."""
     given = {name: root.member(name).default for name in root.keys} | settings
-    paths, hosts = {}, {}
+    paths: dict[str, Any] = {}
+    hosts: dict[str, Any] = {}
     for name, value in given.items():
         items = [str(each) for each in (value if isinstance(value, list) else [value]) if each]
-        is_secret = root.member(name).is_secret or root.member(name).item(0).is_secret
-        plain = [each for each in items if not (is_secret or ("://" in each and find_credentials(each)))]
-        named = [_host(each) for each in items if "://" in each or each in plain]
-        for values, found in ((paths, plain), (hosts, named)):
+        if holds_secret(root.member(name)):
+            continue
+        named, plain = list(map(_host, items)), [each for each in items if "://" not in each]
+        # A relative default would lead into the configuration's folder.
+        places = [each for each in plain if name in settings or f"{each}/".startswith(("/", "~/"))]
+        for values, found in ((paths, places), (hosts, named)):
             if found and not isinstance(value, dict):
                 values[f"settings.{name}"] = found if isinstance(value, list) else found[0]
 
@@ -69,6 +71,10 @@ def asked_by(package: Package, root: Shape, settings: dict[str, Any], folder: Pa
         if host:
             grants[_grant("network", host, folder)] = as_text(host)
     return grants
+
+
+def holds_secret(shape: Shape) -> bool:
+    return shape.is_secret or shape.item(0).is_secret
 
 
 def granted_by(sandbox: Any, values: Values, folder: Path) -> Grants:

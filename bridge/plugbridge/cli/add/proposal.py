@@ -5,11 +5,19 @@ from typing import Any
 
 from plugbridge.cli.add import credentials
 from plugbridge.cli.add.config_file import ConfigFile
-from plugbridge.cli.add.grants import WHOLE_NETWORK, Grant, Grants, asked_by, granted_by, sandbox_with
-from plugbridge.cli.add.settings import PackageSettings
+from plugbridge.cli.add.grants import (
+    WHOLE_NETWORK,
+    Grant,
+    Grants,
+    asked_by,
+    granted_by,
+    holds_secret,
+    sandbox_with,
+)
+from plugbridge.cli.add.settings import PackageSettings, schema_of
 from plugbridge.cli.add.showing import prose
 from plugbridge.cli.add.values import Values, as_text
-from plugbridge.config import Config, ConfigError
+from plugbridge.config import ConfigError
 from plugbridge.config.kinds.package import PackagePlugin
 from plugbridge.config.plugin_settings import children
 from plugbridge.packages.format import NeededCredential, Package
@@ -117,11 +125,11 @@ class Proposal:
         if not self.settings.unread() and not self.file.problem_with(self.file.before):
             self._load_whole()
 
-    def _load_whole(self) -> Config:
+    def _load_whole(self) -> None:
         tables = self.file.text.tables
         entry = tables["plugins"][self.id]
         tables["plugins"][self.id] = {"package": "unknown.zip"} | self._readable(entry)
-        return self.file.load(tables)
+        self.file.load(tables)
 
     def _readable(self, written: Any) -> Any:
         """Less what refers to a variable or a file that is not here, or not yet."""
@@ -136,4 +144,8 @@ class Proposal:
         return not self._values.is_pending(written) and self._values.meaning(written) is not None
 
     def _asks(self, package: Package, settings: PackageSettings) -> Grants:
-        return asked_by(package, settings.schema.root, settings.known, self.file.path.parent)
+        known = settings.known
+        if self.earlier:  # A new version must not get a secret into a grant by no longer calling it one.
+            before = schema_of(self.earlier).root
+            known |= {name: None for name in known if holds_secret(before.member(name))}
+        return asked_by(package, settings.schema.root, known, self.file.path.parent)

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -43,11 +44,12 @@ def remove(id: str, file_name: str) -> None:
 
 def _broken(file: ConfigFile, id: str) -> Iterator[str]:
     after = file.text.tables
+    prefixes = f"{id}__", f"plugbridge://plugins/{id}/"
     naming = [
         f"{key}.{'.'.join(path)} names it, in {value!r}"
         for key in ("toolsets", "guardrails")
         for path, value in leaves(after.get(key))
-        if {"include", "exclude", "tool"} & set(path) and re.match(rf"{re.escape(id)}(__|://)", str(value))
+        if {"include", "exclude", "tool"} & set(path) and str(value).startswith(prefixes)
     ]
     yield from naming
     if not naming and not file.problem_with(file.before) and (problem := file.problem_with(after)):
@@ -67,7 +69,7 @@ def _left_behind(file: ConfigFile, id: str, entry: dict[str, Any]) -> Iterator[s
                 f"configuration's: {root}/servers/{id}-{'?' * 16}"
             )
 
-    secret_files = set()
+    secret_files: set[Path] = set()
     with suppress(ValueError):
         secret_files.update(files_named_in(Entry.of(entry, file.path)))
     with suppress(ConfigError):
@@ -80,11 +82,11 @@ def _left_behind(file: ConfigFile, id: str, entry: dict[str, Any]) -> Iterator[s
             if others_ids := credentials.users_of(name, after.get("plugins", {})):
                 yield f"[credentials.{name}] and users' keys for it, still used by {', '.join(others_ids)}"
             else:
-                yield f"[credentials.{name}] and users' keys for it: plugbridge connect {name} --remove"
+                command = f"plugbridge connect {name} --remove [--user U]"
+                yield f"[credentials.{name}] and users' keys for it: {command}"
     if "oauth" in entry:
         yield "the tokens of the users who connected it, in the bridge's state"
 
     sha256 = str(entry.get("sha256")).lower()
-    with suppress(OSError):
-        if re.fullmatch("[0-9a-f]{64}", sha256) and store.folder_of(sha256).exists():
-            yield f"the package, which other configurations may use: {store.folder_of(sha256)}"
+    if re.fullmatch("[0-9a-f]{64}", sha256) and store.has(sha256):
+        yield f"the package, which other configurations may use: {store.folder_of(sha256)}"

@@ -61,7 +61,8 @@ class TomlText:
             for key in [*value, *(key for key in old if key not in value)]:
                 self.update((*path, key), value.get(key))
         elif repr(old) != repr(value):  # To Python, 1 equals true.
-            if value is None or isinstance(old, dict):
+            has_headers = any(each.table == path for each in _statements(self._body))
+            if value is None or isinstance(old, dict) or has_headers:
                 self._remove(path)
             if value is not None:
                 self._set(path, value)
