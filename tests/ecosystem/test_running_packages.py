@@ -4,10 +4,13 @@ import json
 import os
 import shutil
 import stat
+import subprocess
 import sys
 import threading
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import psutil
@@ -19,6 +22,7 @@ from harness.packages import manifest, package_entry, sha256_of
 from harness.programs import eventually, needs
 from harness.sites import Site
 from plugbridge.packages import store
+from plugbridge.plugins.registry import ANNOUNCEMENT_WAIT
 
 SHELL = (PLUGINS / "shell.py").read_text()
 RUN = {
@@ -287,6 +291,55 @@ def test_upgrading_and_going_back_drop_no_call_and_keep_the_data(serve, tmp_path
         finally:
             done.set()
         assert set().union(*(each.result(WAIT) for each in loads)) == {"1.0.0 kept", "2.0.0 kept"}
+
+
+def test_a_call_waits_for_the_new_version_only_as_long_as_its_timeout(serve, tmp_path):
+    old, hanging = (
+        server(tmp_path / "old.zip"),
+        server(tmp_path / "new.zip", {"start": "#!/bin/sh\nsleep 60"}),
+    )
+    bridge = serve(package_entry("s", old, "sandbox = false"))
+    client = bridge.client()
+    client.call("s__run", line="true").value()
+    bridge.config.write_text(package_entry("s", hanging, 'timeout = "200ms"'))
+    bridge.request_reload()
+    eventually(lambda: bridge.status("s")["package"]["sha256"] == sha256_of(hanging))
+    began = time.monotonic()
+    assert client.call("s__run", line="true").error()["code"] == "deadline_exceeded"
+    assert time.monotonic() - began < ANNOUNCEMENT_WAIT
+
+
+def test_a_call_waits_for_the_new_version_when_the_credentials_change(serve, tmp_path):
+    slow = f'#!/bin/sh\nsleep 0.5\nexec {PYTHON} -B "$(dirname "$0")/server.py"\n'
+    old, new = server(tmp_path / "old.zip"), server(tmp_path / "new.zip", {"start": slow})
+    credentials = '[credentials.key]\nhelp = "A key."\n'
+    bridge = serve(package_entry("s", old, 'env.KEY = "${credential:key}"') + credentials)
+    client = bridge.client()
+    client.tools()
+    bridge.config.write_text(package_entry("s", new) + credentials)
+    bridge.request_reload()
+    eventually(lambda: bridge.status("s")["package"]["sha256"] == sha256_of(new))
+    call = client.call("s__run", line="echo ${KEY:-none}")
+    assert "s__run" in bridge.client().tools()
+    assert call.value()["output"] == "none"
+
+
+def test_the_libraries_that_a_packages_binary_names_are_not_shown(serve, tmp_path):
+    library, binary = tmp_path / "private/libown.so", tmp_path / "twin/start"
+    for each in (library, binary):
+        each.parent.mkdir()
+    source = f'#include <unistd.h>\nint main(int n, char **words) {{ return execv("{PYTHON}", words); }}'
+    build = partial(subprocess.run, check=True, text=True, timeout=WAIT)
+    build([needs("cc"), "-shared", "-xc", "-", "-o", library], input="int own;")
+    linking = [f"-L{library.parent}", f"-Wl,--no-as-needed,-rpath,{library.parent}", "-lown"]
+    build(["cc", "-xc", "-", "-o", binary, *linking], input=source)
+    file = server(
+        tmp_path / "s.zip", {"start": binary.read_bytes()}, ["${package}/start", "-c", "print('ran')"]
+    )
+    twin = f"[plugins.twin]\nmcp = {json.dumps([str(binary), '-V'])}\nsandbox = true\n"
+    bridge = serve(package_entry("s", file) + twin)
+    bridge.line_with("[s]", "libown.so: cannot open")
+    bridge.line_with("plugin twin", "exited with code 0")
 
 
 def test_with_no_sandbox_it_runs_and_a_deleted_store_is_reported(serve, tmp_path):

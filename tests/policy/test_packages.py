@@ -1,17 +1,22 @@
 """A plugin from a package is held to that package's manifest."""
 
 import json
+from contextlib import closing
+from string import ascii_letters
 
 import pytest
 
 from harness import LEGACY, MODERN
 from harness.bridge import bearer, token
 from harness.packages import package_entry, sha256_of, write_package
-from plugbridge.catalog.index import MAX_OBJECTIONS, Index
-from plugbridge.catalog.plugin_catalog import build_plugin_catalog
+from plugbridge.catalog import Catalog
+from plugbridge.catalog.changes import MAX_NAME_LENGTH
+from plugbridge.catalog.index import Index
+from plugbridge.catalog.plugin_catalog import MAX_OBJECTIONS, build_plugin_catalog
 from plugbridge.config import load
 from plugbridge.config.settings import debugging
 from plugbridge.config.tightening import tightened
+from plugbridge.core import turns
 from plugbridge.core.manifest import Manifest, ResourceManifest, ToolManifest
 from plugbridge.core.turns import at_once
 from plugbridge.packages import store
@@ -165,6 +170,37 @@ def test_the_reports_are_bounded_and_the_lock_is_not_offered_what_is_withheld(in
     index = index_of(manifest_of(), manifest_of(resources=many))
     assert (len(index.withheld), index.left_out[-1].name) == (MAX_OBJECTIONS, "50 more")
     assert not (index.offered or index.published)
+
+
+def test_what_could_not_be_published_anyway_has_few_and_short_reports_too(index_of):
+    many = tuple(resource(f"notes://{number:01000}") for number in range(MAX_OBJECTIONS + 50))
+    reports = index_of(manifest_of(), manifest_of(resources=many)).left_out
+    assert len(reports) == MAX_OBJECTIONS
+    assert max(len(each.name) for each in reports) == MAX_NAME_LENGTH
+
+
+def test_a_long_manifest_is_checked_in_turns(monkeypatch):
+    monkeypatch.setattr(turns, "TURN", -1)
+    work = held(manifest_of(tuple(map(tool, ascii_letters))), offer_of(manifest_of()))
+    with closing(work):
+        assert work.send(None) is None  # It has given way, and has not ended.
+
+
+def test_a_link_is_no_way_to_a_withheld_resource(tmp_path, package):
+    catalog = Catalog(opened(configured(tmp_path, package_entry("p", package, "absolute_uris = true"))))
+    running = manifest_of(resources=(resource("notes://new"),))
+    catalog.publish("p", at_once(held(running, offer_of(manifest_of()))))
+    assert catalog.find_link("p", "notes://other")
+    assert not catalog.find_link("p", "notes://new")
+
+
+def test_an_upgrade_that_cannot_be_opened_limits_the_old_version_and_keeps_its_uris(tmp_path, package):
+    old = configured(tmp_path, '[plugins.p]\nmcp = ["server"]')
+    catalog = Catalog(old)
+    catalog.publish("p", manifest_of(resources=(resource("notes://a"),)))
+    entry = package_entry("p", package, 'scopes = ["x"]').replace(sha256_of(package), "0" * 64)
+    catalog.reconfigure(opened(configured(tmp_path, entry)), old_versions=["p"])
+    assert catalog.resources["notes://a"].scopes == {"x"}
 
 
 def test_a_manifest_gains_no_credential_that_the_entry_does_not_grant(index_of):

@@ -59,7 +59,7 @@ def test_only_the_executable_bit_is_kept_and_others_may_read_whatever_the_umask(
     modes = [
         stat.S_IMODE((folder / each).stat().st_mode) for each in ("", "bin", "bin/run", "bin/data", "own")
     ]
-    assert modes == [0o755, 0o755, 0o755, 0o644, 0o755]
+    assert modes == [0o755, 0o755, 0o555, 0o444, 0o755]
 
 
 def test_links_that_stay_inside_work(fetch):

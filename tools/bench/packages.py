@@ -1,20 +1,23 @@
 """The start of a fetched package, against that of the same sandboxed plugin from its folder. Linux only."""
 
 import asyncio
+import os
 import statistics
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from bench.contenders import SERVERS, Bridged, kit_plugin, serving
 from bench.instances import SETTLING_SECONDS
 from bench.load import in_rounds
 from harness import MODERN
-from harness.bridge import bearer, plugbridge, token
+from harness.bridge import bearer, token
 from harness.driver import HttpDriver
-from harness.packages import package_entry, write_package
+from harness.packages import package_entry, sha256_of, write_package
+from plugbridge.packages import store
 
 FOLDER, PACKAGE = "its folder", "a package"
 USERS = [f"user{index}-secret" for index in range(5)]
@@ -59,9 +62,8 @@ def _fetched_entry(folder, env):
     files = {"plugin.py": (SERVERS / "echo.py").read_text()}
     file = write_package(folder / "echo.zip", files, settings=None, catalog={"tools": {"echo": ECHO}})
     entry = package_entry("echo", file)
-    (folder / "plugbridge.toml").write_text(entry)
-    done = plugbridge("fetch", cwd=folder, env=env)
-    assert done.returncode == 0, done.stderr
+    with mock.patch.dict(os.environ, env):
+        store.fetch(str(file), sha256_of(file))
     file.unlink()
     return entry
 

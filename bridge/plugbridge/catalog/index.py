@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from plugbridge.catalog.changes import MAX_NAME_LENGTH, Change
 from plugbridge.catalog.names import rightful_holders
-from plugbridge.catalog.plugin_catalog import LeftOut, PluginCatalog
+from plugbridge.catalog.plugin_catalog import MAX_OBJECTIONS, LeftOut, PluginCatalog
 from plugbridge.catalog.targets import SEPARATOR, rename_hint
 from plugbridge.config import Config
 from plugbridge.config.lock import FILE_NAME, Key, LockedConfig, instructions_entry
@@ -17,8 +17,6 @@ from plugbridge_kit._common.uri_template import Template
 
 HIDDEN = "it is hidden from clients"
 WITHHELD = "withheld: "
-# Of what one package does not allow, only this many are named. A stranger chooses how many there are.
-MAX_OBJECTIONS = 100
 
 
 def owner_of(name: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from plugbridge.catalog.changes import entry_of
+from plugbridge.catalog.changes import MAX_NAME_LENGTH, entry_of
 from plugbridge.catalog.connect_tool import connect_tool
 from plugbridge.catalog.targets import (
     SchemaTexts,
@@ -29,6 +29,9 @@ from plugbridge.core.turns import in_turns
 from plugbridge.guardrails.descriptions import screened
 from plugbridge.telemetry.log import log
 from plugbridge_kit._common.uri_template import Template
+
+# Of what one package does not allow, only this many are named. A stranger chooses how many there are.
+MAX_OBJECTIONS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +94,14 @@ async def build_plugin_catalog(
                     for warning in schema_warnings(target.name, target.listing["inputSchema"]):
                         log.warning("tool %s, at %s: %s", *warning)
             except (Unpublishable, ValueError) as reason:
-                # The operator must not be told to grant what the package never asked for.
-                built = source, LeftOut(plugin, kind, name, objection or str(reason))
+                built = source, LeftOut(plugin, kind, name, str(reason))
+                if objection:  # The operator must not be told to grant what the package never asked for.
+                    built = source, LeftOut(plugin, kind, name[:MAX_NAME_LENGTH], objection)
         catalog.built[kind, name] = built
-        if isinstance(built[1], LeftOut):
-            catalog.left_out.append(built[1])
-        else:
+        if not isinstance(built[1], LeftOut):
             catalog.targets.append(built[1])
+        elif not objection or len(catalog.left_out) < MAX_OBJECTIONS:
+            catalog.left_out.append(built[1])
 
     def compiled(texts: SchemaTexts) -> ToolSchemas:
         if texts not in catalog.schemas:

@@ -38,7 +38,9 @@ _ENCRYPTED = 0x41  # The flags of plain and of strong encryption.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _DAMAGED = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, OverflowError)
 # Whatever the umask, since another user may run what this one has unpacked.
-_PLAIN, _EXECUTABLE = 0o644, 0o755
+# Files are read-only, so that a package with no sandbox does not change one by accident. Folders are not, so
+# that the store can be deleted in the usual way.
+_PLAIN, _EXECUTABLE, _FOLDER = 0o444, 0o555, 0o755
 
 Parts = tuple[str, ...]
 
@@ -151,7 +153,7 @@ def _write(archive: zipfile.ZipFile, entries: list[_Entry], root: Path) -> None:
     for parts in sorted(_folders(entries)):
         folder = root.joinpath(*parts)
         folder.mkdir(exist_ok=True)  # The file system may ignore case.
-        folder.chmod(_EXECUTABLE)
+        folder.chmod(_FOLDER)
     for entry in _of_kind(entries, stat.S_IFREG):
         # zipfile gives no more than the declared size, and then checks the CRC.
         with archive.open(entry.info) as packed, root.joinpath(*entry.parts).open("xb") as file:

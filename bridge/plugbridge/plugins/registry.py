@@ -126,6 +126,13 @@ class Registry:
 
     async def started(self, name: str = "") -> None:
         """Waits for the plugin whose prefix `name` has, else for all, while they may still be starting."""
+        # A list that lacked them now might not be followed by any notification.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ANNOUNCEMENT_WAIT):
+                await self._succeeded(name)
+        await self._described(name)
+
+    async def _described(self, name: str) -> None:
         for plugin in [
             each for each in self._launched_at_start if each.id == owner_of(name)
         ] or self._launched_at_start:
@@ -134,10 +141,6 @@ class Registry:
                     await asyncio.wait_for(plugin.settled.wait(), self._startup_ends - time.monotonic())
                 except TimeoutError:
                     return
-        # A list that lacked them now might not be followed by any notification.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(ANNOUNCEMENT_WAIT):
-                await self._succeeded(name)
         # Each of these has a time limit of its own.
         while again := [
             each.describing
@@ -263,7 +266,7 @@ class Registry:
         Raises `unavailable` if that plugin has never sent a manifest, since the name may well be right.
         """
         try:
-            await asyncio.wait_for(self.started(name), deadline - time.monotonic())
+            await asyncio.wait_for(self._described(name), deadline - time.monotonic())
             if waited_for := self._starting_successors(name):
                 seconds = max(each.config.call_timeout for each in waited_for)
                 await asyncio.wait_for(self._succeeded(name), min(seconds, deadline - time.monotonic()))
