@@ -12,8 +12,6 @@ from plugbridge.config.server_folder import private_folder
 from plugbridge.config.unpacked import Unpacked
 from plugbridge.packages import store
 from plugbridge.packages.format import BadPackage
-from plugbridge.packages.kinds import PackagedPlugin, PackagedServer
-from plugbridge.packages.reading import read_package
 
 NOT_FETCHED = "its package is not on this machine yet"
 _NOT_PASSED_ON = {"package", "sha256", "stated", "obstacle"}
@@ -51,6 +49,10 @@ def _amended(entry: PackagePlugin) -> set[str]:
 
 
 def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Path]) -> PluginConfig:
+    # Most bridges have no package, and should start without importing these.
+    from plugbridge.packages.kinds import PackagedPlugin, PackagedServer
+    from plugbridge.packages.reading import read_package
+
     package = read_package(folder)
     build = package.build_for_here()
     origin = Unpacked(

@@ -14,7 +14,6 @@ from plugbridge.packages.download import chunks_of
 from plugbridge.packages.drafts import draft
 from plugbridge.packages.format import BadPackage, Package
 from plugbridge.packages.progress import Progress, on_stderr
-from plugbridge.packages.reading import read_package
 
 # How often a fetch looks whether another one, of the same package, has ended.
 POLL_INTERVAL = 0.1
@@ -81,6 +80,7 @@ def _root() -> Path:
 def _unpacked(source: str, sha256: str, folder: Path, progress: Progress, stop: threading.Event) -> Staged:
     """Even a local file is copied, so that the bytes that are unpacked are those that were hashed."""
     from plugbridge.packages.archive import unpack
+    from plugbridge.packages.reading import read_package
 
     copy, files, digest = folder / "package.zip", folder / "files", hashlib.sha256()
     with copy.open("xb") as file, closing(chunks_of(source, progress)) as chunks:
