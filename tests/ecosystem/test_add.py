@@ -1,5 +1,6 @@
 """`plugbridge add` and `remove`. Where no process is needed, they run in the test's own."""
 
+import json
 import os
 import pty
 import resource
@@ -9,6 +10,7 @@ import stat
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,7 @@ from harness import WAIT
 from harness.bridge import plugbridge
 from harness.packages import GREET, sha256_of, write_package
 from harness.programs import environment, eventually, needs
+from harness.publisher import Publisher
 from plugbridge.cli import main
 from plugbridge.config import load
 
@@ -107,6 +110,32 @@ def test_secrets_go_to_private_files_and_references_stay_references(monkeypatch)
     assert Path(".plugbridge/.gitignore").read_text() == "*\n"
     assert "Nothing has changed" in run(*arguments)
     assert "no longer used" in run("add", source, "--yes", "--set", "a=another")
+
+
+def test_a_url_with_a_token_stays_out_of_the_file(tmp_path, monkeypatch):
+    with Publisher(tmp_path) as site:
+        for name, value in site.env.items():
+            monkeypatch.setenv(name, value)
+        site.files["/p.zip"] = site.files["/p.zip?token=swordfish"] = package().read_bytes()
+        url = f"{site.url}/p.zip?token=swordfish"
+        assert "swordfish" not in run("add", url, "--yes") + FILE.read_text()
+        assert "Nothing has changed" in run("add", url, "--yes")
+    assert load([]).plugins["greeter"].package == url
+
+
+def test_a_bundles_folders_become_grants_and_its_caveat_is_shown(project):
+    Path("notes").mkdir()
+    option = {"type": "directory", "title": "F", "description": "F", "multiple": True, "required": True}
+    config = {"command": "${__dirname}/server", "args": ["${user_config.folders}"]}
+    manifest = {"manifest_version": "0.3", "name": "My_Files", "version": "1.0.0", "description": "Files."}
+    manifest |= {"author": {"name": "Example"}, "user_config": {"folders": option}}
+    manifest["server"] = {"type": "binary", "entry_point": "server", "mcp_config": config}
+    with zipfile.ZipFile("../files.mcpb", "w") as bundle:
+        bundle.writestr("manifest.json", json.dumps(manifest))
+        bundle.writestr("server", "#!/bin/sh\n")
+    assert "An MCPB bundle fixes" in run("add", "../files.mcpb", "--yes", "--set", "folders=notes")
+    assert entry("my-files")["settings"] == {"folders": [str(project / "notes")]}
+    assert entry("my-files")["sandbox"] == {"write": [str(project / "notes")]}
 
 
 def test_a_packages_text_never_pulls_in_a_variable(project):
