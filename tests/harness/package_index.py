@@ -83,7 +83,7 @@ class Index:
 
     def _add_python_file(self, name, file, content):
         self.pages[f"/files/{file}"] = content
-        link = f'<a href="/files/{file}">{file}</a>\n'.encode()
+        link = f'<a href="/files/{file}#sha256={hashlib.sha256(content).hexdigest()}">{file}</a>\n'.encode()
         self.pages[f"/simple/{name}/"] = self.pages.get(f"/simple/{name}/", b"") + link
 
 

@@ -28,9 +28,16 @@ class Build(_Part, frozen=True, kw_only=True):
     """How to run it on one platform. It has either `command` or `python`."""
 
     command: tuple[str, ...] = ()
-    """Its program is a name on PATH, or a path that begins with ${package}/. See `templates.py`."""
+    """Its program is a name on PATH, or a path that begins with ${package}/. See `templates.py`.
+
+    The bridge chooses a Python within `runtimes` for the program "python" or "python3". It does the work of
+    "uv run" itself, from the package's pyproject.toml and uv.lock. So an MCPB bundle's command stays as it
+    is, and one of type `uv` that has none gets ("uv", "run", "${package}/ENTRY_POINT").
+    """
     python: str = ""
-    """The path in the package of a script, which the bridge's Python runs."""
+    """The path in the package of a script. Its lock, if it has dependencies, lies beside it."""
+    arguments: tuple[str, ...] = ()
+    """Those of that script."""
     env: dict[str, str] = {}
     runtimes: dict[str, str] = {}
     """The versions that it needs of "node", "java" or "python", such as ">=20.6"."""

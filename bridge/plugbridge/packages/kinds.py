@@ -3,7 +3,6 @@
 Templates are filled when they are read, since settings get their types only after `for_instance`.
 """
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Self
@@ -35,8 +34,6 @@ class PackagedPlugin(PluginWithSettings, frozen=True, kw_only=True):
 
     @property
     def launch_command(self) -> tuple[str, ...]:
-        if self.python:
-            return sys.executable, str(self.python)
         return filled_command(self.command, self.origin, self.instance, self.settings)
 
     @property

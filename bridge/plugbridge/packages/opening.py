@@ -51,19 +51,23 @@ def _amended(entry: PackagePlugin) -> set[str]:
 def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Path]) -> PluginConfig:
     # Most bridges have no package, and should start without importing these.
     from plugbridge.packages.kinds import PackagedPlugin, PackagedServer
+    from plugbridge.packages.python_launch import launch_of
     from plugbridge.packages.reading import read_package
+    from plugbridge.packages.runtimes import check_programs
 
     package = read_package(folder)
     build = package.build_for_here()
+    check_programs(package, entry.env.get("PATH"))
+    command, env, needs = launch_of(build, folder)
     origin = Unpacked(
-        name=package.name, version=package.version, sha256=entry.sha256, folder=folder, env=build.env
+        name=package.name, version=package.version, sha256=entry.sha256, folder=folder, env=env, python=needs
     )
     # `env` has the values of `env_file` by now, and the defaults of the other two are the package's own.
     keys = (entry.stated | _amended(entry) | {"env", "sandbox", "settings"}) - _NOT_PASSED_ON
     given = {key: getattr(entry, key) for key in keys}
     if package.protocol == "mcp":
-        return PackagedServer(**given, origin=origin, mcp=build.command, cwd=private_folder(id, sources))
+        return PackagedServer(**given, origin=origin, mcp=command, cwd=private_folder(id, sources))
     for key in sorted(keys - set(PackagedPlugin.__struct_fields__)):
         raise KeyRuleError(key, "applies only to an MCP server, and this package holds none; remove it")
     python = folder / build.python if build.python else None
-    return PackagedPlugin(**given, origin=origin, command=build.command, python=python, cwd=folder)
+    return PackagedPlugin(**given, origin=origin, command=command, python=python, cwd=folder)

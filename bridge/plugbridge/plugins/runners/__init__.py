@@ -63,6 +63,13 @@ class Runner(Protocol):
     endpoint: Endpoint
     """Both are set by `start`, and describe the latest process."""
 
+    async def install(self) -> None:
+        """Installs what `start` would, and launches nothing. Raises StartFailed.
+
+        What is installed for a sandbox is kept by the plugin's id and the configuration's paths. Where no
+        sandbox can be made, this fails only if there is something to install.
+        """
+
     async def start(self) -> None:
         """Launches a process, or raises StartFailed. After `stop`, it may be called again."""
 

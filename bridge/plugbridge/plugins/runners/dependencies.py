@@ -9,6 +9,7 @@ import shutil
 import sys
 import tomllib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,8 +84,8 @@ def plan_for(script: Path, environment: dict[str, str], extra: Sequence[str] = (
     if locked is None and not has_own_index and needs.are_met_here(extra):
         return None
 
-    settings |= user_settings(_for_uv(environment))
-    kit_requirements = [*_kit_requirements(needs, environment), *extra]
+    settings |= source_settings(environment)
+    kit_requirements = [*kit_requirements_of(needs, environment), *extra]
     facts: list[object] = [needs.as_script(kit_requirements), needs.python, settings]
     if locked is not None:
         # A lock's paths are relative to its folder.
@@ -101,12 +102,23 @@ async def interpreter_for(
     if not (plan := plan_for(script, environment, extra)):
         return sys.executable
     digest = hashlib.sha256(json.dumps(plan.facts, default=str).encode()).hexdigest()[:16]
+    make = partial(_install, plugin, plan, for_uv(environment))
+    folder = await kept_environment(
+        plugin, f"{script.stem}-{digest}", f"the dependencies of {script.name}", make
+    )
+    return str(folder / "bin/python")
+
+
+async def kept_environment(
+    plugin: str, name: str, what: str, make: Callable[[Path], Awaitable[None]]
+) -> Path:
+    """The folder of the environment with this name. If there is none yet, `make` makes it there."""
     try:
-        folder = own_cache() / "environments" / f"{script.stem}-{digest}"
+        folder = own_cache() / "environments" / name
         python, finished = folder / "bin/python", folder / "finished"
         # This needs no lock, so a prepared cache may be read-only.
         if finished.exists() and python.exists():
-            return str(python)
+            return folder
         folder.parent.mkdir(parents=True, exist_ok=True)
         lock = folder.with_name(f"{folder.name}.lock").open("a")
     except OSError as error:
@@ -114,10 +126,11 @@ async def interpreter_for(
     with lock:
         await acquire(lock)
         if not (finished.exists() and python.exists()):
-            relay(plugin, [f"Installing the dependencies of {script.name} into {folder}"])
-            await _install(plugin, plan, _for_uv(environment), folder)
+            relay(plugin, [f"Installing {what} into {folder}"])
+            await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+            await make(folder)
             finished.touch()
-    return str(python)
+    return folder
 
 
 async def _install(plugin: str, plan: Plan, environment: dict[str, str], folder: Path) -> None:
@@ -129,7 +142,6 @@ async def _install(plugin: str, plan: Plan, environment: dict[str, str], folder:
             Process(plugin, command, environment | {"VIRTUAL_ENV": str(folder)}, beside), "uv", failure
         )
 
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
     await uv(_NOT_INSTALLED, "venv", "--quiet", "--no-project", folder)
     await fill(plugin, plan, next(folder.glob("lib/*/site-packages")), folder, uv)
 
@@ -177,8 +189,13 @@ def _versions_in(site_packages: Path) -> dict[str, str]:
     return {match[1]: match[2] for match in found if match}
 
 
-def _for_uv(environment: dict[str, str]) -> dict[str, str]:
+def for_uv(environment: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _UV_VARIABLES.fullmatch(name)} | environment
+
+
+def source_settings(environment: dict[str, str]) -> dict[str, str]:
+    """Where the operator says that the packages of a plugin with these variables come from."""
+    return user_settings(for_uv(environment))
 
 
 def lock_of(script: Path) -> Path:
@@ -186,7 +203,7 @@ def lock_of(script: Path) -> Path:
     return script.with_name(f"{script.name}.lock")
 
 
-def _kit_requirements(needs: Needs, environment: dict[str, str]) -> list[str]:
+def kit_requirements_of(needs: Needs, environment: dict[str, str]) -> list[str]:
     extras = set(needs.kit_extras)
     settings = [
         value.strip().lower() for name, value in environment.items() if _TURNS_EXPORT_ON.fullmatch(name)

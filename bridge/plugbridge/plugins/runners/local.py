@@ -40,6 +40,14 @@ class LocalRunner:
         self._config = config
         self._cleanup = AsyncExitStack()
 
+    async def install(self) -> None:
+        try:
+            await self._install_ahead(plugin_environment(self._config))
+        except OSError as error:
+            raise StartFailed("could not install its dependencies", f": {error}") from None
+        finally:
+            await self.stop()
+
     async def start(self) -> None:
         """Unless there are dependencies to install, it launches before it awaits anything."""
         config = self._config
@@ -66,21 +74,28 @@ class LocalRunner:
     async def stop(self) -> None:
         await self._cleanup.aclose()
 
+    async def _install_ahead(self, environment: dict[str, str]) -> None:
+        await self._install(environment)
+
     async def _install(self, environment: dict[str, str]) -> tuple[Sequence[str], dict[str, str]]:
         """The command and its environment, once what it depends on is there."""
         command, script = self._config.launch_command, self._config.script
+        users = self._users_part.variables  # No package's build may see a user's credential.
+        for_uv = {name: value for name, value in environment.items() if name not in users}
+        if (unpacked := self._config.unpacked) and unpacked.python:
+            from plugbridge.plugins.runners.packaged.install import command_in, programs_for
+
+            if programs := await programs_for(self._plugin, self._config, unpacked.python, for_uv):
+                return command_in(programs, command), _first_on_path(programs, environment)
+            return command, environment
         if not (script and b"# /// script" in script.read_bytes()):
             return command, environment
         # Its libraries would delay the launch of every other script.
         from plugbridge.plugins.runners.dependencies import interpreter_for
 
-        users = self._users_part.variables  # No package's build may see a user's credential.
-        for_uv = {name: value for name, value in environment.items() if name not in users}
         python = await interpreter_for(self._plugin, script, for_uv)
         if python != sys.executable:
-            # The script can then run the programs that its dependencies bring.
-            path = str(Path(python).parent), environment.get("PATH") or os.defpath
-            environment["PATH"] = os.pathsep.join(path)
+            environment = _first_on_path(Path(python).parent, environment)
         return (python, *command[1:]), environment
 
     async def _launch(self, command: Sequence[str], environment: dict[str, str]) -> None:
@@ -126,6 +141,11 @@ class LocalRunner:
         if (settings := config.given_settings) and settings.environment:
             process.output.mask = Mask(settings)
         return process
+
+
+def _first_on_path(programs: Path, environment: dict[str, str]) -> dict[str, str]:
+    """A script can then run the programs that its dependencies bring."""
+    return environment | {"PATH": os.pathsep.join([str(programs), environment.get("PATH") or os.defpath])}
 
 
 def _free_port() -> int:

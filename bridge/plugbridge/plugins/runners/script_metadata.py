@@ -40,6 +40,8 @@ class Needs:
     python: SpecifierSet
     uv_settings: dict[str, Any]
     """Its `[tool.uv]`, which may say where packages must come from."""
+    own_requirements: Sequence[Requirement] = ()
+    """Those that name the bridge or the kit."""
 
     def as_script(self, kit_requirements: list[str], locked: dict[str, str] | None = None) -> str:
         """A script for uv that needs the kit's requirements too.
@@ -87,6 +89,7 @@ def read_needs(script: Path) -> Needs | None:
         kit_extras=frozenset(extra for each in own for extra in each.extras),
         python=SpecifierSet(block.requires_python),
         uv_settings=_with_absolute_paths(block.tool.get("uv", {}), script.parent),
+        own_requirements=own,
     )
 
 

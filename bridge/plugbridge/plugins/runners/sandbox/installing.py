@@ -52,8 +52,17 @@ async def install(request: Request) -> Installed:
     )
 
 
+async def install_ahead(request: Request) -> None:
+    """Unless there is something to install, this works where no sandbox can be made."""
+    await _install(request, request.config.launch_command)
+
+
 async def _install(request: Request, command: Sequence[str]) -> Installed | None:
     """None if there is nothing to install."""
+    if (unpacked := request.config.unpacked) and unpacked.python:
+        from plugbridge.plugins.runners.sandbox.installers import package
+
+        return await package.install(request, unpacked.python)
     if (file := request.config.script) and b"# /// script" in file.read_bytes():
         from plugbridge.plugins.runners.sandbox.installers import script
 

@@ -15,7 +15,7 @@ from plugbridge.plugins.runners.process import Process, UsersPart
 from plugbridge.plugins.runners.sandbox.box import Box, start_in
 from plugbridge.plugins.runners.sandbox.guarded import guarded_files
 from plugbridge.plugins.runners.sandbox.installers.request import Request
-from plugbridge.plugins.runners.sandbox.installing import install
+from plugbridge.plugins.runners.sandbox.installing import install, install_ahead
 from plugbridge.plugins.runners.sandbox.machine import system_secrets
 from plugbridge.plugins.runners.sandbox.missing_files import MissingFiles
 from plugbridge.plugins.runners.sandbox.mounts import Guards, Mounts, no_sandbox
@@ -42,11 +42,16 @@ class SandboxRunner(LocalRunner):
         self._sandbox = config.confinement or SandboxConfig()
         self._surroundings = surroundings
 
-    async def _install(self, environment: dict[str, str]) -> tuple[Sequence[str], dict[str, str]]:
+    async def _request(self, environment: dict[str, str]) -> Request:
         environment = await asyncio.to_thread(runtime_environment, self._config, environment)
         users = self._users_part.variables
-        request = Request(self._id, self._config, environment, users, self._surroundings, self._cleanup)
-        self._installed = await install(request)
+        return Request(self._id, self._config, environment, users, self._surroundings, self._cleanup)
+
+    async def _install_ahead(self, environment: dict[str, str]) -> None:
+        await install_ahead(await self._request(environment))
+
+    async def _install(self, environment: dict[str, str]) -> tuple[Sequence[str], dict[str, str]]:
+        self._installed = await install(await self._request(environment))
         return runtime_command(self._installed.command), self._installed.environment
 
     async def _spawn(self, command: Sequence[str], environment: dict[str, str], folder: str) -> Process:

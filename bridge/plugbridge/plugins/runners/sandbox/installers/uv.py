@@ -46,16 +46,21 @@ class Uv:
         self._copies: list[Path] = []
         self.interpreter = ""
 
+    def search_environment(self) -> dict[str, str]:
+        """The variables with which uv may look for an interpreter, outside any sandbox."""
+        request = self._request
+        environment = {name: value for name, value in os.environ.items() if _FOR_INTERPRETERS.fullmatch(name)}
+        # uv runs each interpreter that it comes upon.
+        path = map(Path, request.environment.get("PATH", os.defpath).split(os.pathsep))
+        safe = [str(each) for each in path if each.is_absolute() and not request.is_writable(each)]
+        return environment | {"PATH": os.pathsep.join(safe)}
+
     async def make_environment(self, python: str) -> Path:
         """Returns its site-packages. No stranger's code runs yet, so uv may look over the whole machine."""
         request, packages = self._request, self._place.packages
         if "/" in python and python != sys.executable:
             request.check_trusted(Path(python))
-        environment = {name: value for name, value in os.environ.items() if _FOR_INTERPRETERS.fullmatch(name)}
-        # uv runs each interpreter that it comes upon.
-        path = map(Path, request.environment.get("PATH", os.defpath).split(os.pathsep))
-        safe = [str(each) for each in path if each.is_absolute() and not request.is_writable(each)]
-        environment["PATH"] = os.pathsep.join(safe)
+        environment = self.search_environment()
         await asyncio.to_thread(shutil.rmtree, packages)
         command = [find_uv_bin(), "venv", "--quiet", "--no-project", f"--python={python}", str(packages)]
         await finish(Process(request.plugin, command, environment, Path("/")), "uv", NOT_INSTALLED)

@@ -1,0 +1,1 @@
+"""The Python environment of a package: its lock, what is installed for it, and how."""
