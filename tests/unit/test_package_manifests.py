@@ -67,6 +67,8 @@ def launched(folder, contents, **settings):
         ({"builds": {"\x1b": {"python": "plugin.py"}}}, "has a build for"),
         (built(), "either command or python"),
         (built(python="plugin.py", command=["node"]), "either command or python"),
+        (built(command=["node"], arguments=["a"]), "go with python"),
+        (built(python="plugin.py", arguments=["${other}"]), "means nothing there"),
         (built(python="../plugin.py"), "outside the package"),
         (built(python="x" * 999), "runs 'xxx"),
         (built(command=["${package}/../other"]), "outside the package"),

@@ -58,7 +58,7 @@ def check_package(package: Package, folder: Path) -> None:
             raise BadPackage(f'has a build for {platform!r}, which is not like "any" or "linux-x86_64"')
         _check_program(build, folder)
         _check_variables(build)
-        for text in (*build.command, *build.env.values()):
+        for text in (*build.command, *build.arguments, *build.env.values()):
             _check_placeholders(text, known)
     _check_credentials(package)
     _check_asks(package, settings)
@@ -84,6 +84,8 @@ def _check_program(build: Build, folder: Path) -> None:
     if build.python:
         _check_file(build.python, folder)
         return
+    if build.arguments:
+        raise BadPackage("has a build with arguments, which go with python; put them in its command")
     program = build.command[0]
     inside = program.removeprefix(f"{templates.PACKAGE}/")
     if "${" in inside:
