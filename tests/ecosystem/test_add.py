@@ -170,6 +170,7 @@ def test_relative_paths_mean_the_current_folder_and_a_changed_setting_moves_its_
         ({}, ["--id=No_Good"], 2, "a plugin's id is"),
         ({}, [f"--sha256={'0' * 64}"], 1, "0" * 64),
         ({"builds": {"darwin-riscv64": {"python": "plugin.py"}}}, [], 1, "was built for darwin-riscv64"),
+        ({"builds": {"any": {"python": "plugin.py", "runtimes": {"python": "<3"}}}}, [], 1, "<3"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_nothing(project, fields, options, code, message):

@@ -31,6 +31,7 @@ from plugbridge.packages import store
 from plugbridge.packages.download import shown
 from plugbridge.packages.format import BadPackage, Package
 from plugbridge.packages.reading import read_package
+from plugbridge.packages.runtimes import check_runtime
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.sandbox.machine import check_machine
 
@@ -63,7 +64,7 @@ def add(
                 proposal, values = _proposal(file, id or _id_of(staged.package), source, staged)
                 if no_sandbox:
                     proposal.is_sandboxed = False
-                _check_machine(proposal)
+                _check_machine(proposal, values)
                 _agree(proposal, assignments, yes)
                 if file.is_changed:
                     file.save(values.secret_files(), staged.keep)
@@ -142,8 +143,8 @@ def _spelling(source: str, file: ConfigFile, values: Values) -> str:
     return values.secret(source, "package") if "@" in url.netloc or url.query else as_text(source)
 
 
-def _check_machine(proposal: Proposal) -> None:
-    proposal.package.build_for_here()
+def _check_machine(proposal: Proposal, values: Values) -> None:
+    check_runtime(proposal.package, values.meaning(proposal.old_entry.get("env", {}).get("PATH")))
     if proposal.is_sandboxed:
         try:
             asyncio.run(check_machine())
@@ -219,7 +220,7 @@ def _former(proposal: Proposal, path: KeyPath, value: Any) -> str:
 
 
 def _report(proposal: Proposal, values: Values) -> None:
-    file = proposal.file
+    file, name = proposal.file, shlex.quote(str(proposal.file.path))
     verb = "Changed" if proposal.old_entry else "Added"
     say(f"{verb} {proposal.id} in {file.path}: {_title(proposal.package)}.")
     for path in values.secret_files():
@@ -229,9 +230,10 @@ def _report(proposal: Proposal, values: Values) -> None:
         if path.parent == secrets_folder(file) and path not in named_now:
             say(f"The secret in {path} is no longer used. Delete it, unless you may go back.")
     for each in proposal.new_credentials:
-        say(f"To give your own key, run: plugbridge connect {each.name} {shlex.quote(str(file.path))}")
+        say(f"To give your own key, run: plugbridge connect {each.name} {name}")
     if problem := file.problem_with(file.text.tables):
         say(f"The file as a whole does not load here: {problem}")
+    say(f"Its first start installs any dependencies. To do that now, run: plugbridge fetch {name}")
     for step in next_steps(file):
         say(step)
 
