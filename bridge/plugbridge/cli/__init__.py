@@ -294,6 +294,19 @@ def new_command(**options: Any) -> None:
 
 
 @main.command()
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(path_type=Path))
+@_set_option("It serves only to start the plugin, and is not packed. ")
+@_log_level("warning")
+def pack_command(**options: Any) -> None:
+    """Build a plugin, and write it to DIR/NAME-VERSION.zip.
+
+    DIR/plugbridge-package.toml says what goes in. The plugin is started from those files alone, and
+    what it offers becomes the package's manifest.
+    """
+    _run("pack:pack", options)
+
+
+@main.command()
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option(

@@ -33,7 +33,7 @@ def _opened(id: str, entry: PackagePlugin, sources: Sequence[Path]) -> PluginCon
         folder = store.folder_of(entry.sha256)
         if not folder.exists():
             return replace(entry, obstacle=entry.obstacle or NOT_FETCHED)
-        return _runnable(id, entry, folder, sources)
+        return runnable(id, entry, folder, sources)
     except BadPackage as problem:
         return replace(entry, obstacle=f"its package {problem}")
     except KeyRuleError as problem:
@@ -48,7 +48,7 @@ def _amended(entry: PackagePlugin) -> set[str]:
     return {key for key in entry.__struct_fields__ if getattr(entry, key) != getattr(plain, key)}
 
 
-def _runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Path]) -> PluginConfig:
+def runnable(id: str, entry: PackagePlugin, folder: Path, sources: Sequence[Path]) -> PluginConfig:
     # Most bridges have no package, and should start without importing these.
     from plugbridge.packages.kinds import PackagedPlugin, PackagedServer
     from plugbridge.packages.python_launch import launch_of

@@ -76,6 +76,8 @@ class Blueprint(NamedTuple):
     surroundings: Surroundings | None = None
     review: Review | None = None
     """What earlier starts have learnt of its settings."""
+    is_held: bool = True
+    """Whether a package is held to its manifest. `pack` starts one in order to write that."""
 
     @property
     def name(self) -> str:
@@ -172,7 +174,7 @@ class Replica:
 
     async def start(self) -> None:
         """Launches it and waits for its first manifest. Raises StartFailed, and must be closed even then."""
-        self._promise = promise_of(self.blueprint.config)
+        self._promise = promise_of(self.blueprint.config) if self.blueprint.is_held else Promise()
         review = self.blueprint.review or Review(self.blueprint.config)
         if (schema := self._promise.settings_schema_json()) is not None:
             review.check_first(schema)

@@ -3,11 +3,15 @@
 import json
 import re
 import shlex
+import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 from plugbridge.scaffold import go_package, kit
+
+RECIPE = "plugbridge-package.toml"
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # Stands for the plugin's id in the templates, which are working projects as they are.
@@ -76,8 +80,7 @@ LANGUAGES = {
 
 def create(folder: Path, language: str) -> list[str]:
     """Returns the commands to run next. After a FileExistsError, nothing has been written."""
-    words = re.findall("[a-z0-9]+", folder.resolve().name.lower())
-    id = "-".join(words)[:_MAX_ID_LENGTH].rstrip("-") or _SAMPLE_ID
+    id = _id_for(folder)
     steps = _steps(LANGUAGES[language], id)
     contents = _contents(language, id, steps)
     for name in contents:
@@ -90,6 +93,24 @@ def create(folder: Path, language: str) -> list[str]:
         with (folder / name).open("x", encoding="utf-8") as file:
             file.write(text)
     return [f"cd {shlex.quote(str(folder))}", *steps]
+
+
+def recipe_for(project: Path) -> str:
+    """What `new` would write as RECIPE in a project that lacks it. Empty if it is not like one of `new`."""
+    for language, facts in LANGUAGES.items():
+        if (project / facts.source).is_file():
+            text = (_TEMPLATES / language / RECIPE).read_text(encoding="utf-8")
+            if language == "rust":  # The program has the crate's name, which once was "plugin".
+                with suppress(OSError, ValueError, KeyError):
+                    crate = tomllib.loads((project / "Cargo.toml").read_text(encoding="utf-8"))
+                    return text.replace(f"plugin-{_SAMPLE_ID}", crate["package"]["name"])
+            return text.replace(_SAMPLE_ID, _id_for(project))
+    return ""
+
+
+def _id_for(folder: Path) -> str:
+    words = re.findall("[a-z0-9]+", folder.resolve().name.lower())
+    return "-".join(words)[:_MAX_ID_LENGTH].rstrip("-") or _SAMPLE_ID
 
 
 def _steps(language: Language, id: str) -> list[str]:

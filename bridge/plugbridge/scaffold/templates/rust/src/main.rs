@@ -46,6 +46,7 @@ async fn about() -> &'static str {
 
 fn plugin() -> Plugin {
     Plugin::new("my-plugin")
+        .version(env!("CARGO_PKG_VERSION"))
         .tool(Tool::new("add", add).read_only(true))
         .tool(Tool::new("count", count).read_only(true))
         .resource(Resource::new("about", about).description("What this plugin is."))

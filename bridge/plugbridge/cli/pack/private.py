@@ -1,0 +1,82 @@
+"""The files that never go in a package, whatever names them."""
+
+import os
+import re
+import zipfile
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from plugbridge.config import ConfigError
+from plugbridge.config.package_caches import package_paths
+from plugbridge.config.private_paths import files_of_secrets
+from plugbridge.config.reader import read
+from plugbridge.config.server_folder import private_roots
+from plugbridge.config.sources import DEFAULT_SOURCE, read_source
+from plugbridge.packages.format import FILE_NAME
+from plugbridge.scaffold import RECIPE
+
+_STATE = "the bridge's state"
+# Any part of a path may match, in any case.
+_BY_NAME = {
+    "an env file": (".env", ".env.*", ".envrc", "*.env"),
+    "a key": (
+        *("*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk"),
+        *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk", ".ssh", ".gnupg"),
+    ),
+    "version control's": (".git", ".hg", ".svn", ".jj"),
+    "a file of credentials": (".npmrc", ".netrc", "_netrc", ".pypirc", ".git-credentials", ".aws"),
+    "a lock or settings that name your package index": ("*.py.lock", "uv.lock", "uv.toml"),
+    "configuration": (DEFAULT_SOURCE, "plugbridge.lock", RECIPE),
+    _STATE: (".plugbridge", "plugbridge-spending.sqlite*"),
+    "what pack writes": (FILE_NAME, ".plugbridge-pack-*"),
+}
+# The body tells a key from a library that only parses them. In JSON or code, its line ends are escaped.
+_PEM_KEY = re.compile(
+    rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+    rb"(?:[\s\"'+,]|\\[rn]){1,64}(?:Proc-Type: |Version: |Comment: |[A-Za-z0-9+/]{40})"
+)
+
+
+class PrivateFiles:
+    def __init__(self, project: Path) -> None:
+        self._project = project
+        places = dict.fromkeys((*private_roots(), *package_paths()), _STATE) | _configured(project)
+        real = {Path(os.path.realpath(path)): what for path, what in places.items()}
+        self._places = {path: what for path, what in real.items() if not project.is_relative_to(path)}
+
+    def by_path(self, path: Path) -> str:
+        """What a file or folder in the project is, if it is private. A link counts as its target too."""
+        real = Path(os.path.realpath(path))
+        for place, what in self._places.items():
+            if real.is_relative_to(place):
+                return what
+        inside = [each for each in (path, real) if each.is_relative_to(self._project)]
+        parts = {part.lower() for each in inside for part in each.relative_to(self._project).parts}
+        for what, patterns in _BY_NAME.items():
+            if any(fnmatchcase(part, pattern) for part in parts for pattern in patterns):
+                return what
+        return ""
+
+    def by_content(self, file: Path) -> str:
+        if _PEM_KEY.search(file.read_bytes()):
+            return "a file with a private key in it"
+        if file.suffix == ".zip":
+            with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+                if FILE_NAME in archive.namelist():
+                    return "a package"
+        return ""
+
+
+def _configured(project: Path) -> dict[Path, str]:
+    """What the project's own configuration calls secret. It need not load: a variable may be unset."""
+    file = project / DEFAULT_SOURCE
+    if not file.exists():
+        return {}
+    source = read_source(file)
+    places = dict.fromkeys(files_of_secrets(source), f"a secret that {DEFAULT_SOURCE} names")
+    for key in source.under("state").keys() & {"dir", "file"}:
+        with suppress(ConfigError):
+            path = read(Path, source.under("state")[key])
+            places |= {Path(f"{path}{ending}"): _STATE for ending in ("", "-wal", "-shm", "-journal")}
+    return places
