@@ -22,6 +22,7 @@ ENV PATH=/opt/plugbridge/bin:$PATH
 RUN install -d -o 10001 /var/lib/plugbridge
 VOLUME /var/lib/plugbridge
 # The user has no home. Scripts' environments go here, with the packages and Pythons that uv downloads.
+# So do plugins' packages. An image that is built on this one can fill it with `plugbridge fetch`.
 RUN install -d -o 10001 /var/cache/plugbridge
 ENV XDG_CACHE_HOME=/var/cache/plugbridge UV_PYTHON_INSTALL_DIR=/var/cache/plugbridge/python
 # Each launched MCP server works in a folder here, apart from the bridge's state. The home that the bridge

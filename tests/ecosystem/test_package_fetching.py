@@ -2,9 +2,13 @@
 
 import base64
 import json
+import os
+import pty
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from hashlib import sha256
 
 import pytest
@@ -12,8 +16,9 @@ import pytest
 from harness import WAIT
 from harness.bridge import bearer, plugbridge, plugin, token
 from harness.forking import COMMAND
-from harness.packages import write_package
-from harness.programs import Program, eventually
+from harness.package_index import serving_index
+from harness.packages import GREETER, write_package
+from harness.programs import Program, environment, eventually, needs
 from harness.publisher import Publisher
 from harness.sites import Site
 from plugbridge.packages import download, store
@@ -237,3 +242,54 @@ def test_watching_retries_a_failed_fetch_with_pauses(site, serve):
     assert times[1] - times[0] >= 0.9
     assert times[2] - times[1] >= 1.9
     assert "Hello" in greeting(bridge.client())
+
+
+def test_after_fetch_a_bridge_needs_no_source_and_no_writable_store(site, tmp_path):
+    site.files["/p.zip"], cache = site.data, tmp_path / "cache"
+    script, config = tmp_path / "script.py", tmp_path / "plugbridge.toml"
+    secrets = 'env = { KEY = "${UNSET_KEY}" }\nsettings = { greeting = "${UNSET_KEY}" }\n'
+    remote = '[plugins.remote]\nmcp = "${UNSET_URL}"\n'
+    config.write_text(f'{site.entry}{secrets}[plugins.script]\npython = "script.py"\n{remote}')
+    block = '# /// script\n# dependencies = ["tiny"]\n# ///\n'
+    script.write_text(f"{block}import tiny\nprint('has started')\n{GREETER}")
+    with serving_index() as index:
+        index.add_wheel("tiny", "1.0")
+        env = {"UV_INDEX": f"{index.url}/simple"}
+        done = plugbridge("fetch", config, env=env, timeout=6 * WAIT)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout == f"greeter: greeter 1.0.0 is in {store.folder_of(site.sha256)}\n"
+    assert f"downloaded {site.url}/p.zip" in done.stderr
+    assert "has started" not in done.stderr
+
+    site.files.clear()
+    config.write_text(config.read_text().replace(remote, ""))
+    # Root ignores modes, so it takes a mount.
+    read_only = [needs("bwrap"), "--dev-bind", "/", "/", "--ro-bind", cache, cache, "--unshare-net"]
+    listed = subprocess.run(
+        [*read_only, *COMMAND, "list", config],
+        env=environment(env | {"UNSET_KEY": "Hi"}),
+        capture_output=True,
+        text=True,
+        timeout=2 * WAIT,
+    )
+    assert listed.returncode == 0, listed.stdout + listed.stderr
+    assert "greeter__greet" in listed.stdout
+    assert "script__greet" in listed.stdout
+
+
+def test_fetch_shows_a_bar_on_a_terminal_and_goes_on_after_a_failure(site, tmp_path):
+    site.files["/p.zip"] = site.data
+    broken = f'[plugins.broken]\npackage = "gone.zip"\nsha256 = "{"0" * 64}"\n'
+    (config := tmp_path / "plugbridge.toml").write_text(broken + site.entry)
+    ours, theirs = pty.openpty()
+    env = environment({"TERM": "xterm", "COLUMNS": "100"})
+    done = subprocess.run([*COMMAND, "fetch", config], env=env, stderr=theirs, timeout=2 * WAIT)
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError), os.fdopen(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert done.returncode == 1
+    assert "━" in shown.decode()
+    assert "plugin broken cannot start" in shown.decode()
+    assert site.kept() == [site.sha256]

@@ -218,6 +218,18 @@ def lock_command(**options: Any) -> None:
 
 
 @main.command()
+@_SOURCES
+@_log_level("info")
+def fetch_command(**options: Any) -> None:
+    """Fetch packages and dependencies ahead of time.
+
+    The bridge then starts with no network, as in an image. This starts no plugin, and needs none of
+    their secrets. Exits 1 if anything could not be fetched.
+    """
+    _run("fetch:fetch", options)
+
+
+@main.command()
 @click.argument(
     "client", type=click.Choice(["claude", "claude-desktop", "codex", "cursor", "gemini", "vscode"])
 )

@@ -13,28 +13,46 @@ from .kinds import PLUGIN_TYPES
 from .lock import LockedConfig, lock_file, read_lock
 from .plugins import own_keys
 from .private_paths import check_grants, files_of_secrets, private_paths
+from .pruning import prune_for_fetching
 from .reader import files_named_in, read, read_table
 from .settings import Config
 from .sources import DEFAULT_SOURCE, read_source
 
 
 def load(
-    sources: Sequence[str], *, with_lock: bool = True, assignments: Sequence[str] = (), preferred: str = ""
+    sources: Sequence[str],
+    *,
+    with_lock: bool = True,
+    assignments: Sequence[str] = (),
+    preferred: str = "",
+    for_fetching: bool = False,
 ) -> Config:
     """Read TOML files and Python plugin files; later ones override earlier ones key by key.
 
     No sources means ./plugbridge.toml. Raises ConfigError. Under `locked = true` it reads the lock too,
     unless `with_lock` is false. The `assignments` of --set go to the plugin `preferred`, if they name none.
+    `for_fetching` leaves out what no installation depends on, so the result must never serve.
     """
     if not all(sources):
         raise ConfigError("a source is empty; name a TOML file or a Python plugin file")
     files = tuple(resolve_path(source, Path.cwd()) for source in sources or [DEFAULT_SOURCE])
     documents = list(map(read_source, files))
-    return load_documents(documents, with_lock=with_lock, assignments=assignments, preferred=preferred)
+    return load_documents(
+        documents,
+        with_lock=with_lock,
+        assignments=assignments,
+        preferred=preferred,
+        for_fetching=for_fetching,
+    )
 
 
 def load_documents(
-    documents: Sequence[Entry], *, with_lock: bool, assignments: Sequence[str] = (), preferred: str = ""
+    documents: Sequence[Entry],
+    *,
+    with_lock: bool,
+    assignments: Sequence[str] = (),
+    preferred: str = "",
+    for_fetching: bool = False,
 ) -> Config:
     """As `load`, for sources that have been read, or that are not yet written."""
     files = tuple(each.file for each in documents)
@@ -63,6 +81,8 @@ def load_documents(
                 f"disables a plugin that no source defines; did you mean {nearest[0]}? If not, remove it"
             )
 
+    if for_fetching:
+        prune_for_fetching(root)
     assign(entries, assignments, preferred)
     config = read_table(Config, root, hidden=["sources", "named_files", "private_paths"])
     _check_credentials(config, root)
