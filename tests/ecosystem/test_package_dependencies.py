@@ -5,6 +5,7 @@ The packages' programs print and exit, so the tests use a plugin's runner with n
 
 import asyncio
 import os
+import platform
 import subprocess
 
 import pytest
@@ -13,12 +14,13 @@ from uv import find_uv_bin
 from harness import WAIT
 from harness.package_index import python_project, serving_index
 from harness.packages import package_entry, sha256_of, write_package
-from harness.programs import needs
+from harness.programs import missing, needs
 from plugbridge.config import load
 from plugbridge.config.server_folder import private_folder
 from plugbridge.packages import store
 from plugbridge.packages.format import BadPackage
 from plugbridge.packages.opening import opened
+from plugbridge.packages.versions import find_python
 from plugbridge.plugins.runners import StartFailed, dependencies
 from plugbridge.plugins.runners.local import LocalRunner
 from plugbridge.plugins.runners.packaged.lock import locked_requirements
@@ -162,3 +164,14 @@ async def test_with_no_python_or_bubblewrap_on_path_only_an_installation_fails(m
     monkeypatch.setenv("PATH", str(machine.folder / "nothing"))
     await machine.runner({"a.py": ""}, "true", command).install()
     assert "installed only in a sandbox" in await machine.failure(files, "true")
+
+
+async def test_a_command_gets_a_python_in_the_range_that_it_asks_for(machine):
+    ours = platform.python_version()
+    if not find_python(lambda version: version != ours, os.environ):
+        missing("no second Python")
+    command = ["python", "-c", "import platform; print(platform.python_version())"]
+    builds = {"any": {"command": command, "runtimes": {"python": f"!={ours}"}}}
+    printed = await machine.output({"a.py": ""}, "true", protocol="mcp", builds=builds)
+    assert printed.startswith("3.")
+    assert printed != ours
