@@ -20,7 +20,7 @@ def configs_in(root):
     for page in [root / "README.md", *sorted(root.glob("docs/**/*.md"))]:
         for number, block in enumerate(FENCE.findall(page.read_text(encoding="utf-8")), 1):
             text = textwrap.dedent(block)
-            if not OTHER_TOML.search(text):
+            if not (OTHER_TOML.search(text) or text.startswith("# plugbridge-package.toml")):
                 found[f"{page.name}-{number}"] = text
     return found
 

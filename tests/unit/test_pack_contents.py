@@ -1,9 +1,11 @@
 """What `plugbridge pack` reads from plugbridge-package.toml, and which files it takes."""
 
 import os
+import re
 
 import pytest
 
+from harness import ROOT
 from plugbridge.cli.pack.building import build_all
 from plugbridge.cli.pack.contents import Contents
 from plugbridge.cli.pack.errors import CannotPack
@@ -132,3 +134,11 @@ def test_a_project_with_no_recipe_is_told_what_to_write(tmp_path):
     (tmp_path / "main.go").touch()
     with pytest.raises(ConfigError, match=r'(?s)write this in it.*go build.*command = \["dist/plugin"\]'):
         read_recipe(tmp_path)
+
+
+def test_the_manuals_recipes_are_read(tmp_path):
+    recipes = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs/authors/packaging.md").read_text())
+    assert recipes
+    for text in recipes:
+        (tmp_path / "plugbridge-package.toml").write_text(text)
+        assert read_recipe(tmp_path).targets()
