@@ -13,7 +13,7 @@ from hashlib import sha256
 
 import pytest
 
-from harness import WAIT
+from harness import MODERN, WAIT
 from harness.bridge import bearer, plugbridge, plugin, token
 from harness.forking import COMMAND
 from harness.package_index import serving_index
@@ -170,7 +170,7 @@ def test_commands_fetch_only_to_start_and_sweep_what_a_killed_one_left(site, tmp
 def test_the_first_list_waits_for_a_fetch_while_others_serve(site, serve):
     gate = site.hold("/p.zip", site.data)
     bridge = serve(site.entry + OTHER)
-    client = bridge.client()
+    client = bridge.client(MODERN)  # An older client's greeting would wait too.
     listing = client.request("tools/list")
     eventually(lambda: bridge.status("common")["state"] == "ready")
     assert bridge.status("greeter")["state"] == "starting"
