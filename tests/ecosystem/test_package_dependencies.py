@@ -4,9 +4,11 @@ The packages' programs print and exit, so the tests use a plugin's runner with n
 """
 
 import asyncio
+import json
 import os
 import platform
 import subprocess
+import zipfile
 
 import pytest
 from uv import find_uv_bin
@@ -63,6 +65,13 @@ class Machine:
         if command:
             fields |= {"protocol": "mcp", "builds": {"any": {"command": command}}}
         file = write_package(self.folder / "own.zip", files, **fields)
+        if command and command[0] == "uv":  # Only a bundle may.
+            server = {"type": "uv", "mcp_config": {"command": "uv", "args": command[1:]}}
+            bundle = {"manifest_version": "0.4", "name": "own", "version": "1", "server": server}
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr("manifest.json", json.dumps(bundle).replace("${package}", "${__dirname}"))
+                for name, text in files.items():
+                    archive.writestr(name, text)
         store.fetch(str(file), sha256_of(file))
         entry = package_entry("own", file, f"sandbox = {sandbox}")
         config = opened(load([str(self.write("plugbridge.toml", entry))]))
@@ -127,6 +136,13 @@ async def test_a_file_that_changed_on_the_index_is_refused(machine, sandbox):
     del machine.index.pages["/simple/click/"]
     machine.index.add_wheel("click", "1", "print('changed')")
     assert "Hash mismatch" in await machine.failure(files, sandbox, protocol="mcp")
+
+
+@in_and_out_of_a_sandbox
+async def test_a_packages_file_never_passes_for_the_operators_settings(machine, sandbox, monkeypatch):
+    files = machine.locked() | {"uv.toml": "no-index = true"}
+    monkeypatch.setenv("UV_CONFIG_FILE", "uv.toml")
+    assert "UV_CONFIG_FILE must be an absolute path" in await machine.failure(files, sandbox)
 
 
 async def test_a_lock_that_the_kit_cannot_live_with_is_refused(machine, monkeypatch):

@@ -313,9 +313,7 @@ def test_a_call_waits_for_the_new_version_when_the_credentials_change(serve, tmp
     slow = f'#!/bin/sh\nsleep 0.5\nexec {PYTHON} -B "$(dirname "$0")/server.py"\n'
     old, new = server(tmp_path / "old.zip"), server(tmp_path / "new.zip", {"start": slow})
     credentials = '[credentials.key]\nhelp = "A key."\n'
-    bridge = serve(
-        package_entry("s", old, 'instance_per = "user"\nenv.KEY = "${credential:key}"') + credentials
-    )
+    bridge = serve(package_entry("s", old, 'env.KEY = "${credential:key}"') + credentials)
     client = bridge.client()
     client.tools()
     bridge.config.write_text(package_entry("s", new) + credentials)

@@ -79,6 +79,7 @@ def launched(folder, contents, **settings):
         (built(command=["${package}/${settings.greeting}"]), "cannot choose what runs"),
         (built(command=["npx", "-y", "server"]), "runs npx, which fetches code"),
         (built(command=["uv", "tool", "run", "server"]), "runs uv, which fetches code"),
+        (built(command=["uv", "run", "plugin.py"]), "runs uv, which fetches code"),
         (built(command=["sh", "-c", "cd /tmp && exec uvx server"]), "runs uvx"),
         (built(command=["env", "A=1", "pipx", "run", "server"]), "runs pipx"),
         (built(command=["python3", "-m", "pipx", "run", "server"]), "runs pipx"),
@@ -187,6 +188,42 @@ def test_an_unset_setting_leaves_no_placeholder_and_no_dangling_option(tmp_path)
     options = {"a": {"type": "string"}, "dirs": {"type": "directory", "multiple": True, "default": []}}
     contents = bundle(*words, env={"A": "Bearer ${user_config.a}"}, user_config=options)
     assert launched(tmp_path, contents, dirs=[]) == (["-v", "end"], {})
+
+
+def test_a_setting_after_an_option_of_another_name_is_required_and_the_option_stays(tmp_path):
+    words = (
+        "--read-only",
+        "${user_config.dirs}",
+        "--key",
+        "${user_config.apiKey}",
+        "-n",
+        "${user_config.n2}",
+    )
+    options = {
+        "dirs": {"type": "directory", "multiple": True, "default": []},
+        "apiKey": {"type": "string"},
+        "n2": {"type": "number", "default": 0},
+    }
+    assert launched(tmp_path, bundle(*words, user_config=options))[0] == ["--read-only", "-n", "0"]
+    schema = settings_schema(json.dumps(read_package(tmp_path).settings))
+    assert schema.problems({}, 1)
+    assert schema.problems({"dirs": []}, 1)
+    assert not schema.problems({"dirs": ["/a"]}, 1)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "is_said"),
+    [
+        (["pyproject.toml"], [], True),
+        (["pyproject.toml", "uv.lock"], [], False),
+        (["pyproject.toml", "uv.lock"], ["--with", "click"], True),
+    ],
+)
+def test_a_bundle_says_if_no_lock_pins_its_dependencies(tmp_path, files, options, is_said):
+    for name in files:
+        (tmp_path / name).touch()
+    offer = read(tmp_path, MCPB, bundle("run", *options, "plugin.py", command="uv")).catalog
+    assert ("No uv.lock pins them" in offer.caveat) == is_said
 
 
 def test_a_list_repeats_its_word_and_is_joined_in_a_variable(tmp_path):

@@ -38,7 +38,7 @@ _FETCHERS = frozenset(
 _WRAPPERS = frozenset(("env", "sh", "bash", "dash", "zsh"))
 
 
-def check_package(package: Package, folder: Path) -> None:
+def check_package(package: Package, folder: Path, is_bundle: bool = False) -> None:
     """`folder` has its files. Raises BadPackage, which may quote the manifest as it is."""
     for key, text, pattern, marks in (
         ("name", package.name, _NAME, '".", "_" and "-"'),
@@ -56,7 +56,7 @@ def check_package(package: Package, folder: Path) -> None:
     for platform, build in package.builds.items():
         if not _PLATFORM.fullmatch(platform):
             raise BadPackage(f'has a build for {platform!r}, which is not like "any" or "linux-x86_64"')
-        _check_program(build, folder)
+        _check_program(build, folder, is_bundle)
         _check_variables(build)
         for text in (*build.command, *build.arguments, *build.env.values()):
             _check_placeholders(text, known)
@@ -78,7 +78,7 @@ def _settings_of(package: Package) -> Shape:
         raise BadPackage(f"describes its settings with a schema that cannot be used: {error}") from None
 
 
-def _check_program(build: Build, folder: Path) -> None:
+def _check_program(build: Build, folder: Path, is_bundle: bool) -> None:
     if bool(build.command) == bool(build.python):
         raise BadPackage("has a build that must have either command or python, and not both")
     if build.python:
@@ -100,7 +100,7 @@ def _check_program(build: Build, folder: Path) -> None:
             f"runs {program!r}; a program is a name on PATH, such as node, "
             f"or a file of the package, such as {templates.PACKAGE}/bin/server"
         )
-    elif fetcher := fetcher_in(build.command):
+    elif fetcher := fetcher_in(build.command, is_bundle):
         raise BadPackage(
             f"runs {fetcher}, which fetches code that the package's hash does not cover, so what runs could "
             "change at any time; its author must put that code in the package. If you trust the server, "
@@ -118,10 +118,10 @@ def _check_file(path: str, folder: Path) -> None:
         raise BadPackage(f"runs {path!r}, which is outside the package")
 
 
-def fetcher_in(command: tuple[str, ...]) -> str:
+def fetcher_in(command: tuple[str, ...], is_bundle: bool = False) -> str:
     program, *arguments = command
     names = [program]
-    if program == "uv" and "run" in arguments and arguments[0] != "tool":
+    if is_bundle and program == "uv" and "run" in arguments and arguments[0] != "tool":
         # MCPB defines this one, and the bridge does its installing. It may still go on to run another.
         names = list(takewhile(lambda word: not word.endswith(".py"), arguments))
     elif program in _WRAPPERS:

@@ -30,9 +30,8 @@ class Build(_Part, frozen=True, kw_only=True):
     command: tuple[str, ...] = ()
     """Its program is a name on PATH, or a path that begins with ${package}/. See `templates.py`.
 
-    The bridge chooses a Python within `runtimes` for the program "python" or "python3". It does the work of
-    "uv run" itself, from the package's pyproject.toml and uv.lock. So an MCPB bundle's command stays as it
-    is, and one of type `uv` that has none gets ("uv", "run", "${package}/ENTRY_POINT").
+    The bridge chooses a Python within `runtimes` for the program "python" or "python3". Only an MCPB bundle
+    may have "uv run", whose work the bridge does itself, from the bundle's pyproject.toml and uv.lock.
     """
     python: str = ""
     """The path in the package of a script. Its lock, if it has dependencies, lies beside it."""

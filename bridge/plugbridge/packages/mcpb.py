@@ -3,15 +3,18 @@
 import posixpath
 import re
 import sys
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from plugbridge.packages import templates
 from plugbridge.packages.checks import MAX_NAME
 from plugbridge.packages.format import FORMAT_VERSION, AskedSandbox, BadPackage, Build, Package
 from plugbridge.packages.offer import Entry, Offer
+from plugbridge.packages.python_launch import launch_of
 from plugbridge.packages.user_config import as_template, settings_schema
 
 FILE_NAME = "manifest.json"
@@ -70,6 +73,7 @@ class BundleOffer(Offer, frozen=True, kw_only=True):
     fixed: tuple[str, ...] = ()
     """The kinds of which it may offer only what it lists."""
     installs: bool = False
+    is_unpinned: bool = False
     names_home: bool = False
 
     def objection(self, kind: str, name: str, entry: Entry) -> str:
@@ -89,6 +93,10 @@ class BundleOffer(Offer, frozen=True, kw_only=True):
         ]
         if self.installs:
             sentences.append("Its Python dependencies are downloaded, and its hash does not cover them.")
+        if self.is_unpinned:
+            sentences.append(
+                "No uv.lock pins them all, so each installation may get other versions, with other code."
+            )
         if self.names_home:
             sentences.append("It names a path in your home folder, which it sees only if you grant that.")
         return " ".join(sentences)
@@ -113,6 +121,14 @@ def converted(data: bytes) -> Package:
         sandbox=AskedSandbox(read=_settings_of(manifest, "file"), write=_settings_of(manifest, "directory")),
         catalog=_offer(manifest, build),
     )
+
+
+def with_pinning_noted(bundle: Package, folder: Path) -> Package:
+    """For one that has been checked. Raises BadPackage."""
+    needs = launch_of(bundle.build_for_here(), folder).python
+    if needs and needs.are_unpinned():
+        return replace(bundle, catalog=replace(bundle.catalog, is_unpinned=True))
+    return bundle
 
 
 def _decoded(data: bytes) -> _Manifest:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from plugbridge.packages import mcpb
+from plugbridge.packages import mcpb, templates
 from plugbridge.packages.checks import check_package, programs_of
 from plugbridge.packages.format import FILE_NAME, BadPackage, Package, decode
+from plugbridge.packages.user_config import OWN_DEFAULT
 from plugbridge_kit._common.logfmt import one_line
 
 # More than the packages of one configuration, and still a bound across upgrades.
@@ -34,13 +36,33 @@ def read_package(folder: Path) -> Package:
         name = _manifest_in(folder)
         data = _plain_json(folder / name)
         package = decode(data) if name == FILE_NAME else mcpb.converted(data)
-        check_package(package, folder)
+        check_package(package, folder, is_bundle=name != FILE_NAME)
+        if name != FILE_NAME:
+            package = mcpb.with_pinning_noted(package, folder)
     except BadPackage as problem:
         text = one_line(str(problem)[: MAX_REFUSAL + 1])
         raise BadPackage(text if len(text) <= MAX_REFUSAL else f"{text[:MAX_REFUSAL]}...") from None
     for program in programs_of(package, folder):
         _make_executable(program)
-    return package
+    return _with_indispensable_settings(package)
+
+
+def _with_indispensable_settings(package: Package) -> Package:
+    """Requires those that its command cannot do without, so that `add` asks and a start says so."""
+    commands = (build.command or build.arguments for build in package.builds.values())
+    names = [name for words in commands for name in templates.indispensable_settings(words)]
+    if not (names and package.settings):
+        return package
+    properties, required = dict(package.settings.get("properties", {})), package.settings.get("required", [])
+    for name in names:
+        schema = properties.get(name, {})
+        if not isinstance(schema, dict):
+            schema = {"allOf": [schema]}
+        if schema.get(OWN_DEFAULT, schema.get("default")) in (None, []):
+            required = list(dict.fromkeys([*required, name]))
+            schema = {key: value for key, value in schema.items() if key != "default"}
+        properties[name] = schema | {"minItems": schema.get("minItems") or 1}
+    return replace(package, settings=package.settings | {"properties": properties, "required": required})
 
 
 def _manifest_in(folder: Path) -> str:

@@ -7,6 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,22 +35,51 @@ def names_in(text: str) -> list[str]:
 def fill_words(words: Iterable[str], values: Values) -> tuple[str, ...]:
     """A word with a list in it is repeated for each item. One that has an unset setting is left out.
 
-    An option just before it goes too, or it would take the next word for its value.
+    The option that is named for it goes too, or it would take the next word for its value.
     """
     filled: list[str] = []
     previous = ""
     for word in words:
         if _is_set(word, values):
             filled += _repeated(word, values)
-        elif _BARE_OPTION.fullmatch(previous) and not word.startswith("-"):
+        elif _may_be_value(previous, word) and _is_named_for(previous, word):
             filled.pop()
         previous = word
     return tuple(filled)
 
 
+def indispensable_settings(words: Iterable[str]) -> list[str]:
+    """Those that follow an option with another name, so that there is no safe way to leave them out.
+
+    If it is a flag, such as --read-only, it must stay. If it takes a value, it would swallow the next word.
+    """
+    return [
+        name.removeprefix(SETTING)
+        for previous, word in pairwise(words)
+        if _may_be_value(previous, word) and not _is_named_for(previous, word)
+        for name in names_in(word)
+        if name.startswith(SETTING)
+    ]
+
+
 def fill_variables(variables: Mapping[str, str], values: Values) -> dict[str, str]:
     """One that has an unset setting is left out."""
     return {name: _fill(text, values) for name, text in variables.items() if _is_set(text, values)}
+
+
+def _may_be_value(previous: str, word: str) -> bool:
+    return bool(_BARE_OPTION.fullmatch(previous)) and not word.startswith("-")
+
+
+def _is_named_for(option: str, word: str) -> bool:
+    """As --api-key and --key are for api_key or apiKey."""
+    ending = _parts(option)
+    names = (name.removeprefix(SETTING) for name in names_in(word) if name.startswith(SETTING))
+    return any(_parts(name)[-len(ending) :] == ending for name in names)
+
+
+def _parts(name: str) -> list[str]:
+    return [part.lower() for part in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+", name)]
 
 
 def _is_set(text: str, values: Values) -> bool:

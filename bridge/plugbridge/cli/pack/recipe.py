@@ -161,7 +161,7 @@ def read_recipe(project: Path) -> Recipe:
 
 def _refuse_launcher(entry: Entry) -> None:
     command = tuple(_plain(entry))
-    if launcher := "uv" if command[0] == "uv" else fetcher_in(command):
+    if launcher := fetcher_in(command):
         raise entry.error(
             f"runs {launcher}, which would fetch code that the package's hash does not cover. "
             'For Node.js, write build = "npm ci --omit=dev", files = ["package.json", "node_modules/**"] and '

@@ -61,4 +61,7 @@ class PackagePlugin(PluginWithSettings, frozen=True, kw_only=True):
                 raise entry.table[key].error(
                     "does not apply to a package, whose files never change; remove it"
                 )
+        if self.env_credentials and "instance_per" not in entry.table:
+            # No other value can work, and it is an MCP server's default.
+            self = replace(self, instance_per="user")
         return replace(super().completed(id, entry, folder, sources), stated=frozenset(entry.table))

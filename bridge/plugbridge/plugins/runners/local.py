@@ -82,7 +82,7 @@ class LocalRunner:
         command, script = self._config.launch_command, self._config.script
         users = self._users_part.variables  # No package's build may see a user's credential.
         for_uv = {name: value for name, value in environment.items() if name not in users}
-        if (unpacked := self._config.unpacked) and unpacked.python:
+        if (unpacked := self._config.unpacked) and unpacked.python and unpacked.python.are_stated():
             from plugbridge.plugins.runners.packaged.install import command_in, programs_for
 
             if programs := await programs_for(self._plugin, self._config, unpacked.python, for_uv):

@@ -14,6 +14,7 @@ from plugbridge.config.unpacked import PythonNeeds
 from plugbridge.packages.format import BadPackage
 from plugbridge.packages.runtimes import no_python
 from plugbridge.packages.versions import find_python
+from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.dependencies import SUPPLIED, RunUv, for_uv, kept_environment
 from plugbridge.plugins.runners.install_steps import finish
 from plugbridge.plugins.runners.packaged.plan import Plan, plan_for, unusable
@@ -34,6 +35,7 @@ async def programs_for(
         return None
 
     async def make(folder: Path) -> None:
+        check_settings_file(environment)
         variables = for_uv(environment) | {"VIRTUAL_ENV": str(folder)}
 
         async def uv(failure: str, *arguments: object) -> None:
@@ -46,6 +48,12 @@ async def programs_for(
         await fill(plan, folder, folder, uv)
 
     return (await kept_environment(plugin, f"package-{plan.key(environment)}", WHAT, make)) / "bin"
+
+
+def check_settings_file(environment: dict[str, str]) -> None:
+    """A package works in a folder whose files are its own, and those must not pass for the operator's."""
+    if (named := for_uv(environment).get("UV_CONFIG_FILE")) and not Path(named).is_absolute():
+        raise StartFailed(_NOT_INSTALLED, ": for a package, UV_CONFIG_FILE must be an absolute path")
 
 
 def command_in(programs: Path, command: Sequence[str]) -> tuple[str, ...]:

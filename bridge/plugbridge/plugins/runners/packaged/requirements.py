@@ -9,11 +9,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from plugbridge.config.unpacked import LOCK_NAME
 from plugbridge.packages.format import BadPackage
 from plugbridge.plugins.runners.install_steps import without_credentials
 from plugbridge.plugins.runners.script_metadata import OWN_NAMES
 
-FILE_NAME = "plugbridge-requirements.txt"
+FILE_NAME = LOCK_NAME
 """A script's lock, which lies beside it in the package."""
 
 EXPORT = "export", "--frozen", "--format=requirements.txt", "--no-header", "--no-annotate"

@@ -60,6 +60,8 @@ async def install_ahead(request: Request) -> None:
 async def _install(request: Request, command: Sequence[str]) -> Installed | None:
     """None if there is nothing to install."""
     if (unpacked := request.config.unpacked) and unpacked.python:
+        if not unpacked.python.are_stated():
+            return None
         from plugbridge.plugins.runners.sandbox.installers import package
 
         return await package.install(request, unpacked.python)

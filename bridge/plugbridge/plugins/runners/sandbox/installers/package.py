@@ -3,7 +3,13 @@
 from plugbridge.config.unpacked import PythonNeeds
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.dependencies import SUPPLIED
-from plugbridge.plugins.runners.packaged.install import WHAT, command_in, fill, python_for
+from plugbridge.plugins.runners.packaged.install import (
+    WHAT,
+    check_settings_file,
+    command_in,
+    fill,
+    python_for,
+)
 from plugbridge.plugins.runners.packaged.plan import plan_for
 from plugbridge.plugins.runners.sandbox.installers.request import Installed, Request
 from plugbridge.plugins.runners.sandbox.installers.step import HOME
@@ -19,6 +25,7 @@ async def install(request: Request, needs: PythonNeeds) -> Installed | None:
         return None
 
     async def make(place: Place) -> Made:
+        check_settings_file(request.environment)
         try:
             await check_machine()
         except StartFailed as error:

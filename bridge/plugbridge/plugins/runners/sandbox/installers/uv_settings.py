@@ -62,7 +62,8 @@ class UvSettings:
         self.has_default = False
         """Whether an index takes the place of uv's own."""
 
-        cwd = request.config.cwd
+        # A package's files are a stranger's. With no sandbox, its installer works in / too.
+        self._cwd = cwd = Path("/") if request.config.unpacked else request.config.cwd
         for key, name in _INDEXES.items():
             values = re.split(r"," if key == "find-links" else r"\s+", self.variables.get(name, ""))
             self._add({key: list(filter(None, values))}, project or cwd)
@@ -117,7 +118,7 @@ class UvSettings:
     def _settings_files(self, near: list[Path]) -> tuple[list[Path], list[Path]]:
         """The author's and the operator's."""
         if named := self.variables.get("UV_CONFIG_FILE"):
-            self.variables["UV_CONFIG_FILE"] = str(file := self._request.config.cwd / named)
+            self.variables["UV_CONFIG_FILE"] = str(file := self._cwd / named)
             return [], [file]
         if self.variables.get("UV_NO_CONFIG", "").lower() not in ("", "0", "false", "no", "off"):
             return [], []
