@@ -73,6 +73,7 @@ def test_a_plugin_with_required_settings_packs_to_the_same_bytes_with_or_without
     done = run("pack", first)
     file = first / "Notes-Plugin-1.0.zip"
     assert f"plugbridge add {file} --sha256 {sha256_of(file)}" in done.stdout
+    assert "Warning" not in done.stderr
     manifest, names = manifest_in(file)
     assert names == ["plugbridge-package.json", "plugin.py"]
     assert manifest["settings"]["required"] == ["token"]

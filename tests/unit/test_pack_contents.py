@@ -2,6 +2,7 @@
 
 import os
 import re
+import zipfile
 
 import pytest
 
@@ -12,12 +13,15 @@ from plugbridge.cli.pack.errors import CannotPack
 from plugbridge.cli.pack.recipe import read_recipe
 from plugbridge.config import ConfigError
 from plugbridge.packages.format import this_platform
+from plugbridge.packages.versions import range_of
 
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "A" * 64
 PRIVATE = {
     **dict.fromkeys([".env", "deep/.env.local", "prod.ENV", "tls.key", "id_ed25519", ".git/config"], ""),
     **dict.fromkeys([".npmrc", ".netrc", ".plugbridge/history.sqlite", "plugbridge-spending.sqlite-wal"], ""),
     **dict.fromkeys(["token.txt", "variables", "kept/tasks"], ""),
+    **dict.fromkeys([".env~", ".env-prod", "prod.env.bak", "..env.swp", "#.env#", "tls.key.old"], ""),
+    **dict.fromkeys(["plugbridge.toml.bak", "node_modules/.package-lock.json"], ""),
     "notes.txt": KEY,
     "account.json": KEY.replace("\n", "\\n"),
     "plugbridge.toml": (
@@ -54,6 +58,31 @@ def test_a_pattern_takes_no_private_file(gather):
 def test_a_private_file_that_is_named_outright_is_refused(gather, name):
     with pytest.raises(CannotPack, match="never goes in a package"):
         gather(NODE + f'files = ["{name}"]', PRIVATE)
+
+
+def test_a_jar_is_refused_for_an_env_file_but_not_for_a_librarys_certificates(gather):
+    jar, recipe = gather(NODE)[1].project / "a.jar", 'command = ["java", "-jar", "a.jar"]'
+    with zipfile.ZipFile(jar, "w") as archive:
+        archive.writestr("library/roots.p12", "")
+    assert gather(recipe)[1].names == {"a.jar"}
+    with zipfile.ZipFile(jar, "a") as archive:
+        archive.writestr("config/.env", "")
+    with pytest.raises(CannotPack, match=r"holds 'config/\.env', an env file"):
+        gather(recipe)
+
+
+@pytest.mark.parametrize("versions", [">=3.11", ">3.11", "~=3.11", "==3.11.*", ">=3.11, <3.12"])
+def test_a_scripts_python_becomes_its_runtime(gather, versions):
+    script = {"a.py": f'# /// script\n# requires-python = "{versions}"\n# ///\n'}
+    accepts = range_of("python", gather('python = "a.py"', script)[0]["any"].runtimes["python"])
+    assert accepts("3.11.5")
+    assert not accepts("3.10.5")
+    assert gather('python = "a.py"\nruntimes.python = "3.13"')[0]["any"].runtimes == {"python": "3.13"}
+
+
+def test_a_recipe_saved_on_windows_is_read(gather):
+    recipe = '\ufeffbuild = """\ntouch a\ntouch b\n"""\nfiles = ["a", "b"]\n' + NODE
+    assert gather(recipe.replace("\n", "\r\n"))[1].names == {"plugin.js", "a", "b"}
 
 
 def test_a_link_counts_as_its_target(gather, tmp_path):

@@ -1,6 +1,7 @@
 """Runs a recipe's builds, and gathers the files of each platform."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from plugbridge.packages.format import ANY_PLATFORM, BadPackage, Build, this_pla
 from plugbridge.plugins.runners.packaged import requirements
 from plugbridge.plugins.runners.packaged.lock import locked_requirements
 from plugbridge.plugins.runners.sandbox.runtime.python_code import script_files
+from plugbridge.plugins.runners.script_metadata import read_needs
 
 from . import native
 from .contents import Contents
@@ -64,9 +66,8 @@ def _gather(target: Platform, contents: Contents) -> tuple[Build, set[str]]:
         elif word.startswith(f"{contents.project}/"):
             raise CannotPack(f"{word} is a path of this machine; make it relative to the project")
     if script:
-        return Build(
-            python=script, arguments=tuple(arguments), env=target.env, runtimes=target.runtimes
-        ), names
+        runtimes = _runtimes_of(contents.project / script) | target.runtimes
+        return Build(python=script, arguments=tuple(arguments), env=target.env, runtimes=runtimes), names
     return Build(command=(program, *arguments), env=target.env, runtimes=target.runtimes), names
 
 
@@ -92,6 +93,15 @@ def _add_script(name: str, contents: Contents) -> set[str]:
     if locked:
         contents.write(str(PurePosixPath(name).with_name(requirements.FILE_NAME)), locked)
     return names
+
+
+def _runtimes_of(script: Path) -> dict[str, str]:
+    """Its `requires-python`, which `add` can then check before it writes anything."""
+    needs = read_needs(script)
+    if not (needs and needs.python):
+        return {}
+    # A range is first read in npm's notation, in which >3.11 would leave out 3.11.1.
+    return {"python": re.sub(r"^(>|<=)\d+\.\d+$", r"\g<0>.0", str(needs.python))}
 
 
 def _label(stated: str, build: Build, names: set[str], folder: Path) -> str:

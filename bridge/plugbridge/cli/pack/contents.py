@@ -27,7 +27,7 @@ class Contents:
         if not path.exists():
             raise CannotPack(f"{name}: no such file; correct the path, or have `build` make it")
         if what := self._private.by_path(path) or (path.is_file() and self._private.by_content(path)):
-            raise CannotPack(f"{name} is {what}, which never goes in a package; do not name it")
+            raise CannotPack(f"{name} is {what}, which never goes in a package; leave that out")
         if path.is_dir():
             return self._add_found(self._matches(path, ("**",)))
         return {self._copy(path)}

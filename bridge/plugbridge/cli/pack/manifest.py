@@ -26,7 +26,7 @@ from plugbridge.schemas.settings import settings_schema
 from plugbridge_kit._common.logfmt import one_line
 
 from .contents import Contents
-from .describing import authors_credentials, describe
+from .describing import authors_credentials, credentials_of, describe
 from .errors import CannotPack
 from .recipe import Recipe
 
@@ -73,7 +73,8 @@ async def manifest_for(
     )
     if not recipe.is_mcp:
         schema = json.loads(manifest.settings_schema_json or "null")
-        package = replace(package, settings=schema, credentials=_credentials_of(manifest))
+        needed = tuple(NeededCredential(name=name) for name in credentials_of(manifest))
+        package = replace(package, settings=schema, credentials=needed)
     _check_no_value_is_kept(package, draft, contents, settings)
     return package
 
@@ -90,13 +91,6 @@ def _said(key: str, text: str) -> str:
             f'The plugin gives no {key}; set one in its code, or write {key} = "..." in {RECIPE}'
         )
     return text
-
-
-def _credentials_of(manifest: Manifest) -> tuple[NeededCredential, ...]:
-    needs = [each.credentials for each in manifest.tools]
-    needs += (each.credentials for each in manifest.prompts)
-    needs += (each.credentials for each in manifest.resources)
-    return tuple(NeededCredential(name=name) for name in sorted(set[str]().union(*needs)))
 
 
 def _differences(first: Manifest, second: Manifest) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import os
 import re
 import zipfile
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,20 +18,30 @@ from plugbridge.packages.format import FILE_NAME
 from plugbridge.scaffold import RECIPE
 
 _STATE = "the bridge's state"
-# Any part of a path may match, in any case.
-_BY_NAME = {
-    "an env file": (".env", ".env.*", ".envrc", "*.env"),
+# Any part of a path may match, in any case. These are also looked for in an archive, such as a jar.
+_SECRETS = {
+    "an env file": (".env", ".env[._-]*", ".envrc", "*.env"),
     "a key": (
-        *("*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk"),
-        *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk", ".ssh", ".gnupg"),
+        *("*.key", "*.ppk", ".ssh", ".gnupg"),
+        *("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
     ),
     "version control's": (".git", ".hg", ".svn", ".jj"),
     "a file of credentials": (".npmrc", ".netrc", "_netrc", ".pypirc", ".git-credentials", ".aws"),
-    "a lock or settings that name your package index": ("*.py.lock", "uv.lock", "uv.toml"),
-    "configuration": (DEFAULT_SOURCE, "plugbridge.lock", RECIPE),
     _STATE: (".plugbridge", "plugbridge-spending.sqlite*"),
+}
+_BY_NAME = _SECRETS | {
+    # In a jar, these are often a library's public certificates, which the author cannot remove.
+    "a key store": ("*.p12", "*.pfx", "*.jks", "*.keystore"),
+    "a lock or settings that name your package index": (
+        *("*.py.lock", "uv.lock", "uv.toml"),
+        *("package-lock.json", ".package-lock.json", "yarn.lock", ".yarn-integrity", ".modules.yaml"),
+    ),
+    "configuration": (DEFAULT_SOURCE, "plugbridge.lock", RECIPE),
     "what pack writes": (FILE_NAME, ".plugbridge-pack-*"),
 }
+# What people and editors call a copy. The one group that matches is the name of the original.
+_COPY = re.compile(r"(.+?)(?:~|\.bak|\.backup|\.old|\.orig|\.save)+|\.(.+)\.sw[op]|#(.+)#")
+_ARCHIVES = ".zip", ".jar", ".war", ".whl", ".pyz"
 # The body tells a key from a library that only parses them. In JSON or code, its line ends are escaped.
 _PEM_KEY = re.compile(
     rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
@@ -52,20 +63,39 @@ class PrivateFiles:
             if real.is_relative_to(place):
                 return what
         inside = [each for each in (path, real) if each.is_relative_to(self._project)]
-        parts = {part.lower() for each in inside for part in each.relative_to(self._project).parts}
-        for what, patterns in _BY_NAME.items():
-            if any(fnmatchcase(part, pattern) for part in parts for pattern in patterns):
-                return what
-        return ""
+        return _kind_of({part for each in inside for part in each.relative_to(self._project).parts}, _BY_NAME)
 
     def by_content(self, file: Path) -> str:
         if _PEM_KEY.search(file.read_bytes()):
             return "a file with a private key in it"
-        if file.suffix == ".zip":
-            with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-                if FILE_NAME in archive.namelist():
-                    return "a package"
+        names = _names_in(file) if file.suffix.lower() in _ARCHIVES else []
+        if FILE_NAME in names:
+            return "a package"
+        for name in names:
+            if what := _kind_of(name.split("/"), _SECRETS):
+                return f"an archive that holds {name!a}, {what}"
         return ""
+
+
+def _kind_of(parts: Iterable[str], kinds: Mapping[str, tuple[str, ...]]) -> str:
+    names = [_original(part.lower()) for part in parts]
+    for what, patterns in kinds.items():
+        if any(fnmatchcase(name, pattern) for name in names for pattern in patterns):
+            return what
+    return ""
+
+
+def _original(name: str) -> str:
+    copy = _COPY.fullmatch(name)
+    return "".join(copy.groups("")) if copy else name
+
+
+def _names_in(archive: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            return opened.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError):
+        return []
 
 
 def _configured(project: Path) -> dict[Path, str]:
