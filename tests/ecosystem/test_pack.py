@@ -70,10 +70,13 @@ def manifest_in(file):
 def test_a_plugin_with_required_settings_packs_to_the_same_bytes_with_or_without_them(tmp_path, run):
     recipe = 'python = "plugin.py"\nfiles = ["*"]'
     first, second = (project(tmp_path / name, recipe=recipe) for name in ("first", "second"))
-    done = run("pack", first)
     file = first / "Notes-Plugin-1.0.zip"
+    with zipfile.ZipFile(file, "w") as earlier:
+        earlier.writestr("plugbridge-package.json", "{}")
+    done = run("pack", first)
+    assert "replaces another Notes-Plugin-1.0.zip" in done.stderr
     assert f"plugbridge add {file} --sha256 {sha256_of(file)}" in done.stdout
-    assert "Warning" not in done.stderr
+    assert "the tool look is left out" not in done.stderr
     manifest, names = manifest_in(file)
     assert names == ["plugbridge-package.json", "plugin.py"]
     assert manifest["settings"]["required"] == ["token"]
@@ -84,6 +87,7 @@ def test_a_plugin_with_required_settings_packs_to_the_same_bytes_with_or_without
     (second / file.name).write_bytes(file.read_bytes())
     done = run("pack", second, "--set", "token=a-secret-value", umask=0o077)
     assert "Left out Notes-Plugin-1.0.zip, which is a package." in done.stderr
+    assert "Warning" not in done.stderr
     assert (done.returncode, sha256_of(second / file.name)) == (0, sha256_of(file))
 
 

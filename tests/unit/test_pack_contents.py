@@ -22,6 +22,8 @@ PRIVATE = {
     **dict.fromkeys(["token.txt", "variables", "kept/tasks"], ""),
     **dict.fromkeys([".env~", ".env-prod", "prod.env.bak", "..env.swp", "#.env#", "tls.key.old"], ""),
     **dict.fromkeys(["plugbridge.toml.bak", "node_modules/.package-lock.json"], ""),
+    "demo/plugbridge.toml": 'plugins.a.env.A = "${file:a-token}"',
+    "demo/a-token": "",
     "notes.txt": KEY,
     "account.json": KEY.replace("\n", "\\n"),
     "plugbridge.toml": (

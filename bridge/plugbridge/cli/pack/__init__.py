@@ -6,7 +6,7 @@ import shlex
 import signal
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -23,7 +23,7 @@ from .contents import Contents
 from .errors import CannotPack
 from .manifest import manifest_for
 from .recipe import read_recipe
-from .zipping import write_zip
+from .zipping import hash_of, write_zip
 
 # Beyond this many files, each folder at the top takes one line, as node_modules should.
 MAX_LISTED = 100
@@ -44,20 +44,26 @@ def pack(folder: Path, assignments: Sequence[str]) -> None:
             check_package(package, contents.folder)  # Its name is about to be a file's.
             contents.write(FILE_NAME, encode(package))
             file = folder / f"{package.name}-{package.version}.zip"
+            listing, earlier = list(_listing(package, contents)), hash_of(file) if file.is_file() else ""
             sha256 = write_zip(contents.folder, contents.names, file.absolute())
-            _show(package, contents)
     except BadPackage as problem:
         raise CannotPack(f"The package {problem}") from None
     except OSError as error:
         raise CannotPack(str(error)) from None
+    if earlier and earlier != sha256:
+        click.echo(
+            f"Warning: it replaces another {file.name}. If anyone has added that, raise the version.",
+            err=True,
+        )
+    print(*listing, sep="\n")
     print(f"\nWrote {file}, of {file.stat().st_size:,} bytes.\nsha256 {sha256}\n\nTo install it:\n")
     print(f"    plugbridge add {shlex.quote(str(file))} --sha256 {sha256}")
 
 
-def _show(package: Package, contents: Contents) -> None:
+def _listing(package: Package, contents: Contents) -> Iterator[str]:
     offer = package.catalog
-    print(f"{package.name} {package.version}, for {', '.join(package.builds)}")
-    print(f"Tools: {len(offer.tools)}. Prompts: {len(offer.prompts)}. Resources: {len(offer.resources)}.\n")
+    yield f"{package.name} {package.version}, for {', '.join(package.builds)}"
+    yield (f"Tools: {len(offer.tools)}. Prompts: {len(offer.prompts)}. Resources: {len(offer.resources)}.\n")
     sizes, counts = Counter[str](), Counter[str]()
     for name in contents.names:
         top, slash, _ = name.partition("/")
@@ -65,4 +71,4 @@ def _show(package: Package, contents: Contents) -> None:
         sizes[line] += (contents.folder / name).stat().st_size
         counts[line] += 1
     for line, size in sorted(sizes.items()):
-        print(f"{size:>13,}  {line}" + (f" ({counts[line]:,} files)" if line.endswith("/") else ""))
+        yield (f"{size:>13,}  {line}" + (f" ({counts[line]:,} files)" if line.endswith("/") else ""))

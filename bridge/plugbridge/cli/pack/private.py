@@ -52,13 +52,17 @@ _PEM_KEY = re.compile(
 class PrivateFiles:
     def __init__(self, project: Path) -> None:
         self._project = project
-        places = dict.fromkeys((*private_roots(), *package_paths()), _STATE) | _configured(project)
-        real = {Path(os.path.realpath(path)): what for path, what in places.items()}
-        self._places = {path: what for path, what in real.items() if not project.is_relative_to(path)}
+        self._places: dict[Path, str] = {}
+        self._folders_read: set[Path] = set()
+        self._learn(dict.fromkeys((*private_roots(), *package_paths()), _STATE))
 
     def by_path(self, path: Path) -> str:
         """What a file or folder in the project is, if it is private. A link counts as its target too."""
         real = Path(os.path.realpath(path))
+        for folder in {self._project, *real.parents} - self._folders_read:
+            self._folders_read.add(folder)
+            if folder.is_relative_to(self._project):
+                self._learn(_configured(folder))
         for place, what in self._places.items():
             if real.is_relative_to(place):
                 return what
@@ -75,6 +79,10 @@ class PrivateFiles:
             if what := _kind_of(name.split("/"), _SECRETS):
                 return f"an archive that holds {name!a}, {what}"
         return ""
+
+    def _learn(self, places: dict[Path, str]) -> None:
+        real = {Path(os.path.realpath(path)): what for path, what in places.items()}
+        self._places |= {path: what for path, what in real.items() if not self._project.is_relative_to(path)}
 
 
 def _kind_of(parts: Iterable[str], kinds: Mapping[str, tuple[str, ...]]) -> str:
@@ -98,9 +106,9 @@ def _names_in(archive: Path) -> list[str]:
         return []
 
 
-def _configured(project: Path) -> dict[Path, str]:
-    """What the project's own configuration calls secret. It need not load: a variable may be unset."""
-    file = project / DEFAULT_SOURCE
+def _configured(folder: Path) -> dict[Path, str]:
+    """What a folder's configuration calls secret. It need not load: a variable may be unset."""
+    file = folder / DEFAULT_SOURCE
     if not file.exists():
         return {}
     source = read_source(file)

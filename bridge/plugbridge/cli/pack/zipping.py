@@ -24,13 +24,17 @@ def write_zip(folder: Path, names: Iterable[str], file: Path) -> str:
                     archive.writestr(_entry(name, folder / name), (folder / name).read_bytes())
             stream.flush()
             os.fsync(stream.fileno())
-        with draft.open("rb") as written:
-            sha256 = hashlib.file_digest(written, "sha256").hexdigest()
+        sha256 = hash_of(draft)
         with store.staged(str(draft), sha256):
             draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
     return sha256
+
+
+def hash_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _entry(name: str, file: Path) -> zipfile.ZipInfo:
