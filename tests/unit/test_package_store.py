@@ -50,6 +50,18 @@ def altered(data, offset, layout, value):
     return bytes(data)
 
 
+def test_every_file_and_folder_is_synced_before_the_package_counts_as_whole(fetch, kept, monkeypatch):
+    synced = set()
+
+    def fsync(descriptor):
+        if all(name.startswith(".draft-") for name in kept()):
+            synced.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    folder = fetch(zipped(("a/b/c", "text"), ("dangling", "nowhere", LINK)))
+    assert synced == {each.stat().st_ino for each in (folder, *folder.rglob("*")) if not each.is_symlink()}
+
+
 def test_only_the_executable_bit_is_kept_and_others_may_read_whatever_the_umask(fetch):
     before = os.umask(0o077)
     try:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from plugbridge.packages.progress import Progress, on_stderr
 
 # How often a fetch looks whether another one, of the same package, has ended.
 POLL_INTERVAL = 0.1
+# Syncs that wait together share one flush of the disk, and a package may have tens of thousands of files.
+SYNCS_AT_ONCE = 32
 
 _NEVER = threading.Event()
 
@@ -48,6 +51,7 @@ class Staged(NamedTuple):
             except OSError:
                 if not has(self.sha256):
                     raise
+            _sync(_root())
 
 
 @contextmanager
@@ -95,7 +99,31 @@ def _unpacked(source: str, sha256: str, folder: Path, progress: Progress, stop: 
         )
     unpack(copy, files)
     copy.unlink()
-    return Staged(read_package(files), found, files)
+    package = read_package(files)
+    _sync_tree(files, stop)
+    return Staged(package, found, files)
+
+
+def _sync_tree(folder: Path, stop: threading.Event) -> None:
+    """A folder in the store is never checked again, so its name must not reach the disk before its files."""
+    paths = [folder]
+    for parent, folders, files in os.walk(folder):
+        paths += [path for name in folders + files if not (path := Path(parent, name)).is_symlink()]
+    with ThreadPoolExecutor(SYNCS_AT_ONCE) as pool:
+        for start in range(0, len(paths), SYNCS_AT_ONCE):
+            _check(stop)
+            list(pool.map(_sync, paths[start : start + SYNCS_AT_ONCE]))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems sync no folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def _check(stop: threading.Event, seconds: float = 0) -> None:
