@@ -237,6 +237,36 @@ def test_an_upgrade_shows_wider_permissions_first_and_going_back_restores_the_en
     assert "timeout = '9s'  # Slow." in FILE.read_text()
 
 
+@pytest.mark.parametrize("own", [["mine.example.com"], True])
+@pytest.mark.parametrize("asked", [["mine.example.com"], True])
+def test_going_back_restores_the_operators_own_grants(own, asked):
+    run("add", package(), "--yes")
+    FILE.write_text(original := f"{FILE.read_text()}sandbox = {{ network = {json.dumps(own)} }}  # Mine.\n")
+    for version in ("2.0.0", "3.0.0"):
+        run("add", package(version, sandbox={"network": asked}), "--yes")
+        assert entry()["sandbox"] == {"network": own is True or asked}
+    assert "Wider permissions\n  none" in run("add", package(), "--yes")
+    assert FILE.read_text() == original
+
+
+def test_a_grant_that_the_operator_took_out_does_not_come_back():
+    run("add", package(), "--yes")
+    FILE.write_text(f'{FILE.read_text()}sandbox.network = ["mine.example.com"]\n')
+    run("add", package("2.0.0", sandbox={"network": True}), "--yes")
+    FILE.write_text(FILE.read_text().replace("network = true", "network = false"))
+    run("add", package(), "--yes")
+    assert "mine.example.com" not in FILE.read_text()
+
+
+@pytest.mark.parametrize("key", ['env.PATH = "/nowhere"', 'env_file = "vars"'])
+def test_the_runtime_is_sought_on_the_entrys_own_path(key):
+    run("add", package(), "--yes")
+    Path("vars").write_text("PATH=/nowhere\n")
+    FILE.write_text(f"{FILE.read_text()}{key}\n")
+    new = package("2.0.0", builds={"any": {"command": ["node", "${package}/plugin.py"]}})
+    assert "no `node` on the PATH in its entry" in run("add", new, "--yes", code=1)
+
+
 def test_a_new_version_cannot_turn_a_secret_into_a_grant():
     run("add", package(settings=schema(token=SECRET)), "--yes", "--set", "token=swordfish")
     new = package(
@@ -354,3 +384,17 @@ def test_a_signal_to_end_leaves_nothing_behind(project):
         assert terminal.process.wait(WAIT) == 1
     assert not files(project)
     assert not list(project.parent.glob("cache/plugbridge/packages/*/*"))
+
+
+def test_ctrl_c_during_a_download_leaves_nothing_behind(project, tmp_path, monkeypatch):
+    with Publisher(tmp_path) as site:
+        for name, value in site.env.items():
+            monkeypatch.setenv(name, value)
+        site.hold("/p.zip", package().read_bytes())
+        with AtTerminal("add", f"{site.url}/p.zip", "--yes") as terminal:
+            site.asked_for("/p.zip", 1)
+            terminal.process.send_signal(signal.SIGINT)
+            terminal.wait_for("Aborted")
+            assert terminal.process.wait(WAIT) == 1
+    assert not files(project)
+    assert not list(project.parent.glob("cache/plugbridge/packages/*"))

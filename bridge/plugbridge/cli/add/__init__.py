@@ -26,7 +26,8 @@ from plugbridge.config.entry import Entry
 from plugbridge.config.fields import PLUGIN_ID, PLUGIN_ID_RULE
 from plugbridge.config.kinds.package import package_source
 from plugbridge.config.plugin_settings import KeyPath
-from plugbridge.config.reader import files_named_in
+from plugbridge.config.reader import files_named_in, read
+from plugbridge.config.sources import read_env_file
 from plugbridge.packages import store
 from plugbridge.packages.download import shown
 from plugbridge.packages.format import BadPackage, Package
@@ -144,12 +145,24 @@ def _spelling(source: str, file: ConfigFile, values: Values) -> str:
 
 
 def _check_machine(proposal: Proposal, values: Values) -> None:
-    check_runtime(proposal.package, values.meaning(proposal.old_entry.get("env", {}).get("PATH")))
+    check_runtime(proposal.package, _path_variable(proposal, values))
     if proposal.is_sandboxed:
         try:
             asyncio.run(check_machine())
         except StartFailed as problem:
             raise BadPackage(f"{problem}. If you trust it with your account, give --no-sandbox") from None
+
+
+def _path_variable(proposal: Proposal, values: Values) -> str | None:
+    """The entry's own PATH, if it has one that can be read here."""
+    written = proposal.old_entry
+    if (path := values.meaning(written.get("env", {}).get("PATH"))) is not None:
+        return str(path)
+    if "env_file" in written:
+        with suppress(ConfigError):
+            entry = Entry.of(written["env_file"], proposal.file.path)
+            return read_env_file(read(Path, entry), entry).get("PATH")
+    return None
 
 
 def _agree(proposal: Proposal, assignments: Sequence[str], yes: bool) -> None:

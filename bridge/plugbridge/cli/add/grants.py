@@ -93,6 +93,10 @@ def sandbox_with(sandbox: Any, grants: Grants) -> Any:
     return table or (None if isinstance(sandbox, dict) else sandbox)
 
 
+def covers(grants: Grants, grant: Grant) -> bool:
+    return grant in grants or (grant.key == "network" and WHOLE_NETWORK in grants)
+
+
 def in_order(grants: Iterable[Grant]) -> list[Grant]:
     return sorted(grants, key=lambda each: not each.is_wide)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from plugbridge.cli.add import credentials
 from plugbridge.cli.add.describing import wider_claims
-from plugbridge.cli.add.grants import WHOLE_NETWORK, in_order
+from plugbridge.cli.add.grants import covers, in_order
 from plugbridge.cli.add.proposal import Proposal
 from plugbridge.cli.add.showing import section
 from plugbridge.packages.format import NeededCredential
@@ -42,7 +42,9 @@ def show_notes(proposal: Proposal) -> None:
 def _wider(proposal: Proposal) -> Iterator[str]:
     if not proposal.is_sandboxed and proposal.old_entry.get("sandbox") is not False:
         yield _NO_SANDBOX
-    yield from (f"it may {each}" for each in in_order(proposal.grants) if each not in proposal.old_grants)
+    yield from (
+        f"it may {each}" for each in in_order(proposal.grants) if not covers(proposal.old_grants, each)
+    )
     yield from (f"credential {_credential(proposal, each)}" for each in proposal.new_credentials)
     if proposal.earlier:
         yield from wider_claims(proposal.earlier, proposal.package)
@@ -51,8 +53,11 @@ def _wider(proposal: Proposal) -> Iterator[str]:
 def _narrower(proposal: Proposal) -> Iterator[str]:
     grants, entry = proposal.grants, proposal.entry
     for each in proposal.old_grants if proposal.is_sandboxed else ():
-        if each not in grants and not (each.key == "network" and WHOLE_NETWORK in grants):
+        if not covers(grants, each):
             yield f"it may no longer {each}"
+    for each in grants:
+        if each not in proposal.old_grants and covers(proposal.old_grants, each):
+            yield f"it may still {each}"
     for needed in credentials.needed_by(proposal.earlier):
         if credentials.is_granted(proposal.old_entry, needed) and not credentials.is_granted(entry, needed):
             yield f"it no longer gets the credential {needed.name}"

@@ -10,6 +10,7 @@ from plugbridge.cli.add.grants import (
     Grant,
     Grants,
     asked_by,
+    covers,
     granted_by,
     holds_secret,
     sandbox_with,
@@ -42,6 +43,11 @@ class Proposal:
         self._old_asks: Grants = {}
         if earlier:
             self._old_asks = self._asks(earlier, PackageSettings(earlier, self.settings.written, values))
+        self._note = f"Your own grants to {id}, which outlast this version"
+        noted = granted_by(file.text.noted(self._note), values, file.path.parent)
+        # One that the operator has since taken out of the entry must not come back.
+        self._own = {grant: text for grant, text in noted.items() if covers(self.old_grants, grant)}
+        self._own |= {grant: text for grant, text in self.old_grants.items() if grant not in self._old_asks}
 
     @property
     def new_asks(self) -> Grants:
@@ -54,7 +60,7 @@ class Proposal:
         if not self.is_sandboxed:
             return {}
         gone = self._old_asks.keys() - self._asks(self.package, self.settings).keys()
-        grants = {grant: text for grant, text in self.old_grants.items() if grant not in gone}
+        grants = {grant: text for grant, text in self.old_grants.items() if grant not in gone} | self._own
         for grant, text in self.new_asks.items():
             if grant not in self.declined and not grant.is_missing:
                 grants[grant] = text
@@ -119,11 +125,20 @@ class Proposal:
         if entry.get("settings") and "settings" not in self.old_entry:
             text.add_table((*path, "settings"))
         text.update(path, entry)
+        text.note((*path, "sandbox"), self._note, sandbox_with(None, self._own_at_risk()))
         for each in self.new_credentials:
             if text.get(("credentials", each.name)) is None:
                 text.add_table(("credentials", each.name))
         if not self.settings.unread() and not self.file.problem_with(self.file.before):
             self._load_whole()
+
+    def _own_at_risk(self) -> Grants:
+        """The entry alone would not tell the next `add` that these are the operator's."""
+        if not self.is_sandboxed:
+            return {}
+        grants = self.grants
+        asks = self._asks(self.package, self.settings) if self.earlier else {}
+        return {grant: text for grant, text in self._own.items() if grant in asks or grant not in grants}
 
     def _load_whole(self) -> None:
         tables = self.file.text.tables

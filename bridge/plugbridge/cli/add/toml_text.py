@@ -7,6 +7,7 @@ from their parent, and takes the comment above a table for a part of the table b
 import re
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import tomlkit
@@ -77,6 +78,23 @@ class TomlText:
         position = _end_of_section(statements, related[-1]) if related else len(statements)
         gap = self._newline if position and statements[position - 1].text.strip() else ""
         self._splice(statements, position, position, f"{gap}[{_dotted(path)}]{self._newline}")
+
+    def noted(self, label: str) -> Any:
+        """The value in the comment that `note` wrote. None if that is gone, or no longer TOML."""
+        for each in _statements(self._body):
+            if each.text.lstrip().startswith(start := f"# {label}: "):
+                with suppress(tomllib.TOMLDecodeError):
+                    return tomllib.loads(f"value = {each.text.lstrip().removeprefix(start)}")["value"]
+        return None
+
+    def note(self, path: KeyPath, label: str, value: Any) -> None:
+        """Keeps a value in a comment above the key at `path`, which must exist. None removes the comment."""
+        start = f"# {label}: "
+        statements = [each for each in _statements(self._body) if not each.text.lstrip().startswith(start)]
+        keys = [(_shared(each.path, path), number) for number, each in enumerate(statements) if each.path]
+        position = max(keys)[1]
+        line = "" if value is None else f"{start}{_spelt(value)}{self._newline}"
+        self._splice(statements, position, position, line)
 
     def _set(self, path: KeyPath, value: Any) -> None:
         statements = list(_statements(self._body))
