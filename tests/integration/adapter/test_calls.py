@@ -1,7 +1,6 @@
 """Calls that go through the bridge and the adapter to an ordinary service."""
 
 import base64
-from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -11,7 +10,7 @@ from google.rpc import error_details_pb2, status_pb2
 from harness import ERAS
 from harness.otlp import spans_of
 from harness.programs import eventually
-from plugbridge.adapters.grpc.settings import Settings
+from plugbridge.adapters.settings import filled_headers
 from plugbridge.config.placeholders import TENANT, USER, fill_headers, mark
 
 SETTINGS = """
@@ -197,7 +196,7 @@ def test_metadata_names_the_caller(client):
 def test_metadata_encodes_an_id_as_headers_do():
     marked = {"x-who": f"{mark(TENANT)} {mark(USER)}"}
     caller = "a, b\r\nx: ä%", f"auth0|ann@example.com{mark(TENANT)}"
-    sent = Settings.headers(SimpleNamespace(metadata=marked), *caller)
+    sent = filled_headers(marked, *caller)
     assert dict(sent) == fill_headers(marked, caller)
     assert sent == [("x-who", "a%2C%20b%0D%0Ax:%20%C3%A4%25 auth0|ann@example.com%00caller:tenant%00")]
 

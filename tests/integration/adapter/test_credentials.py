@@ -6,7 +6,8 @@ import pytest
 from harness.bridge import bearer, token
 from harness.credentials import paste
 from plugbridge.adapters.grpc.reflection import Reflection
-from plugbridge.adapters.grpc.settings import Settings, Unusable
+from plugbridge.adapters.grpc.settings import Settings
+from plugbridge.adapters.settings import Unusable
 from plugbridge.config import load
 
 SETTINGS = """

@@ -36,6 +36,7 @@ SECTIONS = {
     "RemotePlugin": "Remote plugins",
     "McpPlugin": "MCP servers",
     "PackagePlugin": "Packages",
+    "RestService": "REST services",
     "GrpcService": "gRPC services",
     "CollectConfig": "gRPC services",
     "PromptConfig": "Tools and prompts",

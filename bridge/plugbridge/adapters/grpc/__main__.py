@@ -4,18 +4,17 @@ import os
 import sys
 from collections.abc import AsyncIterator
 
-import msgspec
-
 from plugbridge.adapters.grpc import methods, tools
 from plugbridge.adapters.grpc.connection import Connection
 from plugbridge.adapters.grpc.descriptors import Descriptors
 from plugbridge.adapters.grpc.reflection import Reflection
-from plugbridge.adapters.grpc.settings import Settings, Unusable
+from plugbridge.adapters.grpc.settings import Settings
+from plugbridge.adapters.settings import Unusable
 from plugbridge_kit import Plugin
 
 
 def main() -> None:
-    settings = msgspec.json.decode(os.environ["PLUGBRIDGE_ADAPTER"], type=Settings)
+    settings = Settings.from_bridge()
 
     async def connect() -> AsyncIterator[Connection]:
         connection = Connection(settings)

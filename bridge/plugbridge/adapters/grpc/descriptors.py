@@ -14,7 +14,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 from google.protobuf.message import DecodeError
 
 from plugbridge.adapters.grpc.reflection import Reflection
-from plugbridge.adapters.grpc.settings import Unusable
+from plugbridge.adapters.settings import Unusable
 
 # Where a declaration is in its file, as `source_code_info` says it.
 Place = tuple[int, ...]

@@ -8,7 +8,7 @@ from google.protobuf import duration_pb2, struct_pb2, timestamp_pb2
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import Message
 
-from plugbridge.adapters.grpc.settings import MAX_SHOWN, Unusable
+from plugbridge.adapters.settings import MAX_SHOWN, Unusable
 
 ANY = "google.protobuf.Any"
 FIELD_MASK = "google.protobuf.FieldMask"

@@ -11,7 +11,8 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.descriptor_pb2 import MethodOptions
 
 from plugbridge.adapters.grpc.descriptors import Descriptors
-from plugbridge.adapters.grpc.settings import MAX_SHOWN, Settings, Unusable
+from plugbridge.adapters.grpc.settings import Settings
+from plugbridge.adapters.settings import MAX_SHOWN, Unusable
 
 # Between a lower-case letter or a digit and a capital, and before the last capital of an acronym.
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|\.")

@@ -5,7 +5,8 @@ from typing import Any
 import grpc
 from grpc_reflection.v1alpha import reflection_pb2
 
-from plugbridge.adapters.grpc.settings import Settings, Unusable
+from plugbridge.adapters.grpc.settings import Settings
+from plugbridge.adapters.settings import Unusable, filled_headers
 
 # The two versions differ only in this name.
 _VERSIONS: tuple[str, ...] = ("v1", "v1alpha")
@@ -45,7 +46,7 @@ class Reflection:
             )
             request = reflection_pb2.ServerReflectionRequest(**question)
             try:
-                for answer in ask(iter([request]), TIMEOUT_SECONDS, self._settings.headers()):
+                for answer in ask(iter([request]), TIMEOUT_SECONDS, filled_headers(self._settings.metadata)):
                     self._versions = (version,)
                     return answer
             except grpc.RpcError as error:
@@ -57,7 +58,7 @@ class Reflection:
                     self._channel = self._settings.channel(grpc)
                 if error.code() is not grpc.StatusCode.UNIMPLEMENTED:
                     fix = _FIXES.get(error.code(), "or use `descriptor_set`")
-                    if error.code() in _REFUSALS and self._settings.credentials:
+                    if error.code() in _REFUSALS and credentials_in(self._settings.metadata):
                         fix = _NO_USER
                     said = f"{error.code().name}: {error.details()}"
                     raise Unusable(

@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 
 from plugbridge.adapters.grpc import kinds
 from plugbridge.adapters.grpc.descriptors import Descriptors
-from plugbridge.adapters.grpc.settings import Unusable
+from plugbridge.adapters.settings import Unusable
 
 # Where protobuf's parsers stop, and so most services.
 MAX_DEPTH = 100

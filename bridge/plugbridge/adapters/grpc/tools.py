@@ -15,7 +15,8 @@ from plugbridge.adapters.grpc.connection import Connection
 from plugbridge.adapters.grpc.descriptors import Descriptors
 from plugbridge.adapters.grpc.requests import InvalidArguments, Parser
 from plugbridge.adapters.grpc.responses import Printer, tool_error
-from plugbridge.adapters.grpc.settings import MAX_RESPONSE_BYTES, Settings, Unusable
+from plugbridge.adapters.grpc.settings import Settings
+from plugbridge.adapters.settings import MAX_RESPONSE_BYTES, Unusable, credentials_in, filled_headers
 from plugbridge_kit import Context, CredentialRefused, Plugin, Result, ToolError
 
 # A parser's complaint may quote a value that is megabytes long.
@@ -51,7 +52,7 @@ def publish(
             handler,
             description=description,
             input_schema=schemas.request_schema(method.input_type, style, tool.fixed),
-            credentials=settings.credentials,
+            credentials=credentials_in(settings.metadata),
             **options,
         )
 
@@ -160,7 +161,7 @@ class _Tool:
                 request.SerializeToString(),
                 timeout=ctx.time_remaining,
                 metadata=(
-                    *self.settings.headers(ctx.tenant_id, ctx.user_id, ctx.credentials),
+                    *filled_headers(self.settings.metadata, ctx.tenant_id, ctx.user_id, ctx.credentials),
                     *trace.items(),
                 ),
             )
@@ -171,7 +172,8 @@ class _Tool:
                 has_streamed = exchange.answered
                 if error.code() is not grpc.StatusCode.DEADLINE_EXCEEDED:
                     exchange.answered = True
-                if error.code() is grpc.StatusCode.UNAUTHENTICATED and (names := self.settings.credentials):
+                names = credentials_in(self.settings.metadata)
+                if error.code() is grpc.StatusCode.UNAUTHENTICATED and names:
                     # The contract has room for one name. The bridge knows which others were sent with it.
                     raise CredentialRefused(names[0], safe_to_repeat=not has_streamed) from None
                 raise await tool_error(error, self.printer, harmless=self.harmless) from None

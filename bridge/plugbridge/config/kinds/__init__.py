@@ -10,6 +10,7 @@ from .address import RemotePlugin
 from .command import CommandPlugin
 from .grpc import GrpcService
 from .mcp import McpPlugin
+from .openapi import RestService
 from .package import PackagePlugin
 from .python import ScriptPlugin
 
@@ -20,6 +21,7 @@ PLUGIN_TYPES: dict[str, type[PluginConfig]] = {
     "address": RemotePlugin,
     "grpc": GrpcService,
     "mcp": McpPlugin,
+    "openapi": RestService,
     "package": PackagePlugin,
 }
 # The fields that the bridge sets itself.
@@ -28,6 +30,7 @@ NOT_KEYS = "debug", "obstacle", "stated"
 _INSTEAD_OF_SETTINGS = {
     "address": "the bridge does not start this plugin, so set PLUGBRIDGE_SETTINGS where it is started",
     "grpc": "give a gRPC service its values in fixed or metadata",
+    "openapi": "give a REST service its values in fixed or headers",
     "mcp": "give an MCP server its values in env or its arguments or, at a URL, in headers",
 }
 

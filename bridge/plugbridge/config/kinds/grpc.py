@@ -1,19 +1,17 @@
 """`grpc = "host:port"`: an ordinary gRPC service. The process that the bridge launches is its adapter."""
 
-import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from msgspec import Struct, field, json
+from msgspec import Struct, field
 
 from plugbridge.config.access import TlsConfig
 from plugbridge.config.address import Address
-from plugbridge.config.fields import Count, Duration, File, HeaderValue, KeyRuleError, between, matching
+from plugbridge.config.fields import Count, Duration, File, HeaderValue, KeyRuleError, matching
 from plugbridge.config.placeholders import credentials_in
-from plugbridge.config.plugins import LaunchedPlugin, check_encrypted, own_keys
+from plugbridge.config.plugins import check_encrypted
 
-# A message is written once for each depth that it occurs at, so a deeper limit would enlarge schemas.
-MAX_SCHEMA_DEPTH = 10
+from .adapter import AdaptedService, SchemaDepth
 
 MetadataName = Annotated[
     str,
@@ -33,7 +31,9 @@ class CollectConfig(Struct, frozen=True, kw_only=True):
     duration: Duration = 5.0
 
 
-class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
+class GrpcService(AdaptedService, frozen=True, kw_only=True):
+    adapter: ClassVar[str] = "grpc"
+
     grpc: Address
     tls: TlsConfig | None = None
     include: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
     output_schemas: bool = False
     text_fields: tuple[str, ...] = ()
     collect: CollectConfig | None = None
-    schema_depth: Annotated[int, between(1, MAX_SCHEMA_DEPTH)] | None = None
+    schema_depth: SchemaDepth | None = None
 
     def __post_init__(self) -> None:
         if not self.include:
@@ -61,17 +61,6 @@ class GrpcService(LaunchedPlugin, frozen=True, kw_only=True):
     @property
     def header_credentials(self) -> tuple[str, ...]:
         return credentials_in(self.metadata.values())
-
-    @property
-    def launch_command(self) -> tuple[str, ...]:
-        # With -P, a folder named grpc or google in the working directory cannot hide a library.
-        return sys.executable, "-P", "-m", "plugbridge.adapters.grpc"
-
-    @property
-    def launch_env(self) -> dict[str, str]:
-        """The adapter's settings go here, since anyone may read a command line."""
-        settings = {key: getattr(self, key) for key in own_keys(GrpcService, LaunchedPlugin)}
-        return self.env | {"PLUGBRIDGE_ADAPTER": json.encode(settings, enc_hook=str).decode()}
 
     @property
     def services(self) -> tuple[str, ...]:

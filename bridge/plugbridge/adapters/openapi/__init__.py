@@ -1,0 +1,1 @@
+"""The plugin behind `openapi =`. It serves a REST service's operations as tools."""

@@ -1,0 +1,10 @@
+"""What the operator has said about the REST service."""
+
+from plugbridge.adapters.settings import ServiceSettings
+
+
+class Settings(ServiceSettings, kw_only=True):
+    openapi: str
+    """An absolute path or a URL."""
+    base_url: str
+    headers: dict[str, str]
