@@ -1,0 +1,89 @@
+"""A tool's JSON Schemas, from the document's. Each is as deep as fits a budget of bytes."""
+
+from typing import NamedTuple
+
+from plugbridge.adapters.openapi.document import Document
+from plugbridge.adapters.openapi.keywords import types_of
+from plugbridge.adapters.openapi.merging import Merger
+from plugbridge.adapters.openapi.operation import Schema
+from plugbridge.adapters.openapi.writers import OUTLINE, RequestWriter, ResponseWriter, Writer
+
+# About 4,000 tokens, which a model pays on every turn.
+INPUT_BYTES = 16 * 1024
+# Nearly every operation has a response, and a model sees the real one anyway.
+OUTPUT_BYTES = 4 * 1024
+# The most that `schema_depth` can be.
+MAX_DEPTH = 10
+# Every argument is listed whatever the budget, so an object with more fields is not spread into arguments.
+MAX_FIELDS = 300
+
+
+class Fields(NamedTuple):
+    """What a request may hold of an object. The properties are as the document has them."""
+
+    properties: dict[str, Schema]
+    required: list[str]
+    is_open: bool
+    """Whether the document says that there are other fields, or lists none. Silence is not enough, or a
+    mistyped argument would be sent and ignored."""
+
+
+class Schemas:
+    def __init__(self, document: Document, depth: int | None) -> None:
+        self._depth = depth or MAX_DEPTH
+        self._merger = Merger(document)
+        self._requests = RequestWriter(self._merger, INPUT_BYTES)
+        self._responses = ResponseWriter(self._merger, OUTPUT_BYTES)
+
+    def resolved(self, schema: Schema) -> Schema:
+        """One level, spelt as keywords.py says. `type` leaves null to `nullable`. Do not change it."""
+        return self._merger.merged(schema)
+
+    def fields(self, schema: Schema) -> Fields | None:
+        """None unless it is one plain object."""
+        merged = self.resolved(schema)
+        listed = merged.get("properties", {})
+        if not _is_object(merged) or "anyOf" in merged or len(listed) > MAX_FIELDS:
+            return None
+        shown = self._requests.shown_fields(merged)
+        required = dict.fromkeys(merged.get("required", ()))
+        is_open = not listed or bool(merged.get("additionalProperties", not required.keys() <= listed.keys()))
+        return Fields(shown, [name for name in required if name in shown], is_open)
+
+    def input_schema(self, properties: dict[str, Schema], required: list[str]) -> Schema:
+        """An object with these arguments and no others."""
+        schema: Schema = {"type": "object", "properties": self._fitted(self._requests, properties)}
+        if required:
+            schema["required"] = list(dict.fromkeys(required))
+        return schema | {"additionalProperties": False}
+
+    def output_schema(self, schema: Schema) -> Schema | None:
+        """Describes a body, and accepts any value at all. None if the document says nothing of it."""
+        merged = self.resolved(schema)
+        shown = self._responses.shown_fields(merged)
+        if shown and len(shown) <= MAX_FIELDS:
+            return {"properties": self._fitted(self._responses, shown)}
+        return self._fitted(self._responses, {"": schema}, levels_above=0)[""] or None
+
+    def _fitted(self, writer: Writer, parts: dict[str, Schema], levels_above: int = 1) -> dict[str, Schema]:
+        """Deepens the parts a level at a time, the cheapest first. One that does not fit stays as it is."""
+        chosen = {name: writer.write(part, OUTLINE) for name, part in parts.items()}
+        room = writer.budget - sum(len(f'"{name}":,') + each.size for name, each in chosen.items())
+        growing = list(parts)
+        for depth in range(self._depth - levels_above + 1):
+            deeper = {name: writer.write(parts[name], depth) for name in growing}
+            growth = {name: deeper[name].size - chosen[name].size for name in growing}
+            growing = []
+            for name in sorted(growth, key=growth.__getitem__):
+                if growth[name] <= max(room, 0):
+                    room -= growth[name]
+                    chosen[name] = deeper[name]
+                    if not deeper[name].is_whole:
+                        growing.append(name)
+        return {name: each.schema for name, each in chosen.items()}
+
+
+def _is_object(merged: Schema) -> bool:
+    if "type" in merged:
+        return types_of(merged) == ["object"]
+    return "properties" in merged
