@@ -6,7 +6,7 @@ Where parts disagree, the last one wins. That is what authors mean, and it is ne
 from typing import Any
 
 from plugbridge.adapters.openapi.document import Document
-from plugbridge.adapters.openapi.keywords import as_list, own_keywords
+from plugbridge.adapters.openapi.keywords import as_list, own_keywords, types_of
 from plugbridge.adapters.openapi.operation import Schema, Unservable
 
 # Real chains of inheritance have a few dozen parts. Any more are ignored, which bounds work and recursion.
@@ -47,6 +47,10 @@ class Merger:
         parts = self._parts(schema, seen)
         own = [own_keywords(part) for part in parts]
         merged = _combined(own)
+        # Such as an "object" with `items`. There is no telling which the service goes by.
+        types = types_of(merged)
+        if ("items" in merged and types == ["object"]) or ("properties" in merged and types == ["string"]):
+            del merged["type"]
         for part in parts:
             for keyword in ("oneOf", "anyOf"):
                 branches = as_list(part.get(keyword))

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from plugbridge.adapters.openapi.document import Document
+from plugbridge.adapters.openapi.fitting import fitted
 from plugbridge.adapters.openapi.keywords import types_of
 from plugbridge.adapters.openapi.merging import Merger
 from plugbridge.adapters.openapi.operation import Schema
-from plugbridge.adapters.openapi.writers import OUTLINE, RequestWriter, ResponseWriter, Writer
+from plugbridge.adapters.openapi.writers import RequestWriter, ResponseWriter
 
 # About 4,000 tokens, which a model pays on every turn.
 INPUT_BYTES = 16 * 1024
@@ -52,7 +53,7 @@ class Schemas:
 
     def input_schema(self, properties: dict[str, Schema], required: list[str]) -> Schema:
         """An object with these arguments and no others."""
-        schema: Schema = {"type": "object", "properties": self._fitted(self._requests, properties)}
+        schema: Schema = {"type": "object", "properties": fitted(self._requests, properties, self._depth - 1)}
         if required:
             schema["required"] = list(dict.fromkeys(required))
         return schema | {"additionalProperties": False}
@@ -62,25 +63,8 @@ class Schemas:
         merged = self.resolved(schema)
         shown = self._responses.shown_fields(merged)
         if shown and len(shown) <= MAX_FIELDS:
-            return {"properties": self._fitted(self._responses, shown)}
-        return self._fitted(self._responses, {"": schema}, levels_above=0)[""] or None
-
-    def _fitted(self, writer: Writer, parts: dict[str, Schema], levels_above: int = 1) -> dict[str, Schema]:
-        """Deepens the parts a level at a time, the cheapest first. One that does not fit stays as it is."""
-        chosen = {name: writer.write(part, OUTLINE) for name, part in parts.items()}
-        room = writer.budget - sum(len(f'"{name}":,') + each.size for name, each in chosen.items())
-        growing = list(parts)
-        for depth in range(self._depth - levels_above + 1):
-            deeper = {name: writer.write(parts[name], depth) for name in growing}
-            growth = {name: deeper[name].size - chosen[name].size for name in growing}
-            growing = []
-            for name in sorted(growth, key=growth.__getitem__):
-                if growth[name] <= max(room, 0):
-                    room -= growth[name]
-                    chosen[name] = deeper[name]
-                    if not deeper[name].is_whole:
-                        growing.append(name)
-        return {name: each.schema for name, each in chosen.items()}
+            return {"properties": fitted(self._responses, shown, self._depth - 1)}
+        return fitted(self._responses, {"": schema}, self._depth)[""] or None
 
 
 def _is_object(merged: Schema) -> bool:

@@ -14,14 +14,22 @@ from plugbridge.adapters.openapi.operation import Schema
 
 # The depth at which a value has only its type and a few words.
 OUTLINE = -1
-# Characters of a description. An argument's own is read first; further in, the fields' names matter more.
-MAX_DESCRIPTION = 600
-MAX_INNER_DESCRIPTION = 160
+# Characters of a description: a few paragraphs, a sentence or two, and a label.
+LONG, SHORT, LABEL = 600, 160, 60
 # Subschemas within subschemas. The bridge refuses a chain of over 32 unions.
 MAX_NESTING = 24
 
 UNLISTED = "Its fields are not listed here."
 RECURSIVE = "It has the form of a value that contains it."
+
+
+class Detail(NamedTuple):
+    depth: int = OUTLINE
+    """How many levels of objects have their fields listed."""
+    outer: int = SHORT
+    """The length of the value's own description."""
+    inner: int = LABEL
+    """The length of those within it."""
 
 
 class Written(NamedTuple):
@@ -38,9 +46,14 @@ class _OverBudget(Exception):
 
 @dataclass
 class _Walk:
+    detail: Detail
     allowance: int
     is_whole: bool = True
     path: list[int] = field(default_factory=list)
+
+    @property
+    def limit(self) -> int:
+        return self.detail.inner if self.path else self.detail.outer
 
     def spend(self, size: int) -> None:
         self.allowance -= size
@@ -60,19 +73,18 @@ class Writer(ABC):
         # By identity. The first holds each schema, so that no other can take its id.
         self._merged: dict[int, tuple[Any, Schema]] = {}
         self._own: dict[tuple[int, int], tuple[Schema, int]] = {}
-        self._written: dict[tuple[int, int], Written] = {}
+        self._written: dict[tuple[int, Detail], Written] = {}
 
-    def write(self, schema: Schema, depth: int) -> Written:
-        """`depth` is how many levels of objects have their fields listed."""
+    def write(self, schema: Schema, detail: Detail) -> Written:
         merged = self.merged(schema)
-        if depth == OUTLINE:
-            outline = self._outline(merged, "")
+        if detail.depth == OUTLINE:
+            outline = self._outline(merged, detail.outer, "")
             return Written(outline, _size(outline), is_whole=False)
-        key = id(merged), depth
+        key = id(merged), detail
         if key not in self._written:
-            walk = _Walk(self.budget)
+            walk = _Walk(detail, self.budget)
             try:
-                written = self._value(merged, depth, walk)
+                written = self._value(merged, detail.depth, walk)
                 self._written[key] = Written(written, _size(written), walk.is_whole)
             except _OverBudget:
                 self._written[key] = Written({}, math.inf, is_whole=False)
@@ -118,7 +130,7 @@ class Writer(ABC):
         return written
 
     def _own_keywords(self, merged: Schema, walk: _Walk) -> Schema:
-        limit = MAX_INNER_DESCRIPTION if walk.path else MAX_DESCRIPTION
+        limit = walk.limit
         if (id(merged), limit) not in self._own:
             own = self._keywords(merged, limit)
             self._own[id(merged), limit] = own, _size(own)
@@ -127,7 +139,7 @@ class Writer(ABC):
         return dict(own)
 
     def _cut(self, merged: Schema, note: str, walk: _Walk) -> Schema:
-        outline = self._outline(merged, note)
+        outline = self._outline(merged, walk.limit, note)
         walk.spend(_size(outline))
         return outline
 
@@ -136,7 +148,7 @@ class Writer(ABC):
         """All but its subschemas, with a description of about `limit` characters at most."""
 
     @abstractmethod
-    def _outline(self, merged: Schema, note: str) -> Schema: ...
+    def _outline(self, merged: Schema, limit: int, note: str) -> Schema: ...
 
     @abstractmethod
     def _add_rules(self, written: Schema, merged: Schema, unions: tuple[Schema, ...]) -> None:
@@ -152,10 +164,12 @@ class RequestWriter(Writer):
         keywords, notes = constraints(merged)
         return keywords | _description(_shortened(merged, limit), *notes)
 
-    def _outline(self, merged: Schema, note: str) -> Schema:
+    def _outline(self, merged: Schema, limit: int, note: str) -> Schema:
         if not note and "properties" in merged:
             note = UNLISTED
-        return typed(merged) | _description(_shortened(merged, MAX_INNER_DESCRIPTION), note)
+        # Its branches, which are not read here, may belie its type.
+        kind = {} if "anyOf" in merged else typed(merged)
+        return kind | _description(_shortened(merged, limit), note)
 
     def _add_rules(self, written: Schema, merged: Schema, unions: tuple[Schema, ...]) -> None:
         listed, shown = merged.get("properties", {}), written.get("properties", {})
@@ -172,8 +186,12 @@ class RequestWriter(Writer):
         if len(shown) < len(listed):
             written.pop("additionalProperties", None)
             written.pop("minProperties", None)
-        if "anyOf" in written and merged.get("nullable"):
-            written["anyOf"].append({"type": "null"})
+        if "anyOf" in written:
+            # Authors write "object" above branches that are strings or arrays.
+            if any(set(types_of(each)) - set(types_of(written)) for each in written["anyOf"]):
+                written.pop("type", None)
+            if merged.get("nullable") and {"type": "null"} not in written["anyOf"]:
+                written["anyOf"].append({"type": "null"})
 
     def _hidden_fields(self, merged: Schema) -> set[str]:
         return set(merged.get("properties", ())).difference(self.shown_fields(merged))
@@ -188,8 +206,8 @@ class ResponseWriter(Writer):
         types = " or ".join(types_of(typed(merged)))
         return _description(types and f"({types})", _shortened(merged, limit))
 
-    def _outline(self, merged: Schema, note: str) -> Schema:
-        return self._keywords(merged, 0)
+    def _outline(self, merged: Schema, limit: int, note: str) -> Schema:
+        return self._keywords(merged, limit)
 
     def _add_rules(self, written: Schema, merged: Schema, unions: tuple[Schema, ...]) -> None:
         pass
@@ -204,8 +222,11 @@ def _shortened(merged: Schema, limit: int) -> str:
     text = whole[:limit].encode(errors="replace").decode().strip()
     if not text or len(whole) <= limit:
         return text
-    sentences, stop, _ = text.replace(".\n", ". ").rpartition(". ")
-    return f"{sentences}." if stop and len(sentences) > limit // 3 else f"{text.rsplit(' ', 1)[0]}..."
+    sentences = text.replace(".\n", ". ").rpartition(". ")[0]
+    if len(sentences) > limit // 3:
+        return f"{sentences}."
+    # The first few words of a sentence say too little to be worth their bytes.
+    return "" if limit <= LABEL else f"{text.rsplit(' ', 1)[0]}..."
 
 
 def _description(*sentences: str) -> Schema:
