@@ -33,7 +33,9 @@ def prune_for_fetching(root: Entry) -> None:
 
 def _is_remote(plugin: Entry) -> bool:
     server = plugin.table.get("mcp")
-    return bool(plugin.table.keys() & {"address", "grpc"} or (server and isinstance(server.value, str)))
+    return bool(
+        plugin.table.keys() & {"address", "grpc", "openapi"} or (server and isinstance(server.value, str))
+    )
 
 
 def _can_be_read(value: Entry) -> bool:

@@ -8,3 +8,5 @@ class Settings(ServiceSettings, kw_only=True):
     """An absolute path or a URL."""
     base_url: str
     headers: dict[str, str]
+    name_length: int = 64
+    """How long a tool's name may be, so that the plugin's prefix still fits."""

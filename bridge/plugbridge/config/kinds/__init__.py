@@ -25,7 +25,7 @@ PLUGIN_TYPES: dict[str, type[PluginConfig]] = {
     "package": PackagePlugin,
 }
 # The fields that the bridge sets itself.
-NOT_KEYS = "debug", "obstacle", "stated"
+NOT_KEYS = "debug", "name_length", "obstacle", "stated"
 
 _INSTEAD_OF_SETTINGS = {
     "address": "the bridge does not start this plugin, so set PLUGBRIDGE_SETTINGS where it is started",
@@ -33,6 +33,7 @@ _INSTEAD_OF_SETTINGS = {
     "openapi": "give a REST service its values in fixed or headers",
     "mcp": "give an MCP server its values in env or its arguments or, at a URL, in headers",
 }
+_ADAPTERS = {GrpcService: 'grpc = "host:port"', RestService: 'openapi = "openapi.yaml"'}
 
 
 def choose_type(keys: Collection[str]) -> type[PluginConfig]:
@@ -47,7 +48,7 @@ def choose_type(keys: Collection[str]) -> type[PluginConfig]:
         raise ValueError(
             'says nothing of where the plugin is; add one of python = "plugin.py", '
             'command = ["./plugin"], address = "127.0.0.1:50051" and, for an ordinary gRPC service, grpc; '
-            "or, for an MCP server, mcp"
+            "for a REST service, openapi; or, for an MCP server, mcp"
         )
     if len(locations) > 1:
         raise KeyRuleError(
@@ -70,7 +71,10 @@ def _misplaced(key: str, location: str) -> str:
             "remove the key, or use python or command"
         )
     if key == "tls":
-        return "applies only to a plugin with an address, or to grpc; remove the key"
+        return "applies only to a plugin with an address, or to grpc or openapi; remove the key"
+    if key == "headers":
+        return 'applies only beside mcp = "https://..." or openapi; remove the key, or use one of those'
     if key in McpPlugin.__struct_fields__:
         return 'applies only beside mcp = "https://..." or mcp = ["command"]; remove the key, or use that'
-    return 'applies only beside grpc = "host:port"; remove the key, or use that'
+    places = [text for kind, text in _ADAPTERS.items() if key in kind.__struct_fields__]
+    return f"applies only beside {' or '.join(places)}; remove the key, or use that"
