@@ -61,11 +61,14 @@ def _checked(value: Any, depth: int) -> Any:
     if isinstance(value, str):
         # JSON can spell half of a surrogate pair, which no message to the bridge could carry.
         return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, dict | list):
-        if depth > MAX_DEPTH:
-            raise Unreadable(_TOO_DEEP)
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            value[key] = _checked(item, depth + 1)
+    if not isinstance(value, dict | list):
+        return value
+    if depth > MAX_DEPTH:
+        raise Unreadable(_TOO_DEEP)
+    if isinstance(value, dict) and not all(map(str.isascii, value)):
+        value = {_checked(key, depth): item for key, item in value.items()}
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        value[key] = _checked(item, depth + 1)
     return value
 
 

@@ -1,4 +1,4 @@
-"""Swagger 2.0's ways to say what OpenAPI 3 says otherwise. Documents that were converted by hand keep some."""
+"""Swagger 2.0's ways to say what OpenAPI 3 says otherwise. Carelessly converted documents keep some."""
 
 from typing import Any
 
