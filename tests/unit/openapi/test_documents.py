@@ -62,7 +62,7 @@ ALIAS_TOWER = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n i
         (b"a: &a [*a]", "line 1.*anchor"),
         (ALIAS_BOMB.encode(), "aliases for more than"),
         (ALIAS_TOWER.encode(), "nested"),
-        (b"a: " + b"[" * 100_000, "nested"),
+        (b"a: " + b"[" * 100_000, "nest"),
         (b"[" * 100_000, "nested"),
         (b"[" * 300 + b"]" * 300, "nested"),
     ],

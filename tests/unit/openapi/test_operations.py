@@ -46,7 +46,7 @@ def test_patterns_match_ids_routes_and_tags(include, exclude, names):
 def test_a_mistyped_pattern_serves_nothing():
     with pytest.raises(Unusable, match='"tag:isue" in `exclude` matches no operation'):
         chosen(PATHS, exclude=["tag:isue"])
-    with pytest.raises(Unusable, match="no operation is left.*GET /repos/{owner}"):
+    with pytest.raises(Unusable, match=r"no operation is left.*GET /repos/{owner}"):
         chosen(PATHS, include=["GET /api/v1/*"])
 
 
