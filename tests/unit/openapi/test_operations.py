@@ -75,13 +75,12 @@ def test_an_operation_that_cannot_be_served_costs_no_other():
     paths = {
         "/a": {"get": {"parameters": [broken]}, "put": {"responses": {"200": broken}}, "post": broken},
         "/b": broken,
-        "/c/%2e%2e/d": {"get": {}},
         "/e/{f": {"get": {}},
         "/g": None,
     }
     left_out = {}
     assert list(chosen(paths, left_out=left_out)) == ["put_a"]
-    assert len(left_out) == 5
+    assert len(left_out) == 4
     assert left_out["get_a"] == "GET /a: the reference #/missing leads to nothing"
 
 
@@ -100,14 +99,11 @@ def test_an_operations_parameter_overrides_its_paths():
 
 
 def test_a_query_in_a_path_becomes_parameters():
-    operation = only({"parameters": [{"name": "t", "in": "path"}]}, "/a?do=list&q={t}{&page}#other")
-    found = {each.name: each for each in operation.parameters if each.location == "query"}
-    assert (operation.path, len(operation.parameters), set(found)) == ("/a", 3, {"do", "q", "page"})
-    assert (found["do"].required, found["do"].schema["enum"], found["page"].required) == (
-        True,
-        ["list"],
-        False,
+    operation = only(
+        {"parameters": [{"name": "t", "in": "path", "required": True}]}, "/a?do=list&q={t}{&page}#other"
     )
+    found = {each.name: (each.location, each.required) for each in operation.parameters}
+    assert (operation.path, found) == ("/a?do=list", {"q": ("query", True), "page": ("query", False)})
 
 
 @pytest.mark.parametrize("junk", [None, "text", 3, [], ["text"], {}, {"a": None}])

@@ -25,8 +25,8 @@ def base_path(document: Document, operation: Listed, base_url: str) -> str:
         path = text_of(document.root.get("basePath"))
     else:
         places = operation.spec, operation.path_item, document.root
-        servers = next((list_of(each["servers"]) for each in places if each.get("servers")), [{}])
-        split = [_host_and_path(each) for each in servers]
+        servers = next((each["servers"] for each in places if each.get("servers")), "/")
+        split = [_host_and_path(each) for each in list_of(servers)]
         path = next((path for host, path in split if host == base.netloc.lower()), split[0][1])
     if "{" in path:
         raise Unservable(f"the document's base path, {path}, has a variable; end base_url with the real one")

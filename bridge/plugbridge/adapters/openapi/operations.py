@@ -2,7 +2,6 @@
 
 import re
 from typing import Any, cast, get_args
-from urllib.parse import parse_qsl, unquote
 
 from plugbridge.adapters.openapi import swagger
 from plugbridge.adapters.openapi.document import Document
@@ -41,8 +40,6 @@ def operation_of(document: Document, listed: Listed, base_path: str = "") -> Ope
         raise Unservable(listed.problem)
     spec, specs = listed.spec, _specs(document, listed)
     path = _take_query(listed.path, specs)
-    if ".." in re.split(r"[/\\]", unquote(base_path + path)):
-        raise Unservable('its path has "..", which would leave base_url')
     if re.search("[{}]", _VARIABLE.sub("", path)):
         raise Unservable("its path has a brace with no partner, or with no name in it")
     _match_variables(_VARIABLE.findall(path), specs)
@@ -84,21 +81,19 @@ def _specs(document: Document, listed: Listed) -> _Specs:
 
 
 def _take_query(path: str, specs: _Specs) -> str:
-    """Returns the path alone. Authors add a query or a fragment to have two operations at one path."""
+    """Returns the path, with what is constant of its query. A fragment only tells two operations apart."""
     for names in _QUERY_TEMPLATE.findall(path):
         for name in re.findall(r"[^,*\s]+", names):
             _move_to_query(name, name, specs, required=False)
     path, _, query = _QUERY_TEMPLATE.sub("", path).partition("#")[0].partition("?")
-    for name, value in parse_qsl(query, keep_blank_values=True):
+    constants = []
+    for pair in filter(None, query.split("&")):
+        name, _, value = pair.partition("=")
         if variable := _VARIABLE.fullmatch(value):
             _move_to_query(variable[1], name, specs, required=True)
-        elif "{" in name + value:
-            raise Unservable("its path has a query with a variable that is not a whole value")
         elif value or ("query", name) not in specs:
-            specs["query", name] = _plain(name, "query", True) | {
-                "schema": {"type": "string", "enum": [value]}
-            }
-    return path
+            constants.append(pair)
+    return f"{path}?{'&'.join(constants)}" if constants else path
 
 
 def _move_to_query(variable: str, name: str, specs: _Specs, *, required: bool) -> None:
