@@ -119,6 +119,12 @@ class Plugin:
         """
         self._catalog.add("tool", name, lambda: Tool(name, handler, options))
 
+    def leave_out_tool(self, name: str, reason: str) -> None:
+        """Tell the operator why a tool cannot be served. It holds the name until `remove_tool`."""
+        if not all(isinstance(each, str) and each for each in (name, reason)):
+            raise TypeError('write plugin.leave_out_tool("name", "the reason")')
+        self._catalog.leave_out("tool", name, reason)
+
     def remove_tool(self, name: str) -> None:
         """Withdraw a tool. Like `add_tool`, this works while the plugin serves, and clients are told."""
         self._catalog.remove("tool", name)

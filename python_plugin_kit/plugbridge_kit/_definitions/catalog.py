@@ -8,6 +8,7 @@ from typing import Protocol, cast
 from plugbridge_kit._calls.call import Call
 from plugbridge_kit._definitions.targets import Prompt, Resource
 from plugbridge_kit._definitions.unservable import Unservable
+from plugbridge_kit._values.jsontext import clean
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
 # For each kind of target in InvokeRequest, the field of its message that names it.
@@ -58,6 +59,12 @@ class Catalog:
             target = define()
         except Unservable as reason:
             target = _LeftOut(kind, name, str(reason))
+        self._keep(target)
+
+    def leave_out(self, kind: str, name: str, reason: str) -> None:
+        self._keep(_LeftOut(kind, clean(name), clean(reason)))
+
+    def _keep(self, target: Listed | _LeftOut) -> None:
         with self._lock:
             if self._targets.setdefault((target.kind, target.name), target) is not target:
                 raise ValueError(f'{target.kind} "{target.name}" is defined twice; rename one of the two')

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 
 from plugbridge_kit._values.content import Annotations, Audio, File, Icon, Image, Link, Message, Result, Text
-from plugbridge_kit._values.errors import ArgumentsRefused, BudgetExceeded, CredentialRefused, ToolError
+from plugbridge_kit._values.errors import BudgetExceeded, CredentialRefused, ToolError
 from plugbridge_kit._values.jsontext import clean, dumps, loads
 from plugbridge_proto.v1 import plugin_pb2 as pb
 
@@ -119,7 +119,7 @@ def failure(error: ToolError) -> pb.InvokeResponse:
             retry_after=duration(error.retry_after),
             details_json="" if error.details is None else dumps(error.details),
             refused_credential=refusal,
-            has_not_run=isinstance(error, ArgumentsRefused),
+            has_not_run=not error.may_have_run,
         )
     )
 
@@ -144,6 +144,7 @@ def read_error(error: pb.CallError) -> ToolError:
         suggestion=error.suggestion,
         retry_after=retry_after,
         details=details,
+        may_have_run=not error.has_not_run,
     )
 
 

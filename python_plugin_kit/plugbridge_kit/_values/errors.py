@@ -18,6 +18,7 @@ class ToolError(Exception):
         suggestion: What to try instead.
         retry_after: Seconds to wait before trying again.
         details: Any JSON value, for programs to read.
+        may_have_run: False tells the caller that the call surely had no effect.
     """
 
     def __init__(
@@ -29,6 +30,7 @@ class ToolError(Exception):
         suggestion: str = "",
         retry_after: float | None = None,
         details: Any = None,
+        may_have_run: bool = True,
     ) -> None:
         if retry_after is not None and not 0 <= retry_after < math.inf:
             raise ValueError(f"retry_after must be a number of seconds, not {retry_after!r}")
@@ -39,6 +41,7 @@ class ToolError(Exception):
         self.suggestion = suggestion
         self.retry_after = retry_after
         self.details = details
+        self.may_have_run = may_have_run
 
 
 class BudgetExceeded(ToolError):
@@ -76,7 +79,7 @@ class ArgumentsRefused(ToolError):
     """The kit's own refusal, made before the handler starts."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message, code="invalid_argument")
+        super().__init__(message, code="invalid_argument", may_have_run=False)
 
 
 def invalid_argument(problems: list[tuple[list[str | int], str]], count: int) -> ToolError:

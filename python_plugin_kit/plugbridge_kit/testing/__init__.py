@@ -192,7 +192,9 @@ class Harness:
                 if unsafe := find_unsafe(checked, variables):
                     name, message = unsafe
                     suggestion = f'To allow it, give the resource unchecked_variables=["{name}"].'
-                    raise ToolError(message, code="invalid_argument", suggestion=suggestion)
+                    raise ToolError(
+                        message, code="invalid_argument", suggestion=suggestion, may_have_run=False
+                    )
                 target = pb.ResourceRead(uri=resource.uri, variables=variables)
                 break
         target.requested_uri = uri

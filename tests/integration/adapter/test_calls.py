@@ -245,6 +245,6 @@ def test_a_service_that_starts_late_or_restarts_is_picked_up(host, open_shop):
     shop.stop()
     client.call("shop__echo").error()  # By its end the adapter knows that the connection has gone.
     error = client.call("shop__fail").error()
-    assert (error["code"], error["retryable"]) == ("unavailable", True)
+    assert (error["code"], error["retryable"], error["may_have_run"]) == ("unavailable", True, False)
     open_shop(port=shop.port)
     eventually(lambda: not client.call("shop__echo").result()["isError"])

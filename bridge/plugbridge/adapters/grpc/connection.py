@@ -53,6 +53,9 @@ async def _until_connected(channel: grpc.aio.Channel) -> None:
     while (state := channel.get_state(try_to_connect=True)) is not grpc.ChannelConnectivity.READY:
         if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE:
             raise ToolError(
-                "The service cannot be reached; nothing was sent.", code="unavailable", retryable=True
+                "The service cannot be reached; nothing was sent.",
+                code="unavailable",
+                retryable=True,
+                may_have_run=False,
             )
         await channel.wait_for_state_change(state)

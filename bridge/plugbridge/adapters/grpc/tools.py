@@ -150,7 +150,9 @@ class _Tool:
             request = await self.parser.parse(arguments | self.fixed, self.method.input_type)
         except InvalidArguments as error:
             problem = str(error)[:MAX_PROBLEM_CHARACTERS]
-            raise ToolError(f"Invalid arguments: {problem}", code="invalid_argument") from None
+            raise ToolError(
+                f"Invalid arguments: {problem}", code="invalid_argument", may_have_run=False
+            ) from None
         trace: dict[str, str] = {}
         propagate.inject(trace)
         connection: Connection = ctx.state
