@@ -27,7 +27,8 @@ def main() -> None:
     try:
         file = settings.descriptor_set
         descriptors = Descriptors.from_file(file) if file else Descriptors.from_server(Reflection(settings))
-        tools.publish(plugin, methods.choose(descriptors, settings), descriptors, settings)
+        chosen = methods.choose(descriptors, settings, plugin.leave_out_tool)
+        tools.publish(plugin, chosen, descriptors, settings)
     except Unusable as problem:
         print(problem, file=sys.stderr, flush=True)
         # Python's own exit can hang. It stops gRPC's threads, one of which may still hold the lock of the
