@@ -6,7 +6,7 @@ import grpc
 from grpc_reflection.v1alpha import reflection_pb2
 
 from plugbridge.adapters.grpc.settings import Settings
-from plugbridge.adapters.settings import Unusable, filled_headers
+from plugbridge.adapters.settings import Unusable, credentials_in, filled_headers
 
 # The two versions differ only in this name.
 _VERSIONS: tuple[str, ...] = ("v1", "v1alpha")
