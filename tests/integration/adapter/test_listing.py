@@ -42,7 +42,10 @@ def test_methods_become_tools_by_reflection(tmp_path, open_shop, version):
     echo = tools["shop__echo"]
     assert "outputSchema" not in echo and "$ref" not in str(echo)
     assert "tenant" not in echo["inputSchema"]["properties"] and "big_id" in echo["inputSchema"]["properties"]
-    assert re.findall(r"Shop/(\w+) is left out: it takes a stream", done.stderr) == ["Talk", "Upload"]
+    left_out = {
+        each["name"].partition("/")[2]: each["reason"] for each in json.loads(done.stdout)["left_out"]
+    }
+    assert left_out.keys() == {"Talk", "Upload"} and "it takes a stream" in left_out["Talk"]
     assert '"*/Typo" in `include` matches no method' in done.stderr
 
 
