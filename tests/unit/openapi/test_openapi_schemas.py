@@ -163,6 +163,12 @@ def test_a_graph_where_everything_refers_to_everything_fits_the_budget():
     assert again["properties"]["large"] is schema["properties"]["large"]
 
 
+def test_a_required_argument_is_shown_before_a_cheaper_one():
+    optional, needed = (obj(**{f"field{n}": TEXT for n in range(count)}) for count in (350, 400))
+    shown = schemas_of().input_schema({"optional": optional, "needed": needed}, ["needed"])["properties"]
+    assert ["properties" in each for each in shown.values()] == [False, True]
+
+
 @pytest.mark.parametrize("keyword", ["allOf", "oneOf"])
 def test_a_long_chain_that_doubles_at_each_step_is_cut_short(keyword):
     named = {f"T{n}": {keyword: [ref(f"T{n + 1}"), ref(f"T{n + 1}")]} for n in range(1000)}

@@ -1,14 +1,16 @@
 """Shares a budget of bytes between the arguments of one tool, or the fields of one response."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from plugbridge.adapters.openapi.operation import Schema
 from plugbridge.adapters.openapi.writers import LONG, SHORT, Detail, Writer
 
 
-def fitted(writer: Writer, parts: dict[str, Schema], depth: int) -> dict[str, Schema]:
+def fitted(
+    writer: Writer, parts: dict[str, Schema], depth: int, required: Collection[str] = ()
+) -> dict[str, Schema]:
     """Every part has at least its outline. More is added in the order that a model needs it."""
-    fitting = _Fitting(writer, parts)
+    fitting = _Fitting(writer, parts, required)
     growing = fitting.deepen(parts, range(min(depth, 1) + 1))
     fitting.improve(parts, outer=LONG)
     fitting.deepen(growing, range(2, depth + 1))
@@ -17,7 +19,8 @@ def fitted(writer: Writer, parts: dict[str, Schema], depth: int) -> dict[str, Sc
 
 
 class _Fitting:
-    def __init__(self, writer: Writer, parts: dict[str, Schema]) -> None:
+    def __init__(self, writer: Writer, parts: dict[str, Schema], required: Collection[str]) -> None:
+        self._required = set(required)
         self._writer = writer
         self._parts = parts
         self._details = dict.fromkeys(parts, Detail())
@@ -33,12 +36,12 @@ class _Fitting:
         return list(names)
 
     def improve(self, names: Iterable[str], **change: int) -> list[str]:
-        """Changes the detail of those that then fit, the cheapest first, and returns them."""
+        """Changes the detail of those that then fit, and returns them. Required and cheap ones go first."""
         details = {name: self._details[name]._replace(**change) for name in names}
         better = {name: self._writer.write(self._parts[name], detail) for name, detail in details.items()}
         growth = {name: each.size - self.written[name].size for name, each in better.items()}
         improved = []
-        for name in sorted(growth, key=growth.__getitem__):
+        for name in sorted(growth, key=lambda name: (name not in self._required, growth[name])):
             if growth[name] <= max(self._room, 0):
                 self._room -= growth[name]
                 self._details[name], self.written[name] = details[name], better[name]

@@ -53,7 +53,8 @@ class Schemas:
 
     def input_schema(self, properties: dict[str, Schema], required: list[str]) -> Schema:
         """An object with these arguments and no others."""
-        schema: Schema = {"type": "object", "properties": fitted(self._requests, properties, self._depth - 1)}
+        written = fitted(self._requests, properties, self._depth - 1, required)
+        schema: Schema = {"type": "object", "properties": written}
         if required:
             schema["required"] = list(dict.fromkeys(required))
         return schema | {"additionalProperties": False}
