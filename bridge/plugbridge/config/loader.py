@@ -89,7 +89,10 @@ def load_documents(
     plugins = {}
     for id, plugin in config.plugins.items():
         location = next(entry for key, entry in entries[id].table.items() if key in PLUGIN_TYPES)
-        plugins[id] = plugin.completed(id, entries[id], location.file.parent, files)
+        largest = max(config.limits.result_size, config.limits.stored_result if plugin.previews else 0)
+        plugins[id] = plugin.with_result_limit(largest).completed(
+            id, entries[id], location.file.parent, files
+        )
     config = replace(config, plugins=plugins, sources=files, named_files=tuple(files_named_in(root)))
     config = replace(config, private_paths=private_paths(config, [*secrets, *config.named_files]))
     check_grants(config, root)

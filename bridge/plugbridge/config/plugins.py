@@ -264,6 +264,10 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
         """Fills in the defaults that depend on files. `folder` holds the source that says where it is."""
         return self
 
+    def with_result_limit(self, size: int) -> Self:
+        """Given its largest result, for a plugin that can refuse a larger one before it has read it."""
+        return self
+
     def debugged(self) -> Self:
         """Gives the terminal to one copy of it, and lets that take any time."""
         return self

@@ -30,6 +30,8 @@ def loads(text: str) -> Any:
 
 def dumps(value: object) -> str:
     """Encode anything that pydantic can, bytes and the values of data libraries, or raise ValueError."""
+    if isinstance(value, msgspec.Raw):
+        return bytes(value).decode()  # It is JSON already. The bridge checks it, as it does every result.
     return dumps_with(_dumps_any, value)
 
 

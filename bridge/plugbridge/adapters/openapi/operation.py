@@ -65,6 +65,8 @@ class Operation(Struct, frozen=True, kw_only=True):
     body: Body | None
     responses: dict[str, dict[str, Schema]]
     """Its successes, by status and then by media type."""
+    response_headers: tuple[str, ...] = ()
+    """The names of the headers that its successes declare."""
 
 
 class Request(NamedTuple):

@@ -1,6 +1,7 @@
 """Reads one operation, of any version and with the usual mistakes, as an `Operation`."""
 
 import re
+from contextlib import suppress
 from typing import Any, cast, get_args
 
 from plugbridge.adapters.openapi import swagger
@@ -56,6 +57,7 @@ def operation_of(document: Document, listed: Listed, base_path: str = "") -> Ope
         parameters=tuple(_parameter(document, each) for each in specs.values() if each["in"] in _STYLES),
         body=body,
         responses=_responses(document, spec),
+        response_headers=_response_headers(document, spec),
     )
 
 
@@ -175,6 +177,15 @@ def _responses(document: Document, spec: dict[str, Any]) -> dict[str, dict[str, 
         successes = {"2XX": stated["default"]}
     produces = swagger.media_types(document, spec, "produces")
     return {status: _response(document, each, produces) for status, each in successes.items()}
+
+
+def _response_headers(document: Document, spec: dict[str, Any]) -> tuple[str, ...]:
+    names: list[str] = []
+    for status, stated in mapping_of(spec.get("responses")).items():
+        if not status.startswith(("4", "5")):
+            with suppress(Unservable):
+                names += mapping_of(document.followed(stated).get("headers"))
+    return tuple(dict.fromkeys(names))
 
 
 def _response(document: Document, stated: Any, produces: list[str]) -> dict[str, Schema]:

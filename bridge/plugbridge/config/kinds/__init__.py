@@ -25,7 +25,7 @@ PLUGIN_TYPES: dict[str, type[PluginConfig]] = {
     "package": PackagePlugin,
 }
 # The fields that the bridge sets itself.
-NOT_KEYS = "debug", "name_length", "obstacle", "stated"
+NOT_KEYS = "debug", "name_length", "obstacle", "response_limit", "stated"
 
 _INSTEAD_OF_SETTINGS = {
     "address": "the bridge does not start this plugin, so set PLUGBRIDGE_SETTINGS where it is started",

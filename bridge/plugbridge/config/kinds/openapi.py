@@ -73,6 +73,7 @@ class RestService(AdaptedService, frozen=True, kw_only=True):
     output_schemas: bool = False
     schema_depth: SchemaDepth | None = None
     name_length: int = _MAX_NAME_LENGTH
+    response_limit: int = 0
 
     def __post_init__(self) -> None:
         if not self.base_url:
@@ -106,6 +107,9 @@ class RestService(AdaptedService, frozen=True, kw_only=True):
         prefix = id + _SEPARATOR if self.prefix else ""
         plugin = super().completed(id, entry, folder, sources)
         return structs.replace(plugin, name_length=_MAX_NAME_LENGTH - len(prefix))
+
+    def with_result_limit(self, size: int) -> Self:
+        return structs.replace(self, response_limit=size)
 
     @property
     def _urls(self) -> dict[str, str]:
