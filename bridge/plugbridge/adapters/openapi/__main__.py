@@ -8,7 +8,6 @@ from msgspec import structs
 from plugbridge.adapters.openapi import tools
 from plugbridge.adapters.openapi.base_path import without_root_mark
 from plugbridge.adapters.openapi.choice import choose
-from plugbridge.adapters.openapi.client import Client
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.download import download
 from plugbridge.adapters.openapi.settings import Settings
@@ -19,7 +18,7 @@ from plugbridge_kit import Plugin
 
 def build(settings: Settings) -> Plugin:
     """Apart from `main`, so that the document is freed before the first call."""
-    plugin = Plugin("openapi", lifespan=partial(tools.lifespan, Client(settings.base_url, settings.tls)))
+    plugin = Plugin("openapi", lifespan=tools.lifespan(settings))
     place = settings.openapi
     document = Document.load(
         Folder(place) if place.startswith("/") else Origin(place, partial(download, settings))
