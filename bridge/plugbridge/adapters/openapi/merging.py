@@ -70,7 +70,7 @@ class Merger:
         if len(seen) >= MAX_PARTS:
             return [{"additionalProperties": True}]
         seen.add(id(schema))
-        parts = []
+        parts: list[Schema] = []
         if "$ref" in schema:
             target = self._target(schema)
             # Nobody knows which fields a missing schema has.
