@@ -63,6 +63,11 @@ class Context(Generic[State, Settings]):
         return self._caller.correlation_id
 
     @property
+    def arguments_json(self) -> str:
+        """A tool's arguments as JSON text, in which a number still has all of its digits."""
+        return self._call.request.tool.arguments_json or "{}"
+
+    @property
     def cancelled(self) -> bool:
         """Whether the call was cancelled or is past its deadline. Plain functions poll this."""
         return self._call.cancelled

@@ -312,6 +312,14 @@ async def test_a_background_tool_has_an_hour_unless_it_has_a_timeout(timeout, ex
         assert (await harness.call("it")).value == expected
 
 
+async def test_context_has_the_arguments_as_json_text():
+    def echo(price: float, ctx: Context):
+        return ctx.arguments_json
+
+    async with Harness(plugin_of(echo)) as harness:
+        assert json.loads((await harness.call("it", {"price": 1.5})).text) == {"price": 1.5}
+
+
 async def test_context_has_the_caller_and_the_state_of_any_lifespan():
     ended = []
 

@@ -7,7 +7,7 @@ from typing import Any
 from plugbridge.adapters.openapi import styles
 from plugbridge.adapters.openapi.fixed import Fixed
 from plugbridge.adapters.openapi.keys import check_keys, spreads
-from plugbridge.adapters.openapi.operation import Location, Operation, Parameter, Style, Unservable
+from plugbridge.adapters.openapi.operation import Operation, Parameter, Style, Unservable
 from plugbridge.adapters.openapi.path_template import CLIMBS, PathTemplate, moves
 from plugbridge.adapters.openapi.reserved import METHOD_OVERRIDE, ApiKey, folded, is_own_header
 from plugbridge.adapters.openapi.schemas import Schemas
@@ -31,9 +31,10 @@ class ParameterSlots:
         self._fixed: dict[Slot, Any] = {}
         self.slots: list[Slot] = []
         # A form must not set these either, since services read it and the query as one.
-        self.reserved = [*settings.fixed, *settings.headers, *self._cookies, *self._path.query_names]
-        self.reserved += [key.name for key in keys]
-        self._declared = self._with_implied(operation.parameters, [k for k in keys if k.name in fixed])
+        self.reserved = [*settings.fixed, *settings.headers, *self._cookies, *(key.name for key in keys)]
+        self._declared = list(operation.parameters)
+        declared = {(each.name, each.location) for each in operation.parameters}
+        self._declared += [_key_parameter(key) for key in keys if key.name in fixed and key not in declared]
         for parameter in self._declared:
             self._add(parameter, fixed)
 
@@ -56,25 +57,6 @@ class ParameterSlots:
         if written["cookie"]:
             headers.append(("Cookie", styles.joined(written["cookie"], "; ")))
         return self._path.target(dict(written["path"]), styles.joined(written["query"])), headers
-
-    def _with_implied(self, declared: tuple[Parameter, ...], keys: list[ApiKey]) -> list[Parameter]:
-        """Adds the path's variables that the document forgot, and the keys that `fixed` gives."""
-        found = [each for each in declared if each.location != "path" or each.name in self._path.variables]
-        implied: list[tuple[str, Location]] = [(name, "path") for name in self._path.variables]
-        for name, location in [*implied, *keys]:
-            if not any((each.name, each.location) == (name, location) for each in found):
-                style = Style("simple" if location in ("path", "header") else "form", explode=False)
-                found.append(
-                    Parameter(
-                        name=name,
-                        location=location,
-                        required=True,
-                        description="",
-                        schema={"type": "string"},
-                        style=style,
-                    )
-                )
-        return found
 
     def _add(self, parameter: Parameter, fixed: Fixed) -> None:
         name, location = parameter.name, parameter.location
@@ -106,9 +88,7 @@ class ParameterSlots:
                     raise Unservable(f"it needs the header {name!r}, which is not a legal name")
                 return True
             return is_own_header(name) or folded(name) in self._headers
-        if parameter.location == "cookie":
-            return name.lower() in self._cookies
-        return parameter.location == "query" and name in self._path.query_names
+        return parameter.location == "cookie" and name.lower() in self._cookies
 
     def _check(self, parameter: Parameter, value: Any) -> None:
         _check_alone(parameter, value)
@@ -116,6 +96,17 @@ class ParameterSlots:
             others = [each.name for each in self._declared if each is not parameter]
             shape = Shape(self._schemas, parameter.schema)
             check_keys(parameter.name, value, parameter.style, shape, [*self.reserved, *others])
+
+
+def _key_parameter(key: ApiKey) -> Parameter:
+    return Parameter(
+        name=key.name,
+        location=key.location,
+        required=True,
+        description="",
+        schema={"type": "string"},
+        style=Style("simple" if key.location == "header" else "form", explode=False),
+    )
 
 
 def _check_alone(parameter: Parameter, value: Any) -> None:

@@ -35,7 +35,7 @@ def api_keys(root: dict[str, Any]) -> list[ApiKey]:
     schemes = schemes or root.get("securityDefinitions")
     if not isinstance(schemes, dict):
         return []
-    return [
+    keys = [
         ApiKey(scheme["name"], scheme["in"])
         for scheme in schemes.values()
         if isinstance(scheme, dict)
@@ -43,6 +43,7 @@ def api_keys(root: dict[str, Any]) -> list[ApiKey]:
         and isinstance(scheme.get("name"), str)
         and scheme.get("in") in ("query", "header", "cookie")
     ]
+    return list(dict.fromkeys(keys))
 
 
 def folded(name: str) -> str:

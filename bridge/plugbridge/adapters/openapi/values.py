@@ -1,15 +1,34 @@
 """How one JSON value becomes text, with a number's digits unchanged."""
 
-from decimal import Decimal
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import msgspec
+
+# Written out in full, a number with a larger exponent would take any amount of memory. No double has one.
+MAX_EXPONENT = 400
 
 _JSON = msgspec.json.Encoder(decimal_format="number")
 
 
 class Invalid(Exception):
     """Why a value cannot be sent. It reads on from the name of its argument."""
+
+
+def exact_arguments(arguments_json: str) -> dict[str, Any]:
+    """The kit's own reading has floats, which make 19.9 of 19.90 and round a long amount."""
+    return _EXACT.decode(arguments_json)
+
+
+def _exact_number(digits: str) -> Decimal | float:
+    with suppress(InvalidOperation):
+        if abs((number := Decimal(digits)).adjusted()) <= MAX_EXPONENT:
+            return number
+    return float(digits)
+
+
+_EXACT = msgspec.json.Decoder(dict[str, Any], float_hook=_exact_number)
 
 
 def json_text(value: Any) -> str:
