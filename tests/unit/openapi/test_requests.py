@@ -294,6 +294,24 @@ def test_multipart_has_files_texts_and_json():
         assert "logo" in refusal(arguments, {"logo": wrong})
 
 
+def test_a_part_is_a_file_in_each_way_that_documents_say_so():
+    encoded = {"type": "string", "contentEncoding": "binary"}
+    typed = {"type": "string", "contentMediaType": "image/png"}
+    files = {"file": STRING, "a": {}, "b": encoded, "c": typed, "d": {"anyOf": [FILE, {"type": "null"}]}}
+    union = {"oneOf": [fields(**files), fields(url=STRING)]}
+    for schema in (fields(**files, url=STRING), union):
+        shown = tool(body=body(schema, MULTIPART)).schema["properties"]
+        assert {name for name, each in shown.items() if each["type"] == "object"} == files.keys()
+
+
+def test_a_long_name_is_not_repeated_without_bound():
+    value = {"k" * 10_000: [1] * 200}
+    for style in ("form", "deepObject"):
+        assert "too large" in refusal(tool(parameter("q", schema=OBJECT, style=style)), {"q": value})
+    for media_type in (FORM, MULTIPART):
+        assert "too large" in refusal(tool(body=body(OBJECT, media_type)), {"body": value})
+
+
 def test_text_and_bytes_are_sent_as_they_are():
     xml = tool(body=body(fields(a=STRING), "application/xml")).request({"body": "<a>é</a>"})
     assert xml[1:] == ([("Content-Type", "application/xml")], "<a>é</a>".encode())
@@ -393,7 +411,7 @@ def test_a_fixed_value_cannot_be_replaced_under_another_spelling():
         for media_type in (JSON, FORM, MULTIPART):
             assert key in refusal(tool(body=body(OBJECT, media_type), fixed=fixed), {"body": {key: 1}})
             named = body(fields(user_id=STRING, more=is_open), media_type)
-            assert key in refusal(tool(body=named, fixed=fixed), {key: 1})
+            assert f"must not set {key!r}" in refusal(tool(body=named, fixed=fixed), {key: 1})
         assert key in refusal(tool(parameter("q", schema=OBJECT), fixed=fixed), {"q": {key: 1}})
     deep = tool(parameter("filter", schema=OBJECT, style="deepObject"), fixed=fixed)
     assert "filter[Team]" in refusal(deep, {"filter": {"Team": 1}})

@@ -44,7 +44,7 @@ class Arguments:
                 if slot := self._slots.get(name):
                     values[slot] = self._checked(slot, value)
                 elif self._body.is_open:
-                    others[name] = self._body.other(name, value)
+                    others[name] = value
                 else:
                     raise Invalid("is not an argument of this tool")
         needed = self._body.missing(values, others)

@@ -110,7 +110,7 @@ class FormWriter(Writer):
                 written += styles.query_pairs(name, item, style)
             else:
                 written += [(name, styles.escaped(each)) for each, _ in self._texts(name, item)]
-        return Written(FORM, styles.joined(written).encode())
+        return Written(FORM, styles.joined(styles.bounded(written)).encode())
 
     def _encoding(self, name: str) -> Encoding:
         return self.media.encodings.get(name, Encoding())
@@ -147,14 +147,14 @@ class MultipartWriter(FormWriter):
 
     def check_field(self, name: str, value: Any, taken: list[str]) -> None:
         # Written here too, so that a refusal names its argument.
-        for part, _ in self._parts(name, value):
+        for part in dict(self._parts(name, value)):
             if not part or UNSAFE_IN_PART.search(part):
                 raise Invalid("must have no name that is empty, or holds a quotation mark or a line break")
         if not self._is_file(name):
             super().check_field(name, value, taken)
 
     def write(self, value: Any) -> Written:
-        parts = [part for name, item in value.items() for part in self._parts(name, item)]
+        parts = styles.bounded(part for name, item in value.items() for part in self._parts(name, item))
         if not parts:
             # The library writes nothing at all for an empty form.
             return Written(f"{MULTIPART}; boundary=empty", b"--empty--\r\n")
@@ -178,6 +178,13 @@ class MultipartWriter(FormWriter):
         shape = self.shape.field(name)
         if shape.has_type("array") and not shape.is_binary:
             shape = shape.items
+        # Some documents, such as Stripe's, call a file a string and say no more.
+        if (
+            name == "file"
+            and shape.has_type("string")
+            and not shape.says("format", "enum", "contentEncoding")
+        ):
+            return True
         # In OpenAPI 3.1, a part with no type is raw bytes.
         return shape.is_binary or (shape.is_untyped and not is_json(self._encoding(name).media_type))
 

@@ -8,7 +8,6 @@ from plugbridge.adapters.openapi.fixed import Fixed
 from plugbridge.adapters.openapi.keys import spreads
 from plugbridge.adapters.openapi.operation import Body, Operation, Schema, Unservable
 from plugbridge.adapters.openapi.parameter_slots import ParameterSlots
-from plugbridge.adapters.openapi.reserved import refuse_taken
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.slots import Slot
 
@@ -25,10 +24,6 @@ class BodySlots:
     def missing(self, values: dict[Slot, Any], others: dict[str, Any]) -> list[Slot]:
         """The fields that an optional body needs, now that it is sent."""
         return []
-
-    def other(self, name: str, value: Any) -> Any:
-        """Checks a further field, and gives the value to send."""
-        return value
 
     def write(self, values: dict[Slot, Any], others: dict[str, Any]) -> Written | None:
         return None
@@ -85,14 +80,12 @@ class _Fields(BodySlots):
             return [slot for slot in self._needed if slot not in values]
         return []
 
-    def other(self, name: str, value: Any) -> Any:
-        # Besides the operator's names, it must not be a field that has an argument, or is read-only.
-        refuse_taken([name], [*self._taken, *self._writer.shape.properties])
-        self._writer.check_field(name, value, self._taken)
-        return self._writer.shape.field(name).with_integers(value)
-
     def write(self, values: dict[Slot, Any], others: dict[str, Any]) -> Written | None:
-        given = {slot.name: values[slot] for slot in self.slots if slot in values} | others
+        given = {slot.name: values[slot] for slot in self.slots if slot in values}
+        if others:
+            # A further field must not be one that has an argument of its own, or is read-only.
+            self._writer.check(others, [*self._taken, *self._writer.shape.properties])
+            given |= self._writer.shape.with_integers(others)
         if given or self._always_sent:
             return self._writer.write(given | self._fixed)
         return None

@@ -57,21 +57,22 @@ def is_own_header(name: str) -> bool:
 
 def refuse_taken(keys: Iterable[str], taken: Iterable[str]) -> None:
     """Refuses a key of the model's choosing that a service could read as a name that is taken."""
-    readings = [_parts(name) for name in taken]
+    wholes = {_parts(name) for name in taken}
+    spellings = {"".join(parts) for parts in wholes}
+    outer = {parts[:count] for parts in wholes for count in range(1, len(parts))}
+    lengths = {len(parts) for parts in wholes if parts}
     for key in keys:
         parts = _parts(key)
-        if key.lower().lstrip().replace(".", "_") == METHOD_OVERRIDE or any(
-            _overlap(parts, other) for other in readings
+        if (
+            key.lower().lstrip().replace(".", "_") == METHOD_OVERRIDE
+            or "".join(parts) in spellings
+            or parts in outer
+            or any(parts[:count] in wholes for count in lengths)
         ):
             raise Invalid(f"must not set {key!r}")
 
 
-def _parts(name: str) -> list[str]:
+def _parts(name: str) -> tuple[str, ...]:
     """Services ignore letter case, take userId for user_id, and read a[b] and a.b as parts of a."""
     parts = re.split(r"[\[\].]", name.partition("\0")[0].upper().casefold())
-    return list(filter(None, (re.sub(r"[\W_]", "", part) for part in parts)))
-
-
-def _overlap(one: list[str], other: list[str]) -> bool:
-    shared = min(len(one), len(other))
-    return "".join(one) == "".join(other) or (shared > 0 and one[:shared] == other[:shared])
+    return tuple(filter(None, (re.sub(r"[\W_]", "", part) for part in parts)))

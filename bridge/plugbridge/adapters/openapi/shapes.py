@@ -1,6 +1,7 @@
 """What a schema says of a value's shape, through all of its unions."""
 
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from plugbridge.adapters.openapi.keywords import types_of
@@ -49,12 +50,12 @@ class Shape:
     @property
     def is_binary(self) -> bool:
         return any(
-            branch.get("format") == "binary"
+            "binary" in (branch.get("format"), branch.get("contentEncoding"))
             or ("contentMediaType" in branch and "contentEncoding" not in branch)
             for branch in self.branches
         )
 
-    @property
+    @cached_property
     def properties(self) -> dict[str, Schema]:
         return {name: schema for each in self._property_maps() for name, schema in each.items()}
 

@@ -2,13 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from plugbridge.adapters.openapi.operation import Style
 from plugbridge.adapters.openapi.values import Invalid, text
 
+# A name is repeated for each member under it, so a megabyte of arguments could otherwise make gigabytes.
+MAX_NAME_CHARACTERS = 1_000_000
+
+T = TypeVar("T")
 Escape = Callable[[str], str]
 # A name that is not yet escaped, and a value that is.
 Pair = tuple[str, str]
@@ -41,12 +45,22 @@ def joined(written: list[Pair], separator: str = "&") -> str:
     return separator.join(f"{escaped(name)}={value}" for name, value in written)
 
 
+def bounded(named: Iterable[tuple[str, T]]) -> list[tuple[str, T]]:
+    kept, size = [], 0
+    for name, value in named:
+        size += len(name)
+        if size > MAX_NAME_CHARACTERS:
+            raise Invalid(f"is too large: its names would take over {MAX_NAME_CHARACTERS:,} characters")
+        kept.append((name, value))
+    return kept
+
+
 def pairs(name: str, value: Any, style: Style, escape: Escape) -> list[Pair]:
     """The styles that give names with values: form, the delimited ones and deepObject."""
     if style.name == "deepObject":
-        return [(key, escape(item)) for key, item in _nested(name, value)]
+        return bounded((key, escape(item)) for key, item in _nested(name, value))
     if style.explode and isinstance(value, dict):
-        return [(key, escape(text(each))) for key, item in value.items() for each in _listed(item)]
+        return bounded((key, escape(text(each))) for key, item in value.items() for each in _listed(item))
     if style.explode and isinstance(value, list):
         return [(name, escape(text(item))) for item in _listed(value)]
     if style.name in _DELIMITERS and isinstance(value, list | dict):
