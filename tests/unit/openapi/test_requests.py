@@ -359,6 +359,13 @@ def test_no_value_adds_a_parameter():
         assert "h " in refusal(arguments, {"h": value})
 
 
+def test_a_paths_constant_query_is_sent_and_cannot_be_replaced():
+    arguments = tool(parameter("do"), parameter("q", schema=OBJECT), path="/x?do=list&all")
+    assert list(arguments.schema["properties"]) == ["q"]
+    assert arguments.request({"q": {"a": 1}}).target == "/x?do=list&all&a=1"
+    assert "must not set 'do'" in refusal(arguments, {"q": {"do": "delete"}})
+
+
 def test_the_operators_and_the_protocols_headers_are_not_arguments():
     names = ["authorization", "Host", "Content_Length", "Accept", "traceparent", "X-HTTP-Method-Override"]
     declared = [parameter(name, "header", required=True) for name in (*names, "x_team", "If-Match")]

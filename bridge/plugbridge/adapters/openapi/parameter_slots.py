@@ -31,7 +31,8 @@ class ParameterSlots:
         self._fixed: dict[Slot, Any] = {}
         self.slots: list[Slot] = []
         # A form must not set these either, since services read it and the query as one.
-        self.reserved = [*settings.fixed, *settings.headers, *self._cookies, *(key.name for key in keys)]
+        self.reserved = [*settings.fixed, *settings.headers, *self._cookies, *self._path.query_names]
+        self.reserved += [key.name for key in keys]
         self._declared = list(operation.parameters)
         declared = {(each.name, each.location) for each in operation.parameters}
         self._declared += [_key_parameter(key) for key in keys if key.name in fixed and key not in declared]
@@ -88,7 +89,9 @@ class ParameterSlots:
                     raise Unservable(f"it needs the header {name!r}, which is not a legal name")
                 return True
             return is_own_header(name) or folded(name) in self._headers
-        return parameter.location == "cookie" and name.lower() in self._cookies
+        if parameter.location == "cookie":
+            return name.lower() in self._cookies
+        return parameter.location == "query" and name in self._path.query_names
 
     def _check(self, parameter: Parameter, value: Any) -> None:
         _check_alone(parameter, value)

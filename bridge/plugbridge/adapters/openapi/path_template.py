@@ -1,7 +1,7 @@
 """An operation's path, which no value may climb out of."""
 
 import re
-from urllib.parse import quote, unquote
+from urllib.parse import parse_qsl, quote, unquote
 
 from plugbridge.adapters.openapi.operation import Unservable
 
@@ -20,6 +20,9 @@ class Climbs(Exception):
 
 class PathTemplate:
     def __init__(self, path: str) -> None:
+        # Documents tell operations on one path apart by a constant query.
+        path, _, self._query = path.partition("?")
+        self.query_names = [name for name, _ in parse_qsl(self._query, keep_blank_values=True)]
         self._segments = path.removeprefix("/").split("/")
         if any("/" in name for name in re.findall(r"\{([^{}]+)\}", path)):
             raise Unservable("its path has a variable with a slash in its name")
@@ -35,6 +38,7 @@ class PathTemplate:
             if template and moves(segment):
                 raise Climbs(_VARIABLE.findall(template))
             path += f"/{segment}"
+        query = "&".join(filter(None, [_filled(self._query, values), query]))
         return f"{path}?{query}" if query else path
 
 

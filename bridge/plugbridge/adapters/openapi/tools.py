@@ -18,6 +18,7 @@ from plugbridge.adapters.openapi.reserved import api_keys
 from plugbridge.adapters.openapi.responses import Results, result_schema
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.settings import Settings
+from plugbridge.adapters.openapi.values import exact_arguments
 from plugbridge.adapters.settings import Unusable, credentials_in
 from plugbridge_kit import Context, Plugin
 
@@ -106,7 +107,7 @@ class _Tool:
     hider: Hider
 
     async def call(self, arguments: dict[str, Any], ctx: Context) -> Any:
-        request = self.arguments.request(arguments)
+        request = self.arguments.request(exact_arguments(ctx.arguments_json))
         headers = request_headers(request, self.accept, self.settings, ctx)
         exchange = Exchange(self.method, self.settings.base_path + request.target, headers, request.body)
         client: Client = ctx.state
