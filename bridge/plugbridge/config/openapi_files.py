@@ -62,4 +62,5 @@ def _scanned(file: Path, _modified: int, _size: int) -> tuple[str, ...]:
     data = file.read_bytes()
     found = _REFERENCE.findall(data.decode(json.detect_encoding(data), errors="replace"))
     names = dict.fromkeys(unquote(each.strip()).replace("\\", "/") for each in found)
-    return tuple(name for name in names if "\0" not in name and "://" not in name)[:MAX_FILES]
+    paths = (name for name in names if "\0" not in name and "://" not in name)
+    return tuple(name for name in paths if name.lower().endswith(_ENDINGS))[:MAX_FILES]

@@ -61,6 +61,7 @@ ALIAS_TOWER = "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n i
         (b"a: 1\n---\nb: 2", "several YAML documents"),
         (b"a: &a [*a]", "line 1.*anchor"),
         (ALIAS_BOMB.encode(), "aliases for more than"),
+        (b"a: &a " + b"x" * 100_000 + b"\nb: [" + b"*a," * 1000 + b"]", "aliases for more than"),
         (ALIAS_TOWER.encode(), "nested"),
         (b"a: " + b"[" * 100_000, "nest"),
         (b"[" * 100_000, "nested"),
@@ -131,7 +132,9 @@ def test_a_pointer_passes_through_a_reference_and_an_anchor_is_found(tmp_path):
 def test_a_reference_reaches_no_other_folder_and_no_secret(tmp_path, ref, problem):
     schema = f"{{type: string, description: {SECRET}}}"
     files = dict.fromkeys(("outside.yaml", "api/plugbridge.toml", "api/.env", "api/.config/a.yaml"), schema)
-    files["api/key.json"] = json.dumps({"type": "service_account", "private_key": SECRET})
+    files["api/key.json"] = json.dumps(
+        {"type": "service_account", "private_key": SECRET, "options": {"a": 1}}
+    )
     files["api/broken.yaml"] = f"a: *{SECRET}"
     document = load(tmp_path, f"a: {{$ref: '{ref}'}}", files)
     (tmp_path / "api/link.yaml").symlink_to("../outside.yaml")

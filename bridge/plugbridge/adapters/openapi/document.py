@@ -31,15 +31,26 @@ _VERSIONS: dict[str, Version] = {
     "3.2": "3.1",
 }
 _TYPES = "object", "array", "string", "integer", "number", "boolean", "null", "file"
-# Keys, with the types of their values, that mark a schema, a parameter, a body, a response or a path.
+# Keys, with the types of their values, that mark a schema, a parameter, a body, a response or an operation.
 _MARKS: dict[str, type] = {
     **dict.fromkeys(("$ref", "in", "format", "pattern"), str),
     **dict.fromkeys(("allOf", "anyOf", "oneOf", "enum", "type", "required", "parameters"), list),
     **dict.fromkeys(("properties", "additionalProperties", "items", "not", "schema", "content"), dict),
-    **dict.fromkeys(("responses", *METHODS), dict),
+    "responses": dict,
+    "operationId": str,
 }
 # What a response with no body, or a schema of any value or of one, may consist of.
-_UNMARKED = {"description", "title", "headers", "nullable", "const", "example", "examples", "deprecated"}
+_UNMARKED = {
+    "description",
+    "summary",
+    "title",
+    "headers",
+    "nullable",
+    "const",
+    "example",
+    "examples",
+    "deprecated",
+}
 
 
 class Document:
@@ -205,5 +216,6 @@ def _is_openapi(value: dict[str, Any]) -> bool:
     return (
         value.get("type") in _TYPES
         or any(isinstance(value.get(key), kind) for key, kind in _MARKS.items())
+        or any(isinstance(value.get(key), dict) and _is_openapi(value[key]) for key in METHODS)
         or all(key in _UNMARKED or key.startswith(("/", "x-")) for key in value)
     )

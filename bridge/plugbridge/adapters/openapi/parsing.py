@@ -12,6 +12,8 @@ import yaml
 MAX_DEPTH = 200
 # How many values a file's aliases may stand for in all. A few lines could otherwise stand for billions.
 MAX_ALIASED_VALUES = 2_000_000
+# A long text counts as several, or its aliases could stand for gigabytes.
+CHARACTERS_PER_VALUE = 32
 
 # YAML 1.2's core schema. PyYAML's own is 1.1, where `no` is false, `1:30` is 90 and `012` is 10.
 _WORDS = {
@@ -125,7 +127,8 @@ class _Builder:
 
     def take(self, event: yaml.Event) -> None:
         if isinstance(event, yaml.ScalarEvent):
-            self._add(_Node(_scalar(event), event.anchor, event.value), event)
+            size = 1 + len(event.value) // CHARACTERS_PER_VALUE
+            self._add(_Node(_scalar(event), event.anchor, event.value, size), event)
         elif isinstance(event, yaml.CollectionStartEvent):
             self._open.append(_Node({} if isinstance(event, yaml.MappingStartEvent) else [], event.anchor))
             if len(self._open) > MAX_DEPTH:
