@@ -72,23 +72,23 @@ def test_the_list_has_what_is_served_and_why_the_rest_is_not(site):
     assert broken["name"] == "broken" and "outside the document's folder" in broken["reason"]
 
 
-@needs("bwrap")
 @pytest.mark.parametrize(("base", "under"), [("", "base path"), ("/.", "root")])
 def test_a_sandbox_needs_no_grant_for_a_documents_files(site, base, under):
+    needs("bwrap")
     with serving(site) as (url, _):
         config = configured(site, "openapi.txt", url + base, "sandbox = true")
-        done = plugbridge("call", config, "pet-shop__list_pets")
+        done = plugbridge("call", "pet-shop__list_pets", cwd=config.parent)
     assert under in done.stdout, done.stderr
 
 
-@needs("bwrap")
 @pytest.mark.parametrize("is_the_services", [True, False])
 def test_headers_go_with_a_document_only_to_the_services_origin(site, is_the_services):
+    needs("bwrap")
     with serving(site) as (url, seen), serving(site) as (other, seen_by_other):
         config = configured(
             site, f"{url if is_the_services else other}/openapi.txt?v=1", url, "sandbox = true"
         )
-        done = plugbridge("call", config, "pet-shop__list_pets")
+        done = plugbridge("call", "pet-shop__list_pets", cwd=config.parent)
     assert "base path" in done.stdout, done.stderr
     fetched, key = (seen, "key-1234") if is_the_services else (seen_by_other, None)
     assert fetched[:2] == [("/openapi.txt?v=1", key), ("/paths/pets.yaml", key)]
