@@ -170,6 +170,8 @@ def test_a_request_is_sent_as_written_with_nothing_of_the_client_or_of_an_earlie
         (answer("café".encode("utf-16"), content_type="text/plain"), "café"),
         (answer(b"caf\xe9", content_type="text/plain; charset=zlib"), "caf\ufffd"),
         (answer("no type"), "no type"),
+        (answer("+a line", content_type="application/vnd.github.diff"), "+a line"),
+        (answer(b"\x08\x01", content_type="application/x-protobuf"), None),
         (answer(gzip.compress(b"[1]"), content_encoding="gzip"), [1]),
     ],
     ids=lambda value: "" if callable(value) else repr(value)[:20],
@@ -195,6 +197,8 @@ def test_images_sounds_and_files_are_blocks(call):
     _, image = call("get", answer(PNG, content_type="application/octet-stream")).result()["content"]
     assert (image["type"], image["mimeType"], base64.b64decode(image["data"])) == ("image", "image/png", PNG)
     assert call("get", answer(b"\0", content_type="audio/ogg")).result()["content"][1]["type"] == "audio"
+    notes = call("get", answer("a,b", content_disposition='attachment; filename="a b.csv"')).value()
+    assert (notes["file"], notes["body"]) == ({"media_type": "text/csv", "size": 3, "name": "a b.csv"}, "a,b")
     named = "attachment; filename=plain.pdf; filename*=UTF-8''..%2Fr%C3%A9sum%C3%A9.pdf"
     text, file = call("get", answer(b"%PDF\xff", content_disposition=named)).result()["content"]
     assert json.loads(text["text"])["file"] == {
@@ -234,6 +238,12 @@ def test_a_body_past_the_limit_is_refused_without_being_read_whole(call):
         error = call("post", sent).error()
         assert (error["code"], error["may_have_run"]) == ("too_large", True)
         assert f"{LIMIT:,}" in error["error"] and sent.dropped.wait(WAIT)
+
+
+def test_json_past_the_bridges_depth_does_not_open_the_breaker(call):
+    for _ in range(12):
+        sent = answer("[" * 300 + "]" * 300, content_type="application/json")
+        assert call("get", sent).error()["code"] == "too_large"
 
 
 def test_a_stream_gives_what_came_by_the_deadline(call):

@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
+import msgspec
 import pytest
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
@@ -109,3 +110,10 @@ async def test_what_does_not_fit_is_refused(hint, text):
     with pytest.raises(ToolError) as raised:
         await given(hint, text)
     assert raised.value.code == "invalid_argument"
+
+
+async def test_raw_json_is_sent_as_it_is():
+    plugin = Plugin("p")
+    plugin.add_tool("raw", lambda: msgspec.Raw(f'{{"sum":{LONG}}}'.encode()))
+    async with Harness(plugin) as harness:
+        assert (await harness.call("raw")).value == {"sum": float(LONG)}

@@ -44,7 +44,7 @@ class Client:
     def __init__(self, url: str, tls: Tls | None) -> None:
         """Raises Unusable."""
         self._origin = httpx2.URL(url).copy_with(raw_path=b"/")
-        self._transports = Transports(self._origin, tls)
+        self._transports = Transports(url, tls)
         self._extensions = {
             "timeout": {"connect": CONNECT_SECONDS},
             "sni_hostname": tls and tls.server_name,

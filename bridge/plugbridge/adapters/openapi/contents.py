@@ -15,11 +15,16 @@ import re2
 MAX_DIGITS = 4300
 # Of a file's name, as on most file systems.
 MAX_NAME_CHARACTERS = 255
+# Binary data shows itself within this many, as git also assumes.
+SNIFFED_CHARACTERS = 8000
 UNKNOWN_TYPE = "application/octet-stream"
 
 _TEXT_TYPES = re.compile(
     r"text/.*|.*[/+.-](json|ndjson|jsonl|json-seq|xml|yaml|toml|javascript|graphql|sql|urlencoded)"
 )
+# Any other type, such as GitHub's for a diff, is text if it reads as text.
+_FILE_TYPES = re.compile(r"(image|audio|video|font)/.*|application/pdf")
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a]")
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.ASCII)
 _MARKS = (codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16")
 _SIGNATURES = {
@@ -44,7 +49,7 @@ def as_text(data: bytes, response: httpx2.Response) -> str | None:
     """None if it is a file. Bytes that are not of their charset are replaced."""
     kind = media_type(response)
     is_said_to_be_text = bool(_TEXT_TYPES.fullmatch(kind))
-    if not is_said_to_be_text and kind != UNKNOWN_TYPE:
+    if not is_said_to_be_text and _FILE_TYPES.fullmatch(kind):
         return None
     charset = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _charset(response)
     try:
@@ -53,7 +58,8 @@ def as_text(data: bytes, response: httpx2.Response) -> str | None:
         if not is_said_to_be_text or image_type(data):
             return None
         text = data.decode(charset, "replace")
-    return None if "\0" in text else text
+    is_binary = "\0" in text or (not is_said_to_be_text and _CONTROL.search(text, 0, SNIFFED_CHARACTERS))
+    return None if is_binary else text
 
 
 def _charset(response: httpx2.Response) -> str:

@@ -71,6 +71,8 @@ class Results:
         text = contents.as_text(received.data, response)
         if text is None:
             return _with_file(result, received.data, response)
+        if name := contents.file_name(response):
+            result["file"] = _described(name, contents.file_type(response, name), received.data)
         text = self._hider.in_body(text)
         body = contents.as_json(text, response)
         if body is None:
@@ -110,10 +112,13 @@ def _with_file(result: dict[str, Any], data: bytes, response: httpx2.Response) -
         block = Audio(data, kind)
     else:
         block = File(data, uri=f"files/{quote(name or 'response')}", mime_type=kind)
-    file = {"media_type": kind, "size": len(data)} | ({"name": name} if name else {})
-    result |= {"file": file, "body": None}
+    result |= {"file": _described(name, kind, data), "body": None}
     # Blocks take the place of the value's text.
     return Result(result, content=[msgspec.json.encode(result).decode(), block])
+
+
+def _described(name: str, kind: str, data: bytes) -> dict[str, Any]:
+    return {"media_type": kind, "size": len(data)} | ({"name": name} if name else {})
 
 
 def _too_large(limit: int, response: httpx2.Response) -> ToolError:

@@ -2,6 +2,7 @@
 
 import functools
 import ssl
+from urllib.parse import SplitResult, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import httpx2
@@ -13,8 +14,9 @@ KEEP_ALIVE_SECONDS = 4.0
 
 
 class Transports:
-    def __init__(self, origin: httpx2.URL, tls: Tls | None) -> None:
+    def __init__(self, url: str, tls: Tls | None) -> None:
         """Raises Unusable."""
+        origin = urlsplit(url)
         relay = relay_for(_address(origin))
         context = _context(origin.scheme, tls)
         # The bridge bounds the calls, and each needs a connection of its own.
@@ -38,15 +40,18 @@ class Transports:
         await self.fresh.aclose()
 
 
-def _address(origin: httpx2.URL) -> str:
-    host = f"[{origin.host}]" if ":" in origin.host else origin.host
+def _address(origin: SplitResult) -> str:
+    """As the bridge names the service among its relays."""
+    host = f"[{origin.hostname}]" if ":" in str(origin.hostname) else origin.hostname
     return f"{host}:{origin.port or (443 if origin.scheme == 'https' else 80)}"
 
 
-def _proxy(origin: httpx2.URL) -> str | None:
+def _proxy(origin: SplitResult) -> str | None:
     proxies = getproxies_environment()
     proxy = proxies.get(origin.scheme, proxies.get("all"))
-    if not proxy or any(proxy_bypass_environment(each, proxies) for each in (origin.host, _address(origin))):
+    if not proxy or any(
+        proxy_bypass_environment(each, proxies) for each in (origin.hostname, _address(origin))
+    ):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
