@@ -155,6 +155,7 @@ def test_a_request_is_sent_as_written_with_nothing_of_the_client_or_of_an_earlie
     [
         (answer({"id": 7, "other": None}), {"id": 7, "other": None}),
         (answer([1, "a"]), [1, "a"]),
+        (answer([1.5e308, 10**400, "sha256:3e999"]), [1.5e308, 10**400, "sha256:3e999"]),
         (answer("true", content_type="application/json"), True),
         (answer(status=204), None),
         (answer(' {"a": 1}', content_type="text/html"), {"a": 1}),
@@ -163,7 +164,7 @@ def test_a_request_is_sent_as_written_with_nothing_of_the_client_or_of_an_earlie
         (answer("{ }", content_type="text/plain", content_disposition="inline; filename=a.json"), "{ }"),
         *(
             (answer(text, content_type="application/json"), text)
-            for text in ('{"a": ', "[NaN]", '["\\ud800"]', "[1e999]", "[1e-9999]", f"[{'9' * 5000}]")
+            for text in ('{"a": ', "[NaN]", '["\\ud800"]', "[1e100,-1e999]", "[1e-9999]", f"[{'9' * 5000}]")
         ),
         (answer("[" * 5000 + "]" * 5000, content_type="application/json"), "[" * 5000 + "]" * 5000),
         (answer("café".encode("latin-1"), content_type="text/csv; charset=ISO-8859-1"), "café"),

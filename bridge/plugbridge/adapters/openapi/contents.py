@@ -13,6 +13,8 @@ import re2
 
 # The bridge refuses JSON with a number of more digits, or nearer to zero than this many places.
 MAX_DIGITS = 4300
+# Looking at more would hold up other calls.
+MAX_EXTREME_NUMBERS = 10_000
 # Of a file's name, as on most file systems.
 MAX_NAME_CHARACTERS = 255
 # Binary data shows itself within this many, as git also assumes.
@@ -36,8 +38,10 @@ _SIGNATURES = {
 # Python has these too, but they are not charsets, and some take quadratic time.
 _NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"
 _STRUCTURE = re.compile(r"\s*[\[{]")
-# It may also match within a string. RE2 passes over megabytes many times faster than `re`.
-_EXTREME_NUMBER = re2.compile(rb"(?:^|[:,\[])-?[0-9.]+[eE][+-]?[0-9]{3}|[0-9]{200}")
+# A number that may be out of range. RE2 passes over megabytes many times faster than `re`.
+_EXTREME_NUMBER = re2.compile(
+    rb"\b([0-9.]+[eE](?:\+?[0-9]{3,}|-[0-9]{4,})|[0-9.]{200,}(?:[eE][+-]?[0-9]+)?)(?:[,\]}]|$)"
+)
 
 
 def media_type(response: httpx2.Response) -> str:
@@ -81,16 +85,20 @@ def as_json(text: str, response: httpx2.Response) -> msgspec.Raw | None:
         return None
     try:
         compact = msgspec.json.format(text.encode(), indent=-1)
-        if _EXTREME_NUMBER.search(compact):
-            msgspec.json.Decoder(float_hook=_check_decimal).decode(compact)
+        return msgspec.Raw(compact) if _has_usable_numbers(compact) else None
     except (ValueError, ArithmeticError, RecursionError):
         return None
-    return msgspec.Raw(compact)
 
 
-def _check_decimal(text: str) -> None:
-    if len(text) > MAX_DIGITS or math.isinf(float(text)) or Decimal(text).adjusted() < -MAX_DIGITS:
-        raise ValueError("the number is out of range")
+def _has_usable_numbers(compact: bytes) -> bool:
+    """A string may hold what looks like a bad one. The body then arrives as text, and nothing is lost."""
+    for count, match in enumerate(_EXTREME_NUMBER.finditer(compact)):
+        number = match[1].decode()
+        if count == MAX_EXTREME_NUMBERS or len(number) > MAX_DIGITS:
+            return False
+        if not number.isdecimal() and (math.isinf(float(number)) or Decimal(number).adjusted() < -MAX_DIGITS):
+            return False
+    return True
 
 
 def image_type(data: bytes) -> str | None:
