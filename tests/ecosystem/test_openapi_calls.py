@@ -439,3 +439,12 @@ def test_the_plugins_env_names_a_proxy(host, service, tmp_path):
             "api__get"
         ).value()
     assert [each.target for each in proxy.seen] == [f"{service.url}/v1/things"]
+
+
+def test_in_a_sandbox_a_service_that_is_down_is_unavailable(host, tmp_path):
+    needs("bwrap")
+    with RestService() as stopped:
+        client = host(entry("api", stopped.url, "sandbox = true"), folder=with_document(tmp_path)).client()
+    error = client.call("api__post").error()
+    # The relay has taken the connection, so the adapter cannot tell that nothing arrived.
+    assert (error["code"], error["may_have_run"]) == ("unavailable", True)
