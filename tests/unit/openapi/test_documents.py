@@ -187,3 +187,20 @@ def test_the_bridge_finds_the_files_that_a_document_refers_to(tmp_path):
     load(tmp_path, "a:\n  $ref: a/b%20c.json  # pets", files)
     names = ["openapi.yaml", "a/b c.json", "d.yml"]
     assert files_of(tmp_path / "api/openapi.yaml") == [tmp_path / "api" / each for each in names]
+
+
+def test_what_calls_need_is_read_ahead_and_the_rest_is_freed(tmp_path):
+    pet = "{type: object, items: {$ref: '#'}, discriminator: {propertyName: kind, mapping: {cat: Cat}}}"
+    text = "components: {schemas: {Cat: {allOf: [{$ref: pet.yaml}]}, Unused: {type: string}}}"
+    document = load(tmp_path, text, {"api/pet.yaml": pet})
+    document.keep_only([{"items": {"$ref": "pet.yaml#"}}, {"$ref": "#/missing"}])
+    (tmp_path / "api/pet.yaml").unlink()
+    cat = document.resolve("pet.yaml#")["discriminator"]["mapping"]["cat"]
+    assert document.resolve(cat) == {"allOf": [{"$ref": "pet.yaml#"}]}
+    with pytest.raises(Unservable):
+        document.resolve("#/components/schemas/Unused")
+
+
+def test_properties_with_the_names_of_a_discriminators_keys_stay():
+    properties = {"propertyName": {"type": "string"}, "mapping": {"type": "object", "required": ["a"]}}
+    assert Document.of({"a": json.loads(json.dumps(properties))}).root["a"] == properties

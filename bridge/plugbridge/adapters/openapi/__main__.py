@@ -10,6 +10,7 @@ from plugbridge.adapters.openapi.base_path import without_root_mark
 from plugbridge.adapters.openapi.choice import choose
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.download import download
+from plugbridge.adapters.openapi.operation import Operation, Schema
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.openapi.sources import Folder, Origin
 from plugbridge.adapters.settings import Unusable
@@ -17,7 +18,7 @@ from plugbridge_kit import Plugin
 
 
 def build(settings: Settings) -> Plugin:
-    """Apart from `main`, so that the document is freed before the first call."""
+    """Apart from `main`, so that what calls do not need is freed."""
     plugin = Plugin("openapi", lifespan=tools.lifespan(settings))
     place = settings.openapi
     document = Document.load(
@@ -27,7 +28,13 @@ def build(settings: Settings) -> Plugin:
     tools.publish(
         plugin, chosen, document, structs.replace(settings, base_url=without_root_mark(settings.base_url))
     )
+    document.keep_only(schema for each in chosen.values() for schema in _request_schemas(each))
     return plugin
+
+
+def _request_schemas(operation: Operation) -> list[Schema]:
+    media = operation.body.content.values() if operation.body else ()
+    return [each.schema for each in operation.parameters] + [each.schema for each in media]
 
 
 def main() -> None:

@@ -2,12 +2,14 @@
 
 import posixpath
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal, Self
 from urllib.parse import quote, unquote, urljoin, urlsplit, urlunsplit
 
 from jsonpointer import JsonPointer, JsonPointerException
 
-from plugbridge.adapters.openapi.operation import Unservable
+from plugbridge.adapters.openapi.operation import Schema, Unservable
 from plugbridge.adapters.openapi.parsing import Unreadable, parse
 from plugbridge.adapters.openapi.sources import Source, is_same_origin
 from plugbridge.adapters.settings import Unusable
@@ -67,6 +69,7 @@ class Document:
         self._files: dict[str, Any] = {"": root}
         self._problems: dict[str, str] = {}
         self._anchors: dict[str, Any] = {}
+        self._kept: dict[str, Any] | None = None
         self._rewrite(root, "", set())
 
     @classmethod
@@ -85,7 +88,29 @@ class Document:
 
     def resolve(self, ref: str) -> Any:
         """What it names, which may be a reference in turn. Raises Unservable."""
-        return self._target(ref, MAX_HOPS)
+        if self._kept is None:
+            return self._target(ref, MAX_HOPS)
+        if ref not in self._kept:
+            raise Unservable(f"the reference {ref} leads to nothing")
+        return self._kept[ref]
+
+    def keep_only(self, schemas: Iterable[Schema]) -> None:
+        """Frees all but what these lead to. That is read now, so that no call waits for a file or a URL."""
+        kept: dict[str, Any] = {}
+        waiting: list[Any] = list(schemas)
+        while waiting:
+            value = waiting.pop()
+            if isinstance(value, list):
+                waiting += value
+            elif isinstance(value, dict):
+                waiting += value.values()
+                for ref in (value.get("$ref"), *_subtypes(value).values()):
+                    if isinstance(ref, str) and ref not in kept:
+                        with suppress(Unservable):
+                            kept[ref] = self.resolve(ref)
+                            waiting.append(kept[ref])
+        self._kept = kept
+        self.root, self._files, self._anchors = {}, {}, {}
 
     def followed(self, value: Any) -> dict[str, Any]:
         """An object other than a schema, itself or by its references. Anything else is an empty one."""
@@ -153,15 +178,16 @@ class Document:
                 value["$ref"] = self._canonical(value["$ref"], file)
             if isinstance(anchor := value.get("$anchor"), str):
                 self._anchors[f"{file}#{anchor}"] = value
-            if "propertyName" in value and isinstance(mapping := value.get("mapping"), dict):
-                # A discriminator has references, or the bare names of schemas.
-                value["mapping"] = {
-                    key: self._canonical(ref, file) if re.search(r"[#/]|\.(json|ya?ml)$", str(ref)) else ref
-                    for key, ref in mapping.items()
-                    if isinstance(ref, str)
-                }
+            if mapping := _subtypes(value):
+                value["mapping"] = {key: self._subtype(ref, file) for key, ref in mapping.items()}
         for item in value.values() if isinstance(value, dict) else value:
             self._rewrite(item, file, seen)
+
+    def _subtype(self, ref: str, file: str) -> str:
+        """A discriminator has references, or the bare names of schemas."""
+        if re.search(r"[#/]|\.(json|ya?ml)$", ref):
+            return self._canonical(ref, file)
+        return f"#/components/schemas/{ref}"
 
     def _canonical(self, ref: str, file: str) -> str:
         place, _, pointer = ref.strip().partition("#")
@@ -210,6 +236,14 @@ def _version(root: Any) -> Version:
 
 def _is_reference(value: dict[str, Any]) -> bool:
     return isinstance(value.get("$ref"), str)
+
+
+def _subtypes(value: dict[str, Any]) -> dict[str, str]:
+    """Empty unless it is a discriminator, as opposed to an object with properties of these names."""
+    mapping = value.get("mapping")
+    if not isinstance(value.get("propertyName"), str) or not isinstance(mapping, dict):
+        return {}
+    return {key: ref for key, ref in mapping.items() if isinstance(ref, str)}
 
 
 def _is_openapi(value: dict[str, Any]) -> bool:
