@@ -15,6 +15,7 @@ from bench import (
     history,
     instances,
     mcp_servers,
+    openapi,
     overhead,
     packages,
     sandbox,
@@ -32,6 +33,7 @@ PARTS = {
         overhead.overhead,
         overhead.peak,
         mcp_servers.mcp,
+        openapi.openapi,
         instances.instances,
         credentials.credentials,
         sandbox.sandbox,
@@ -79,7 +81,7 @@ soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
 if {"calls", "overhead", "start", "features", "sandbox"} & set(options.parts):
     contenders.build()
-if "mcp" in options.parts:
+if {"mcp", "openapi"} & set(options.parts):
     contenders.install_fastmcp()
 # The driver shares the machine, so its own pauses would show as the contenders'.
 gc.freeze()

@@ -26,6 +26,7 @@ SERVERS = Path(__file__).with_name("servers")
 BUILT = ROOT / ".tools/bench"
 GO_PLUGIN = BUILT / "go/plugin"
 FASTMCP = "fastmcp==4.2.10"
+FASTMCP_ENV = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
 # For a start, a stop, or a round whose calls have stalled.
 MAX_WAIT = 120
 
@@ -89,14 +90,7 @@ class Script:
 MCP_CONTENDERS = [
     Bridged(KIT, kit_plugin()),
     Bridged(GO, go_plugin()),
-    Script(
-        PROXY,
-        [BUILT / "bin/python", SERVERS / "proxy.py"],
-        {
-            "FASTMCP_CHECK_FOR_UPDATES": "off",
-            "FASTMCP_TELEMETRY_MODE": "off",
-        },
-    ),
+    Script(PROXY, [BUILT / "bin/python", SERVERS / "proxy.py"], FASTMCP_ENV),
     Script(SDK, [sys.executable, SERVERS / "sdk.py"]),
 ]
 
@@ -140,9 +134,14 @@ class RunningMcp(Running):
             (answer,) = await self.driver.request("tools/list", params)
             names += [tool["name"] for tool in answer["result"]["tools"]]
             if not (cursor := answer["result"].get("nextCursor")):
-                assert self._tool in names, names
                 return names
             params = {"cursor": cursor}
+
+    async def first_tools(self):
+        """A bridge waits only so long for a plugin that is starting, and then lists what it has."""
+        while self._tool not in (names := await self.tools()):
+            await asyncio.sleep(0.05)
+        return names
 
 
 class RunningGrpc(Running):
@@ -191,7 +190,7 @@ async def serving(contender, mode, era):
                         await listening(port)
                     running = RunningMcp(contender, process, await driver.open())
                     running.url = url
-                    running.first_list = await running.tools()
+                    running.first_list = await running.first_tools()
                 running.start_seconds = time.perf_counter() - started
                 yield running
             finally:

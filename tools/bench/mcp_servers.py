@@ -38,7 +38,7 @@ async def mcp(report, options):
                 spread = (
                     f"{number(statistics.median(ratios))} ({number(min(ratios))} to {number(max(ratios))})"
                 )
-                cells = [_cell(rounds[name]) for name in names]
+                cells = [rate_latency_cpu(rounds[name]) for name in names]
                 report.row(f"{MODES[mode]}, {in_flight} in flight", *cells, spread)
             sizes = {each.name: each.megabytes()[1] for each in running}
             report.row(f"{MODES[mode]}, resident MB", *(sizes[name] for name in names), "")
@@ -60,6 +60,6 @@ async def _overhead(count):
         return sum(each.memory_info().rss for each in others) / 2**20
 
 
-def _cell(results):
+def rate_latency_cpu(results):
     medians = Figures(*map(statistics.median, zip(*results, strict=True)))
     return " / ".join(map(number, (medians.rate, medians.p50_ms, medians.cpu_ms)))

@@ -63,9 +63,9 @@ async def peak(report, options):
                     await running.echo("a", size=1)
                 process = Path(f"/proc/{running.front.pid}")
                 (process / "clear_refs").write_text("5")
-                before = _high_water(process)
+                before = high_water(process)
                 texts = [prose(sent), await running.echo(prose(sent), size=returned)]
-                growth = _high_water(process) - before
+                growth = high_water(process) - before
             assert len(texts[1]) == returned
             row.append(growth / 1e6)
             figures.append(growth / len(json.dumps(texts)))
@@ -73,5 +73,5 @@ async def peak(report, options):
     report.target("A call's peak memory ÷ the size of its arguments and its result", figures, at_most=4)
 
 
-def _high_water(process):
+def high_water(process):
     return int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]) * 1024
