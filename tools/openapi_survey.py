@@ -1,6 +1,6 @@
 """Serves OpenAPI documents through a real bridge, and reports what became of their operations.
 
-A sample of the tools is called, against a recorder on loopback, and independent validators judge the requests.
+A sample of the tools is called against a recorder on loopback, and other validators judge the requests.
 """
 
 import argparse
