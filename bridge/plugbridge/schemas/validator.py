@@ -42,20 +42,25 @@ class Validator:
         # The engine would take a string for JSON text.
         if not isinstance(schema, dict | bool):
             raise SchemaError("a schema must be an object or a boolean")
-        self._document = Document(schema)
+        self._source = schema
         try:
-            self._schema = prepare_references(self._document)
+            self._schema = prepare_references(Document(schema))
         except RecursionError:
             raise SchemaError("the schema is nested too deeply") from None
         except UnicodeEncodeError:
             raise SchemaError("the schema holds a lone surrogate") from None
         self._engines: dict[int | None, Engine] = {}
         self._backtracks = False
+        # Compiled here only to be judged. It takes many times the schema's size, and most tools go uncalled.
         try:
-            self._engine(None)
+            Engine(self._schema, None)
         except SchemaError:
             self._backtracks = True
-            self._engine(BACKTRACK_LIMITS[0])
+            Engine(self._schema, BACKTRACK_LIMITS[0])
+
+    @functools.cached_property
+    def _document(self) -> Document:
+        return Document(self._source)
 
     @functools.cached_property
     def price(self) -> cost.Price:
