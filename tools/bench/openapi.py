@@ -74,20 +74,23 @@ async def _starts(report, options, folder, url):
         "A generated OpenAPI document, in all processes", "", "tools", "s to be ready", "MB", "MB at most"
     )
 
-    async def measure(megabytes, suffix, rounds):
+    async def measure(megabytes, suffix, rounds, heavy=False):
         path = folder / f"{megabytes}.{suffix}"
-        operations = write_document(path, megabytes * 1_000_000)
+        operations = write_document(path, megabytes * 1_000_000, heavy)
         results = [await _start(_bridged(path, url)) for _ in range(rounds)]
         assert all(each.tools == operations for each in results), f"not every operation of {path} is a tool"
         medians = Started(operations, *list(map(statistics.median, zip(*results, strict=True)))[1:])
-        report.row(f"{megabytes} MB of {suffix.upper()}", *medians)
+        report.row(f"{megabytes} MB of {suffix.upper()}{', heavy requests' * heavy}", *medians)
         return medians
 
     small = [await measure(MEGABYTES, suffix, options.rounds) for suffix in ("json", "yaml")]
-    large = await measure(MEGABYTES * GROWTH, "json", max(options.rounds // 3, 1))
-    what = f"A document of {MEGABYTES} MB"
-    report.target(f"{what}: ready in", [each.seconds for each in small], at_most=5, unit=" s")
-    report.target(f"{what}: memory", [each.peak_mb for each in small], at_most=300, unit=" MB")
+    few = max(options.rounds // 3, 1)
+    heavy = await measure(MEGABYTES, "json", few, heavy=True)
+    large = await measure(MEGABYTES * GROWTH, "json", few)
+    for kind, starts in (("", small), (" with heavy requests", [heavy])):
+        what = f"A document of {MEGABYTES} MB{kind}"
+        report.target(f"{what}: ready in", [each.seconds for each in starts], at_most=5, unit=" s")
+        report.target(f"{what}: memory", [each.peak_mb for each in starts], at_most=300, unit=" MB")
     ratios = [large.seconds / small[0].seconds, large.peak_mb / small[0].peak_mb]
     report.target(f"Time and memory for {GROWTH} times that ÷ for that", ratios, at_most=GROWTH)
 

@@ -5,6 +5,8 @@ import json
 import yaml
 
 FIELDS = 40
+# In most public documents, requests are much smaller than responses.
+FIELDS_OF_A_REQUEST = 10
 # Resources refer to one another in rings of this many, so their schemas are circular.
 RING = 5
 _TYPES = [
@@ -16,11 +18,11 @@ _TYPES = [
 ]
 
 
-def write_document(path, size):
+def write_document(path, size, heavy):
     """As YAML or JSON, by the path's suffix. Returns how many operations it has."""
     dump = _as_yaml if path.suffix == ".yaml" else json.dumps
     sample = 4 * RING
-    root = document(resources=round(size / len(dump(document(sample))) * sample / RING) * RING)
+    root = document(round(size / len(dump(document(sample, heavy))) * sample / RING) * RING, heavy)
     path.write_text(dump(root))
     return sum(len(item.keys() - {"parameters"}) for item in root["paths"].values())
 
@@ -30,22 +32,27 @@ def _as_yaml(root):
     return yaml.dump(json.loads(json.dumps(root)), Dumper=yaml.CSafeDumper, sort_keys=False)
 
 
-def document(resources):
-    """It has the operation `echo`, and five more for each resource."""
+def document(resources, heavy=False):
+    """It has the operation `echo`, and five more for each resource.
+
+    If `heavy`, requests take the whole circular resource, as Kubernetes's do, and fill their tools' budgets.
+    """
     text = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
     paths, schemas = {"/echo": {"post": _operation("echo", text, body=text)}}, {}
     for index in range(resources):
         name, thing = f"thing{index}", _reference(index)
         schemas[name] = _schema(index)
+        some = dict(list(schemas[name]["properties"].items())[:FIELDS_OF_A_REQUEST])
+        body = thing if heavy else {"type": "object", "properties": some}
         filters = [_parameter(f"filter{each}", "query") for each in range(8)]
         paths[f"/{name}"] = {
             "get": _operation(f"list_{name}", {"type": "array", "items": thing}) | {"parameters": filters},
-            "post": _operation(f"create_{name}", thing, body=thing),
+            "post": _operation(f"create_{name}", thing, body=body),
         }
         paths[f"/{name}/{{id}}"] = {
             "parameters": [_parameter("id", "path")],
             "get": _operation(f"get_{name}", thing),
-            "patch": _operation(f"update_{name}", thing, body=thing),
+            "patch": _operation(f"update_{name}", thing, body=body),
             "delete": _operation(f"delete_{name}", thing),
         }
     info = {"title": "Things", "version": "1"}
