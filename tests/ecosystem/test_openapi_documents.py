@@ -22,6 +22,7 @@ paths:
   /long:
     get: {operationId: %s}
 """ % ("long" * 20)
+MOVED = {"/docs/latest": "/openapi.txt", "/paths/old.yaml": "/v2/new.yaml"}
 
 
 @contextmanager
@@ -30,6 +31,13 @@ def serving(folder):
     seen = []
 
     class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.path not in MOVED:
+                return super().do_GET()
+            self.send_response(302)
+            self.send_header("Location", MOVED[self.path])
+            return self.end_headers()
+
         def log_message(self, *_):
             seen.append((self.path, self.headers["X-Key"]))
 
@@ -98,3 +106,27 @@ def test_a_web_page_in_place_of_the_document_is_named(site):
     with serving(site) as (url, _):
         done = plugbridge("list", configured(site, f"{url}/paths", url))
     assert done.returncode and "is a web page" in done.stdout + done.stderr
+
+
+def test_references_are_relative_to_where_a_redirect_ends(site):
+    (site / "paths/pets.yaml").write_text("$ref: old.yaml")
+    (site / "v2").mkdir()
+    (site / "v2/new.yaml").write_text("$ref: beside.yaml")
+    (site / "v2/beside.yaml").write_text("get: {operationId: moved}")
+    with serving(site) as (url, _):
+        done = plugbridge("list", "--json", configured(site, f"{url}/docs/latest", url))
+    assert "pet-shop__moved" in [each["name"] for each in json.loads(done.stdout)["tools"]]
+
+
+def test_watching_follows_a_document_and_the_files_beside_it(site, serve):
+    with serving(site) as (url, _):
+        bridge = serve(configured(site, "openapi.txt", url).read_text(), flags=["--watch"], folder=site)
+        client = bridge.client()
+        assert client.call("pet-shop__list_pets").value()["status"] == 200
+        (site / "paths/pets.yaml").write_text("get: {operationId: renamed}")
+        bridge.line_with("INFO reloaded")
+        assert client.call("pet-shop__renamed").value()["status"] == 200
+        (site / "new.yaml").write_text("get: {operationId: added}")
+        (site / "openapi.txt").write_text(DOCUMENT.replace("paths/pets.yaml", "new.yaml"))
+        bridge.line_with("INFO reloaded", count=2)
+        assert client.call("pet-shop__added").value()["status"] == 200

@@ -8,7 +8,7 @@ from plugbridge.adapters.openapi import document as documents
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import Unservable
 from plugbridge.adapters.openapi.parsing import Unreadable, parse
-from plugbridge.adapters.openapi.sources import Folder, Origin
+from plugbridge.adapters.openapi.sources import File, Folder, Origin
 from plugbridge.adapters.settings import Unusable
 from plugbridge.config.openapi_files import files_of
 
@@ -151,7 +151,7 @@ def test_a_document_at_a_url_refers_only_to_its_own_origin():
 
     def get(url, _limit):
         asked.append(url)
-        return b"{openapi: 3.0.0, type: object}"
+        return File(b"{openapi: 3.0.0, type: object}", url)
 
     refs = (
         "../pet",

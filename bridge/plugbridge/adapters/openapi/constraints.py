@@ -65,6 +65,8 @@ def typed(merged: Schema) -> Schema:
 def _ranges(merged: Schema) -> Schema:
     found: Schema = {}
     for lower, upper in _RANGES:
+        if merged.keys().isdisjoint(lower + upper):
+            continue
         lows, highs = ({key: merged[key] for key in keys if key in merged} for keys in (lower, upper))
         if all(low <= high for low in lows.values() for high in highs.values()):
             found |= lows | highs

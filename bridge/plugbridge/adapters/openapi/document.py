@@ -11,7 +11,7 @@ from jsonpointer import JsonPointer, JsonPointerException
 
 from plugbridge.adapters.openapi.operation import Schema, Unservable
 from plugbridge.adapters.openapi.parsing import Unreadable, parse
-from plugbridge.adapters.openapi.sources import Source, is_same_origin
+from plugbridge.adapters.openapi.sources import File, Source, is_same_origin
 from plugbridge.adapters.settings import Unusable
 
 # For a document and its files together. The largest public ones have about 40 MB.
@@ -61,12 +61,15 @@ class Document:
     Another file is read when a reference first leads to it.
     """
 
-    def __init__(self, root: Any, source: Source, size: int = 0) -> None:
+    def __init__(self, root: Any, source: Source, file: File | None = None) -> None:
+        """`file` is what `root` was parsed from."""
+        file = file or File(b"", source.url)
         self.version = _version(root)
         self.root: dict[str, Any] = root
         self._source = source
-        self._room = MAX_BYTES - size
+        self._room = MAX_BYTES - len(file.data)
         self._files: dict[str, Any] = {"": root}
+        self._bases = {"": file.url}
         self._problems: dict[str, str] = {}
         self._anchors: dict[str, Any] = {}
         self._kept: dict[str, Any] | None = None
@@ -76,8 +79,8 @@ class Document:
     def load(cls, source: Source) -> Self:
         """Raises Unusable."""
         try:
-            data = _read(source, source.url, MAX_BYTES)
-            return cls(parse(data), source, len(data))
+            file = _read(source, source.url, MAX_BYTES)
+            return cls(parse(file.data), source, file)
         except Unreadable as problem:
             raise Unusable(f"the document in `openapi` {problem}") from None
 
@@ -156,7 +159,7 @@ class Document:
             try:
                 if len(self._files) + len(self._problems) > MAX_FILES:
                     raise Unreadable(f"is past the limit of {MAX_FILES:,} files; bundle them into one")
-                data = _read(self._source, urljoin(self._source.url, name), self._room)
+                data, self._bases[name] = _read(self._source, urljoin(self._source.url, name), self._room)
                 self._room -= len(data)
                 self._files[name] = parse(data)
                 self._rewrite(self._files[name], name, set())
@@ -199,7 +202,7 @@ class Document:
     def _name(self, place: str, file: str) -> str:
         """It is relative where it can be, since a model may be shown it."""
         own = self._source.url
-        url = urljoin(urljoin(own, file), place.replace("\\", "/"))
+        url = urljoin(self._bases[file], place.replace("\\", "/"))
         if not is_same_origin(url, own):
             return url
         parts, own_parts = urlsplit(url), urlsplit(own)
@@ -213,15 +216,15 @@ class Document:
 class _NoFiles:
     url = "file:///openapi.json"
 
-    def read(self, url: str, limit: int) -> bytes:
+    def read(self, url: str, limit: int) -> File:
         raise Unreadable("does not exist")
 
 
-def _read(source: Source, url: str, room: int) -> bytes:
-    data = source.read(url, room)
-    if len(data) > room:
+def _read(source: Source, url: str, room: int) -> File:
+    file = source.read(url, room)
+    if len(file.data) > room:
         raise Unreadable(f"is past the limit of {MAX_BYTES // 2**20} MiB for a document and its files")
-    return data
+    return file
 
 
 def _version(root: Any) -> Version:

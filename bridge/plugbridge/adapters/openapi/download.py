@@ -1,7 +1,7 @@
 """Fetches a document, or a file that it refers to, by the same ways as calls reach the service."""
 
 import asyncio
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import httpx2
 from msgspec import structs
@@ -12,7 +12,7 @@ from plugbridge.adapters.openapi.errors import why_unreachable
 from plugbridge.adapters.openapi.headers import COMMON_HEADERS, static_headers
 from plugbridge.adapters.openapi.parsing import Unreadable
 from plugbridge.adapters.openapi.settings import Settings
-from plugbridge.adapters.openapi.sources import is_same_origin
+from plugbridge.adapters.openapi.sources import File, is_same_origin
 from plugbridge.adapters.settings import Tls
 
 # So that a server that stalls is named, where the bridge could say only that the start was slow.
@@ -21,7 +21,7 @@ DOWNLOAD_SECONDS = 25.0
 _ACCEPT = "application/json, application/yaml;q=0.9, */*;q=0.8"
 
 
-def download(settings: Settings, url: str, limit: int) -> bytes:
+def download(settings: Settings, url: str, limit: int) -> File:
     """Blocks. It stops once it has more than `limit` bytes. Raises Unreadable or Unusable."""
     try:
         return asyncio.run(asyncio.wait_for(_download(settings, url, limit), DOWNLOAD_SECONDS))
@@ -31,15 +31,17 @@ def download(settings: Settings, url: str, limit: int) -> bytes:
         raise Unreadable(f"cannot be fetched: {why_unreachable(error)}") from None
 
 
-async def _download(settings: Settings, url: str, limit: int) -> bytes:
+async def _download(settings: Settings, url: str, limit: int) -> File:
     is_the_services = is_same_origin(url, settings.base_url)
     headers = COMMON_HEADERS | (static_headers(settings) if is_the_services else {}) | {"accept": _ACCEPT}
     client = Client(url, _tls(settings, url))
+    exchange = Exchange("GET", target_of(url), headers)
     try:
-        async with client.open(Exchange("GET", target_of(url), headers)) as response:
+        async with client.open(exchange) as response:
             if not response.is_success:
                 raise Unreadable(f"got HTTP {response.status_code}; {_fix(response, is_the_services)}")
-            return (await reading.read(response, limit)).data
+            data = (await reading.read(response, limit)).data
+            return File(data, urljoin(url, "/") + exchange.target[1:] if exchange.redirects else url)
     finally:
         await client.close()
 

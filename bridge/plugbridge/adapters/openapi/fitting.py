@@ -33,6 +33,8 @@ class _Fitting:
         """A level at a time. Returns those that reached the last depth, and have more to show."""
         for depth in depths:
             names = [name for name in self.improve(names, depth=depth) if not self.written[name].is_whole]
+            if not names:
+                break
         return list(names)
 
     def improve(self, names: Iterable[str], **change: int) -> list[str]:

@@ -13,6 +13,8 @@ from plugbridge.adapters.openapi.operation import Schema, Unservable
 MAX_PARTS = 200
 # Each subtype repeats its parent's fields. With more, the parent alone tells a model more for its bytes.
 MAX_SUBTYPES = 12
+# In all of a plugin's schemas. Each copies what it inherits, so a small document can stand for billions.
+MAX_MERGED_FIELDS = 2_000_000
 
 # Before 3.1 a `$ref`'s siblings mean nothing. These refuse no value, so they are taken as they were meant.
 _BESIDE_A_REFERENCE = (
@@ -30,6 +32,15 @@ class Merger:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._by_reference: dict[str, Schema] = {}
+        self._fields = 0
+
+    def check_room(self) -> None:
+        """For those who keep what is merged. Raises Unservable."""
+        if self._fields > MAX_MERGED_FIELDS:
+            raise Unservable(
+                f"the plugin's schemas have over {MAX_MERGED_FIELDS:,} fields, with those that they inherit; "
+                "narrow `include`"
+            )
 
     def merged(self, schema: Any) -> Schema:
         """In the spelling of keywords.py. The result may be shared, so it must not be changed."""
@@ -47,6 +58,7 @@ class Merger:
         parts = self._parts(schema, seen)
         own = [own_keywords(part) for part in parts]
         merged = _combined(own)
+        self._fields += len(merged.get("properties", ()))
         # Such as an "object" with `items`. There is no telling which the service goes by.
         types = types_of(merged)
         if ("items" in merged and types == ["object"]) or ("properties" in merged and types == ["string"]):

@@ -13,6 +13,9 @@ from plugbridge.adapters.openapi.writers import RequestWriter, ResponseWriter
 INPUT_BYTES = 16 * 1024
 # Nearly every operation has a response, and a model sees the real one anyway.
 OUTPUT_BYTES = 4 * 1024
+# Of a plugin's input schemas, and of its output schemas. Past 1,500 tools, each has less than its own budget.
+ALL_INPUT_BYTES = 24 * 1024 * 1024
+ALL_OUTPUT_BYTES = 6 * 1024 * 1024
 # The most that `schema_depth` can be.
 MAX_DEPTH = 10
 # Every argument is listed whatever the budget, so an object with more fields is not spread into arguments.
@@ -30,11 +33,15 @@ class Fields(NamedTuple):
 
 
 class Schemas:
-    def __init__(self, document: Document, depth: int | None) -> None:
+    def __init__(self, document: Document, depth: int | None, tools: int = 1) -> None:
         self._depth = depth or MAX_DEPTH
         self._merger = Merger(document)
-        self._requests = RequestWriter(self._merger, INPUT_BYTES)
-        self._responses = ResponseWriter(self._merger, OUTPUT_BYTES)
+        self._requests = RequestWriter(self._merger, min(INPUT_BYTES, ALL_INPUT_BYTES // tools))
+        self._responses = ResponseWriter(self._merger, min(OUTPUT_BYTES, ALL_OUTPUT_BYTES // tools))
+
+    def check_room(self) -> None:
+        """Raises Unservable if no more tools may be made."""
+        self._merger.check_room()
 
     def resolved(self, schema: Schema) -> Schema:
         """One level, spelt as keywords.py says. `type` leaves null to `nullable`. Do not change it."""

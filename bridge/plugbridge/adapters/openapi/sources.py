@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
 from plugbridge.adapters.openapi.parsing import Unreadable
@@ -12,11 +12,17 @@ from plugbridge.adapters.openapi.parsing import Unreadable
 _ENDINGS = ".json", ".yaml", ".yml"
 
 
+class File(NamedTuple):
+    data: bytes
+    url: str
+    """Where it was found, after any redirects. Its references are relative to that."""
+
+
 class Source(Protocol):
     url: str
-    """The document's own, which its references are relative to."""
+    """The document's own."""
 
-    def read(self, url: str, limit: int) -> bytes:
+    def read(self, url: str, limit: int) -> File:
         """It may stop once it has more than `limit` bytes. Raises Unreadable."""
 
 
@@ -27,14 +33,14 @@ class Folder:
         self._document = Path(os.path.realpath(document))
         self.url = self._document.as_uri()
 
-    def read(self, url: str, limit: int) -> bytes:
+    def read(self, url: str, limit: int) -> File:
         try:
             path = self._document if url == self.url else self._referred(url)
             # Opening a pipe would wait for ever.
             if not path.is_file():
                 raise Unreadable("does not exist, or is not a file")
             with path.open("rb") as file:
-                return file.read(min(limit + 1, path.stat().st_size))
+                return File(file.read(min(limit + 1, path.stat().st_size)), url)
         except OSError as error:
             raise Unreadable(f"cannot be read: {error.strerror}") from None
 
@@ -55,11 +61,11 @@ class Folder:
 class Origin:
     """What is served at a document's scheme, host and port."""
 
-    def __init__(self, url: str, get: Callable[[str, int], bytes]) -> None:
+    def __init__(self, url: str, get: Callable[[str, int], File]) -> None:
         self.url = url
         self._get = get
 
-    def read(self, url: str, limit: int) -> bytes:
+    def read(self, url: str, limit: int) -> File:
         if not is_same_origin(url, self.url):
             raise Unreadable("is at another origin than the document; save both in one folder")
         return self._get(url, limit)

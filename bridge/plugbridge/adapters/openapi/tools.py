@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import httpx2
+import msgspec
 
 from plugbridge.adapters.openapi import errors, methods
 from plugbridge.adapters.openapi.arguments import Arguments
@@ -26,6 +27,10 @@ from plugbridge_kit import Context, Plugin
 MAX_DESCRIPTION_CHARACTERS = 1024
 # A reason may quote the document.
 MAX_REASON_CHARACTERS = 500
+# The bridge takes a Describe of 64 MiB, or none of it. The rest is for names and for what is left out.
+MAX_TOOLS_BYTES = 48 * 1024 * 1024
+
+_NO_ROOM = f"the plugin's tools are past {MAX_TOOLS_BYTES // 2**20} MiB in all; narrow `include`"
 
 
 def lifespan(settings: Settings) -> Callable[[], AsyncIterator[Client]]:
@@ -43,28 +48,33 @@ def lifespan(settings: Settings) -> Callable[[], AsyncIterator[Client]]:
 
 def publish(plugin: Plugin, named: dict[str, Operation], document: Document, settings: Settings) -> None:
     """The plugin must have been made with `lifespan(settings)`. Raises Unusable."""
-    schemas, keys, hider = Schemas(document, settings.schema_depth), api_keys(document.root), Hider(settings)
+    schemas, keys, hider = (
+        Schemas(document, settings.schema_depth, len(named)),
+        api_keys(document.root),
+        Hider(settings),
+    )
     credentials = credentials_in(settings.headers)
     used: set[str] = set()
+    size = 0
     left_out: dict[str, str] = {}
     for name, operation in named.items():
         try:
             if operation.method == "TRACE":
                 raise Unservable("the answer to a TRACE would show the model the request's credentials")
+            if size > MAX_TOOLS_BYTES:
+                raise Unservable(_NO_ROOM)
+            schemas.check_room()
             arguments = Arguments(operation, schemas, settings, keys)
             results = Results(operation.response_headers, settings, hider)
             tool = _Tool(operation.method, accepted_by(operation), arguments, results, settings, hider)
             options: dict[str, Any] = methods.hints(operation.method)
             if settings.output_schemas:
                 options["output_schema"] = result_schema(operation, schemas)
-            plugin.add_tool(
-                name,
-                tool.call,
-                description=description_of(operation),
-                input_schema=arguments.schema,
-                credentials=credentials,
-                **options,
-            )
+            options |= {"description": description_of(operation), "input_schema": arguments.schema}
+            size += len(msgspec.json.encode(options))
+            if size > MAX_TOOLS_BYTES:
+                raise Unservable(_NO_ROOM)
+            plugin.add_tool(name, tool.call, credentials=credentials, **options)
             used.update(arguments.fixed_names)
         except Unusable:
             raise

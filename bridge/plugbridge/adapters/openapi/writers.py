@@ -22,6 +22,8 @@ MAX_NESTING = 24
 UNLISTED = "Its fields are not listed here."
 RECURSIVE = "It has the form of a value that contains it."
 
+_SUBSCHEMAS = frozenset(("items", "properties", "additionalProperties", "anyOf"))
+
 
 class Detail(NamedTuple):
     depth: int = OUTLINE
@@ -77,21 +79,26 @@ class Writer(ABC):
 
     def write(self, schema: Schema, detail: Detail) -> Written:
         merged = self.merged(schema)
+        detail = _effective(detail, merged)
+        key = id(merged), detail
+        if key not in self._written:
+            self._written[key] = self._write(merged, detail)
+        return self._written[key]
+
+    def _write(self, merged: Schema, detail: Detail) -> Written:
         if detail.depth == OUTLINE:
             outline = self._outline(merged, detail.outer, "")
             return Written(outline, _size(outline), is_whole=False)
-        key = id(merged), detail
-        if key not in self._written:
-            walk = _Walk(detail, self.budget)
-            try:
-                written = self._value(merged, detail.depth, walk)
-                self._written[key] = Written(written, _size(written), walk.is_whole)
-            except _OverBudget:
-                self._written[key] = Written({}, math.inf, is_whole=False)
-        return self._written[key]
+        walk = _Walk(detail, self.budget)
+        try:
+            written = self._value(merged, detail.depth, walk)
+        except _OverBudget:
+            return Written({}, math.inf, is_whole=False)
+        return Written(written, _size(written), walk.is_whole)
 
     def merged(self, schema: Any) -> Schema:
         if id(schema) not in self._merged:
+            self._merger.check_room()
             self._merged[id(schema)] = schema, self._merger.merged(schema)
         return self._merged[id(schema)][1]
 
@@ -130,7 +137,7 @@ class Writer(ABC):
         return written
 
     def _own_keywords(self, merged: Schema, walk: _Walk) -> Schema:
-        limit = walk.limit
+        limit = _effective_limit(walk.limit, merged)
         if (id(merged), limit) not in self._own:
             own = self._keywords(merged, limit)
             self._own[id(merged), limit] = own, _size(own)
@@ -211,6 +218,18 @@ class ResponseWriter(Writer):
 
     def _add_rules(self, written: Schema, merged: Schema, unions: tuple[Schema, ...]) -> None:
         pass
+
+
+def _effective(detail: Detail, merged: Schema) -> Detail:
+    """Details that write a schema alike become equal, so that it is written once."""
+    outer = _effective_limit(detail.outer, merged)
+    if _SUBSCHEMAS.isdisjoint(merged):
+        return Detail(min(detail.depth, 0), outer)
+    return Detail(detail.depth, outer, detail.inner)
+
+
+def _effective_limit(limit: int, merged: Schema) -> int:
+    return min(limit, len(merged.get("description", "")))
 
 
 def _have_fields(schemas: tuple[Schema, ...]) -> bool:
