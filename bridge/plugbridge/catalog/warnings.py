@@ -38,6 +38,8 @@ class ToolWarning(NamedTuple):
 
 def find_warnings(listings: Iterable[dict[str, Any]]) -> Iterator[ToolWarning]:
     size = 0
+    # Generated tools often share a schema.
+    by_schema: dict[bytes, list[ToolWarning]] = {}
     for listing in listings:
         name = listing["name"]
         if len(name) > PORTABLE_NAME_LENGTH:
@@ -45,7 +47,10 @@ def find_warnings(listings: Iterable[dict[str, Any]]) -> Iterator[ToolWarning]:
             yield ToolWarning(name, "", f"{problem}; set `rename`")
         if not (name[0].isalpha() or name[0] == "_"):
             yield ToolWarning(name, "", "Gemini wants a name to begin with a letter or `_`")
-        yield from schema_warnings(name, listing["inputSchema"])
+        schema = jsontext.encode(listing["inputSchema"])
+        if schema not in by_schema:
+            by_schema[schema] = list(schema_warnings(name, listing["inputSchema"]))
+        yield from (each._replace(tool=name) for each in by_schema[schema])
         before, size = size, size + len(jsontext.encode(listing))
         if 0 < before <= PAGE_BYTES < size:
             yield ToolWarning(name, "", f"from this tool on, {PAGED}")

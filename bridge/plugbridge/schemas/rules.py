@@ -118,9 +118,7 @@ def mentions_headers(schema: Any) -> bool:
 
 def broken_rules(schema: dict[str, Any]) -> Iterator[tuple[str, Rule]]:
     """Each rule that a valid schema breaks, with the first place at which it does, as a JSON pointer."""
-    nodes = sorted(Document(schema).nodes(), key=lambda node: (len(node.path), pointer(node.path)))
+    nodes = list(Document(schema).nodes())
     for rule in RULES:
-        for node in nodes:
-            if rule.is_broken(node):
-                yield f"#{pointer(node.path)}", rule
-                break
+        if places := [(len(node.path), pointer(node.path)) for node in nodes if rule.is_broken(node)]:
+            yield f"#{min(places)[1]}", rule
