@@ -85,6 +85,7 @@ tools.slow.timeout = "1s"
 """
     config = entry("api", service.url, shared)
     config += entry("own", service.url, 'headers.Authorization = "Bearer ${credential:forge}"')
+    config += entry("once", service.url, "tools.put.retry = false")
     config += f'[limits]\nresult_size = "1MiB"\n{endpoint.credential("forge")}'
     config += "".join(token(f"{user}-token") for user in ("ada", "bob", "cy"))
     return serve_for_module(config, folder=with_document(tmp_path_factory.mktemp("rest")))
@@ -277,9 +278,11 @@ def test_as_many_calls_as_max_concurrency_are_in_flight_at_once(host, service, t
     assert all(each.value()["status"] == 200 for each in [client.call("api__post") for _ in range(count)])
 
 
-def test_a_lost_connection_repeats_only_a_safe_call(call, service):
-    for tool in ("get", "put"):
-        assert call(tool, hang_up).value()["status"] == 200 and len(service.seen) == 2
+def test_a_lost_connection_repeats_only_a_read(call, client, service):
+    assert call("get", hang_up).value()["status"] == 200 and len(service.seen) == 2
+    service.will(hang_up)
+    error = client.call("once__put").error()
+    assert (error["retryable"], error["may_have_run"], len(service.seen)) == (True, True, 1)
     for tool in ("post", "patch", "delete"):
         error = call(tool, hang_up).error()
         assert (error["code"], error["retryable"], error["may_have_run"]) == ("unavailable", False, True)
@@ -441,10 +444,10 @@ def test_the_plugins_env_names_a_proxy(host, service, tmp_path):
     assert [each.target for each in proxy.seen] == [f"{service.url}/v1/things"]
 
 
-def test_in_a_sandbox_a_service_that_is_down_is_unavailable(host, tmp_path):
+def test_in_a_sandbox_a_service_that_is_down_was_sent_nothing(host, tmp_path):
     needs("bwrap")
     with RestService() as stopped:
         client = host(entry("api", stopped.url, "sandbox = true"), folder=with_document(tmp_path)).client()
-    error = client.call("api__post").error()
-    # The relay has taken the connection, so the adapter cannot tell that nothing arrived.
-    assert (error["code"], error["may_have_run"]) == ("unavailable", True)
+    for name in ("short", "long" * 200_000):
+        error = client.call("api__post", name=name).error()
+        assert (error["code"], error["retryable"], error["may_have_run"]) == ("unavailable", True, False)

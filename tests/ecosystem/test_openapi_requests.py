@@ -15,13 +15,14 @@ DOCUMENT = {
     "openapi": "3.0.3",
     "components": {"securitySchemes": {"key": {"type": "apiKey", "in": "query", "name": "key"}}},
     "paths": {
+        "/shops/{shop}/orders/all": {"put": {"operationId": "replaceAll"}},
         "/shops/{shop}/orders/{id}": {
             "put": {
                 "operationId": "order",
                 "parameters": [{"name": "most", "in": "query", "schema": NUMBER}],
                 "requestBody": {"content": {"application/json": {"schema": ORDER}}},
             }
-        }
+        },
     },
 }
 
@@ -40,7 +41,7 @@ def bridge(service, tmp_path_factory):
         [plugins.shop]
         openapi = "shop.json"
         base_url = "{service.url}"
-        include = ["*"]
+        include = ["order"]
         fixed = {{ shop = "acme", key = "k&1" }}
     """
     with Bridge(folder, config) as bridge:
@@ -51,7 +52,7 @@ def bridge(service, tmp_path_factory):
 def test_a_refused_argument_sends_nothing_and_a_good_one_arrives(bridge, service, era):
     service.will()
     client = bridge.client(era)
-    for wrong in ({"id": ".."}, {"id": "1", "shop": "other"}):
+    for wrong in ({"id": ".."}, {"id": "all"}, {"id": "1", "shop": "other"}):
         error = client.call("shop__order", **wrong).error()
         assert (error["code"], error.get("may_have_run", False)) == ("invalid_argument", False)
     client.call("shop__order", id="a/b", note=None).value()

@@ -212,8 +212,10 @@ def test_metadata_that_a_service_quotes_in_an_error_is_filtered(client):
 def test_the_trace_goes_on_into_the_service(serve, shop, receiver):
     endpoint, traces, _ = receiver
     bridge = serve(shop.config(), "stdio", {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint})
-    meta = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
-    seen = bridge.client().call("shop__get_http_headers", meta).value()["labels"]["traceparent"]
+    meta = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01", "baggage": "user=ada"}
+    labels = bridge.client().call("shop__get_http_headers", meta).value()["labels"]
+    seen = labels["traceparent"]
+    assert "baggage" not in labels
     bridge.stop()
     (span,) = (each for each in spans_of(traces) if each.name == "plugin.grpc.tool.get_http_headers")
     assert seen.split("-")[1:3] == ["ab" * 16, span.span_id.hex()]

@@ -9,6 +9,7 @@ from plugbridge.adapters.openapi import merging, tools
 from plugbridge.adapters.openapi.choice import choose
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import Unservable
+from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.schemas import ALL_INPUT_BYTES, Schemas
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge_kit import Plugin
@@ -43,7 +44,7 @@ def test_a_full_plugin_keeps_the_tools_that_fit(monkeypatch, module, limit, valu
     settings = msgspec.convert(told | defaults, Settings)
     plugin, left_out = Plugin("openapi"), {}
     monkeypatch.setattr(plugin, "leave_out_tool", left_out.__setitem__)
-    tools.publish(plugin, choose(document, settings, left_out.__setitem__), document, settings)
+    tools.publish(plugin, choose(document, settings, left_out.__setitem__), document, Routes(), settings)
     assert "post_00" not in left_out and "post_19" in left_out
     assert all("narrow `include`" in reason for reason in left_out.values())
 

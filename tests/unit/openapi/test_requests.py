@@ -25,6 +25,7 @@ from plugbridge.adapters.openapi.operation import (
     Unservable,
 )
 from plugbridge.adapters.openapi.reserved import api_keys
+from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.openapi.values import exact_arguments
@@ -53,7 +54,10 @@ def body(schema, *media_types, required=True, **encodings):
     return Body(required=required, description="", content=content)
 
 
-def tool(*parameters, path="/x", body=None, method="POST", fixed=None, headers=None, schemes=None):
+def tool(*parameters, path="/x", body=None, method="POST", fixed=None, headers=None, schemes=None, beside=()):
+    routes = Routes()
+    for each in (f"{method} {path}", *beside):
+        routes.add(*each.split())
     root = {"openapi": "3.0.3", "paths": {}, "components": {"securitySchemes": schemes}}
     operation = Operation(
         method=method,
@@ -75,7 +79,7 @@ def tool(*parameters, path="/x", body=None, method="POST", fixed=None, headers=N
         fixed=fixed or {},
         headers=headers or {},
     )
-    return Arguments(operation, Schemas(Document.of(root), None), told, api_keys(root))
+    return Arguments(operation, Schemas(Document.of(root), None), told, api_keys(root), routes)
 
 
 def refusal(arguments, given):
@@ -461,3 +465,35 @@ def test_any_text_comes_back_from_real_parsers_as_the_same_value(text):
     assert [unquote(each) for each in url.raw_path.decode().split("/")] == ["", "x", text, "y"]
     assert posixpath.normpath(unquote(url.path).replace("\\", "/")).startswith("/x/")
     assert parse_qsl(request.body.decode(), keep_blank_values=True) == [("t", text)]
+
+
+def test_a_path_value_cannot_lead_to_another_operation():
+    beside = ["POST /u/search", "POST /u/{a}/keys", "POST /u/{a}/raw/{file}", "POST /u/{a}.diff"]
+    beside += ["GET /u/me", "POST /{kind}/{id}"]
+    name = parameter("name", "path")
+    arguments = tool(name, path="/u/{name}", beside=beside)
+    for value in ("search", "Search", "search/", "search;x", "%73earch", "a/keys", "a%2Fkeys?", "a/raw/b/c"):
+        assert "name would make the path that of another" in refusal(arguments, {"name": value})
+    assert "another operation" in refusal(arguments, {"name": "1.diff"})
+    for value in ("me", "searching", "a/b", "keys", "1.txt"):
+        assert unquote(arguments.request({"name": value}).target) == f"/u/{value}"
+    assert tool(name, path="/u/{name}.diff", beside=beside).request({"name": "1"}).target == "/u/1.diff"
+    pinned = tool(name, path="/u/{name}", beside=beside, fixed={"name": "search"})
+    assert pinned.request({}).target == "/u/search"
+
+
+def test_a_json_body_becomes_multipart_when_it_is_given_a_file():
+    plain, form = fields(["url"], url=STRING, note=STRING), fields(["doc"], doc=FILE, note=STRING)
+    content = {JSON: Media(schema=plain), MULTIPART: Media(schema=form)}
+    both = Body(required=True, description="", content=content)
+    arguments, doc = tool(body=both), {"filename": "a.txt", "text": "hi"}
+    assert jsonschema_rs.is_valid(arguments.schema, {"doc": doc})
+    assert arguments.request({"url": "u"}).body == b'{"url":"u"}'
+    assert parts(arguments.request({"doc": doc, "note": "n"})) == [
+        ("doc", "a.txt", "text/plain", b"hi"),
+        ("note", None, None, b"n"),
+    ]
+    assert "url is required" in refusal(arguments, {"note": "n"})
+    assert "url" in refusal(arguments, {"doc": doc, "url": "u"})
+    # An upload would shed the operator's value.
+    assert "doc" not in tool(body=both, fixed={"url": "u"}).schema["properties"]

@@ -8,7 +8,6 @@ from typing import Any
 
 import grpc
 from google.protobuf.descriptor import Descriptor, MethodDescriptor
-from opentelemetry import propagate
 
 from plugbridge.adapters.grpc import kinds, methods, schemas
 from plugbridge.adapters.grpc.connection import Connection
@@ -17,6 +16,7 @@ from plugbridge.adapters.grpc.requests import InvalidArguments, Parser
 from plugbridge.adapters.grpc.responses import Printer, tool_error
 from plugbridge.adapters.grpc.settings import Settings
 from plugbridge.adapters.settings import MAX_RESPONSE_BYTES, Unusable, credentials_in, filled_headers
+from plugbridge.adapters.tracing import trace_headers
 from plugbridge_kit import Context, CredentialRefused, Plugin, Result, ToolError
 
 # A parser's complaint may quote a value that is megabytes long.
@@ -153,8 +153,7 @@ class _Tool:
             raise ToolError(
                 f"Invalid arguments: {problem}", code="invalid_argument", may_have_run=False
             ) from None
-        trace: dict[str, str] = {}
-        propagate.inject(trace)
+        trace = trace_headers()
         connection: Connection = ctx.state
         async with connection.channel() as channel:
             # On the wire, a stream of one request is the same as a single request.

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from plugbridge.adapters.openapi import tools
 from plugbridge.adapters.openapi.base_path import without_root_mark
-from plugbridge.adapters.openapi.choice import choose
+from plugbridge.adapters.openapi.choice import choose, routes_of
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.download import download
 from plugbridge.adapters.openapi.operation import Operation, Schema
@@ -26,7 +26,11 @@ def build(settings: Settings) -> Plugin:
     )
     chosen = choose(document, settings, plugin.leave_out_tool)
     tools.publish(
-        plugin, chosen, document, structs.replace(settings, base_url=without_root_mark(settings.base_url))
+        plugin,
+        chosen,
+        document,
+        routes_of(document, settings),
+        structs.replace(settings, base_url=without_root_mark(settings.base_url)),
     )
     document.keep_only(schema for each in chosen.values() for schema in _request_schemas(each))
     return plugin

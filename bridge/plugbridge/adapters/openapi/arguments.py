@@ -10,6 +10,7 @@ from plugbridge.adapters.openapi.operation import Operation, Request, Schema
 from plugbridge.adapters.openapi.parameter_slots import ParameterSlots
 from plugbridge.adapters.openapi.path_template import CLIMBS, Climbs
 from plugbridge.adapters.openapi.reserved import ApiKey
+from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.openapi.shapes import Shape, has_whole_float
@@ -25,8 +26,15 @@ class Arguments:
     """Raises Unservable if the operation cannot be a tool, and Unusable if a fixed value does not fit it."""
 
     def __init__(
-        self, operation: Operation, schemas: Schemas, settings: Settings, keys: Sequence[ApiKey] = ()
+        self,
+        operation: Operation,
+        schemas: Schemas,
+        settings: Settings,
+        keys: Sequence[ApiKey],
+        routes: Routes,
     ) -> None:
+        self._method = operation.method
+        self._routes = routes
         self._schemas = schemas
         fixed = Fixed(settings.fixed, operation, schemas)
         self._parameters = ParameterSlots(operation, schemas, settings, fixed, list(keys))
@@ -55,11 +63,18 @@ class Arguments:
             target, headers = self._parameters.write(values)
         except Climbs as error:
             raise _refusal(", ".join(error.variables), CLIMBS) from None
+        self._check_route(target.partition("?")[0])
         with _refusing("body"):
             body = self._body.write(values, others)
         if body is None:
             return Request(target, headers, None)
         return Request(target, [*headers, ("Content-Type", body.media_type)], body.content)
+
+    def _check_route(self, path: str) -> None:
+        """The operator may have excluded the other operation, or have put rules on it."""
+        names = [name for name, slot in self._slots.items() if slot.location == "path"]
+        if names and self._routes.strays(self._method, path, self._parameters.blank_path()):
+            raise _refusal(" or ".join(names), "would make the path that of another operation")
 
     def _checked(self, slot: Slot, value: Any) -> Any:
         if has_whole_float(value):

@@ -263,6 +263,16 @@ def writer_for(body: Body, schemas: Schemas) -> Writer:
     return writers[0]
 
 
+def upload_beside(chosen: Writer, body: Body, schemas: Schemas) -> Writer | None:
+    """The body's multipart form, if it has files for which the chosen one has no fields."""
+    for declared, media in body.content.items():
+        if essence(declared) == MULTIPART:
+            upload = MultipartWriter(MULTIPART, media, schemas)
+            if (files := upload.files()) and files.isdisjoint(chosen.shape.properties):
+                return upload
+    return None
+
+
 def _without_charset(media_type: str) -> str:
     """Text is always sent in UTF-8. Other parameters, such as a version, are the service's to ask for."""
     parameters = [each.strip() for each in media_type.split(";")[1:]]

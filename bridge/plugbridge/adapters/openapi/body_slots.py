@@ -3,13 +3,14 @@
 from functools import partial
 from typing import Any
 
-from plugbridge.adapters.openapi.bodies import Writer, Written, writer_for
+from plugbridge.adapters.openapi.bodies import Writer, Written, upload_beside, writer_for
 from plugbridge.adapters.openapi.fixed import Fixed
 from plugbridge.adapters.openapi.keys import spreads
 from plugbridge.adapters.openapi.operation import Body, Operation, Schema, Unservable
 from plugbridge.adapters.openapi.parameter_slots import ParameterSlots
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.slots import Slot
+from plugbridge.adapters.openapi.values import Invalid
 
 
 class BodySlots:
@@ -91,6 +92,48 @@ class _Fields(BodySlots):
         return None
 
 
+class _FieldsOrUpload(BodySlots):
+    """A body that is sent as multipart only if it is given a field that only multipart has."""
+
+    def __init__(self, plain: BodySlots, upload: BodySlots) -> None:
+        self.is_open = plain.is_open
+        self._plain, self._upload = plain, upload
+        self._parts = {slot.name: slot for slot in upload.slots}
+        names = {slot.name for slot in plain.slots}
+        self._own = [slot for slot in upload.slots if slot.name not in names]
+        self.slots = [*plain.slots, *self._own]
+        self._required = [slot for slot in (*plain.slots, *upload.slots) if slot.required]
+        for slot in self.slots:
+            if slot in self._own:
+                slot.required, slot.note = False, "Only for an upload."
+            elif slot.name not in self._parts:
+                slot.required, slot.note = False, "Not for an upload."
+            elif not self._parts[slot.name].required:
+                slot.required = False
+
+    def missing(self, values: dict[Slot, Any], others: dict[str, Any]) -> list[Slot]:
+        body, given = self._chosen(values)
+        needed = [slot for slot in body.slots if slot in self._required and slot not in given]
+        names = {slot.name for slot in (*needed, *body.missing(given, others))}
+        return [slot for slot in self.slots if slot.name in names]
+
+    def write(self, values: dict[Slot, Any], others: dict[str, Any]) -> Written | None:
+        body, given = self._chosen(values)
+        if body is self._upload:
+            strays = [slot.name for slot in self.slots if slot in values and slot.name not in self._parts]
+            if strays := strays + ([] if body.is_open else list(others)):
+                raise Invalid(f"cannot have {strays[0]} in an upload")
+            for slot, value in given.items():
+                slot.check(value)
+        return body.write(given, others)
+
+    def _chosen(self, values: dict[Slot, Any]) -> tuple[BodySlots, dict[Slot, Any]]:
+        if all(values.get(slot) is None for slot in self._own):
+            return self._plain, values
+        shared = (slot for slot in self.slots if slot in values and slot.name in self._parts)
+        return self._upload, {self._parts[slot.name]: values[slot] for slot in shared}
+
+
 def body_slots(operation: Operation, schemas: Schemas, fixed: Fixed, parameters: ParameterSlots) -> BodySlots:
     body = operation.body
     if body is None:
@@ -101,6 +144,22 @@ def body_slots(operation: Operation, schemas: Schemas, fixed: Fixed, parameters:
         if body.required:
             raise
         return BodySlots()
+    plain = _slots(operation.method, body, writer, schemas, fixed, parameters)
+    upload = upload_beside(writer, body, schemas)
+    if upload is None or not isinstance(plain, _Fields):
+        return plain
+    # The model could shed a fixed field by choosing the body that lacks it.
+    if any(name in fixed for name in writer.shape.properties.keys() ^ upload.shape.properties.keys()):
+        return plain
+    try:
+        return _FieldsOrUpload(plain, _slots(operation.method, body, upload, schemas, fixed, parameters))
+    except Unservable:
+        return plain
+
+
+def _slots(
+    method: str, body: Body, writer: Writer, schemas: Schemas, fixed: Fixed, parameters: ParameterSlots
+) -> BodySlots:
     taken = parameters.reserved if writer.is_form else fixed.names
     shape = writer.shape
     fields = schemas.fields(writer.media.schema) if writer.has_fields else None
@@ -115,7 +174,7 @@ def body_slots(operation: Operation, schemas: Schemas, fixed: Fixed, parameters:
         return _Whole(body, writer, fixed, taken)
 
     # Services often refuse a POST with no JSON at all, though their documents call its body optional.
-    expects_json = operation.method in ("POST", "PUT", "PATCH") and not writer.is_form
+    expects_json = method in ("POST", "PUT", "PATCH") and not writer.is_form
     may_be_empty = not required and not shape.says("minProperties")
     has_fixed = any(name in fixed for name in properties)
     always_sent = body.required or has_fixed or (expects_json and may_be_empty)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from plugbridge.adapters.openapi.base_path import base_path
@@ -10,6 +11,7 @@ from plugbridge.adapters.openapi.listing import Listed, listed
 from plugbridge.adapters.openapi.names import named
 from plugbridge.adapters.openapi.operation import Operation, Unservable
 from plugbridge.adapters.openapi.operations import operation_of
+from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.selection import report, selected
 from plugbridge.adapters.settings import MAX_SHOWN, Unusable
@@ -49,6 +51,15 @@ def choose(
     if added := ", ".join(sorted(prefixes - {""})[:MAX_SHOWN]):
         report(f'base_url has no path, so the document\'s is used: {added}. For none, end base_url with "/."')
     return chosen
+
+
+def routes_of(document: Document, settings: Settings) -> Routes:
+    """Of the operations that were not chosen too."""
+    routes = Routes()
+    for each in listed(document):
+        with suppress(Unservable):  # With no base path, nobody knows where it is.
+            routes.add(each.method, base_path(document, each, settings.base_url) + each.path)
+    return routes
 
 
 def _matches(pattern: str, name: str, operation: Listed) -> bool:

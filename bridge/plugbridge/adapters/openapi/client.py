@@ -11,7 +11,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 import httpx2
 
-from plugbridge.adapters.openapi.methods import READ_ONLY, REPEATABLE
+from plugbridge.adapters.openapi.methods import READ_ONLY
 from plugbridge.adapters.openapi.sources import is_same_origin
 from plugbridge.adapters.openapi.transports import Transports
 from plugbridge.adapters.settings import Tls
@@ -22,6 +22,8 @@ CONNECT_SECONDS = 10.0
 MAX_REDIRECTS = 5
 
 _REDIRECTS = 301, 302, 303, 307, 308
+# How the sandbox's relay says that it has passed nothing on.
+_RELAY_FAILED = "plugbridge-relay; error=destination_unavailable"
 _PRINTABLE = "".join(map(chr, range(0x21, 0x7F)))
 
 
@@ -59,6 +61,8 @@ class Client:
         while True:
             response = await self._send(exchange)
             try:
+                if response.headers.get("proxy-status") == _RELAY_FAILED:
+                    raise httpx2.ConnectError("the relay could not connect")
                 if not self._redirect(exchange, response):
                     yield response
                     return
@@ -80,8 +84,8 @@ class Client:
         try:
             return await self._transports.pooled.handle_async_request(request)
         except (httpx2.ReadError, httpx2.RemoteProtocolError) as lost:
-            if exchange.method not in REPEATABLE:
-                raise
+            if exchange.method not in READ_ONLY:
+                raise  # Whether a write is repeated is for the bridge's `retry` to say.
             # The service may have closed an idle connection as we took it. The pool's others are as old.
             try:
                 return await self._transports.fresh.handle_async_request(request)

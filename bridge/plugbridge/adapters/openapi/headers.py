@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection
 
 import httpx2
-from opentelemetry import baggage, propagate
 
 from plugbridge.adapters.openapi.operation import Operation, Request
 from plugbridge.adapters.openapi.reading import ENCODINGS
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.openapi.values import is_json
 from plugbridge.adapters.settings import filled_headers
+from plugbridge.adapters.tracing import trace_headers
 from plugbridge_kit import Context
 
 # Some services, such as GitHub, refuse a request with no User-Agent.
@@ -51,8 +51,7 @@ def accepted_by(operation: Operation) -> str:
 def request_headers(request: Request, accept: str, settings: Settings, ctx: Context) -> dict[str, str]:
     """The operator's come last, so that nothing replaces them."""
     headers = COMMON_HEADERS | {"accept": accept} | {name.lower(): value for name, value in request.headers}
-    # Baggage is the client's, and stays within the operator's own plugins.
-    propagate.inject(headers, baggage.clear())
+    headers |= trace_headers()
     configured = dict(filled_headers(settings.headers, ctx.tenant_id, ctx.user_id, ctx.credentials))
     if "cookie" in configured and "cookie" in headers:
         configured["cookie"] += f"; {headers['cookie']}"

@@ -17,6 +17,7 @@ from plugbridge.adapters.openapi.slots import Slot
 from plugbridge.adapters.openapi.values import Invalid, is_json, text_as
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_BLANK = "\ufffc"
 
 
 class ParameterSlots:
@@ -58,6 +59,15 @@ class ParameterSlots:
         if written["cookie"]:
             headers.append(("Cookie", styles.joined(written["cookie"], "; ")))
         return self._path.target(dict(written["path"]), styles.joined(written["query"])), headers
+
+    def blank_path(self) -> str:
+        """The path with the operator's values, and one that is in no route for each of the model's."""
+        values = {
+            each.name: _written(each, self._fixed[slot])[0][1] if slot in self._fixed else _BLANK
+            for slot, each in self._parameters.items()
+            if each.location == "path"
+        }
+        return self._path.target(values, "").partition("?")[0]
 
     def _add(self, parameter: Parameter, fixed: Fixed) -> None:
         name, location = parameter.name, parameter.location

@@ -10,7 +10,7 @@ MAX_DECODINGS = 3
 
 CLIMBS = 'is part of the path, so it must not be blank or have "." or ".." as a segment'
 
-_VARIABLE = re.compile(r"\{([^{}/]+)\}")
+VARIABLE = re.compile(r"\{([^{}/]+)\}")
 
 
 class Climbs(Exception):
@@ -36,14 +36,14 @@ class PathTemplate:
             segment = _filled(template, values)
             # The whole segment is judged, since two values or a style's own dot can add up to "..".
             if template and moves(segment):
-                raise Climbs(_VARIABLE.findall(template))
+                raise Climbs(VARIABLE.findall(template))
             path += f"/{segment}"
         query = "&".join(filter(None, [_filled(self._query, values), query]))
         return f"{path}?{query}" if query else path
 
 
 def _filled(template: str, values: dict[str, str]) -> str:
-    pieces = _VARIABLE.split(template)
+    pieces = VARIABLE.split(template)
     pieces[::2] = [quote(literal, safe="%/:@!$&'()*+,;=") for literal in pieces[::2]]
     pieces[1::2] = [values[name] for name in pieces[1::2]]
     return "".join(pieces)

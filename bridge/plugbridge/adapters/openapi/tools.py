@@ -17,6 +17,7 @@ from plugbridge.adapters.openapi.hiding import Hider
 from plugbridge.adapters.openapi.operation import Operation, Unservable
 from plugbridge.adapters.openapi.reserved import api_keys
 from plugbridge.adapters.openapi.responses import Results, result_schema
+from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.openapi.values import exact_arguments
@@ -46,7 +47,9 @@ def lifespan(settings: Settings) -> Callable[[], AsyncIterator[Client]]:
     return connect
 
 
-def publish(plugin: Plugin, named: dict[str, Operation], document: Document, settings: Settings) -> None:
+def publish(
+    plugin: Plugin, named: dict[str, Operation], document: Document, routes: Routes, settings: Settings
+) -> None:
     """The plugin must have been made with `lifespan(settings)`. Raises Unusable."""
     schemas, keys, hider = (
         Schemas(document, settings.schema_depth, len(named)),
@@ -64,7 +67,7 @@ def publish(plugin: Plugin, named: dict[str, Operation], document: Document, set
             if size > MAX_TOOLS_BYTES:
                 raise Unservable(_NO_ROOM)
             schemas.check_room()
-            arguments = Arguments(operation, schemas, settings, keys)
+            arguments = Arguments(operation, schemas, settings, keys, routes)
             results = Results(operation.response_headers, settings, hider)
             tool = _Tool(operation.method, accepted_by(operation), arguments, results, settings, hider)
             options: dict[str, Any] = methods.hints(operation.method)

@@ -1,6 +1,7 @@
 """Accepts the connections of one sandbox, within its share of what the bridge can hold."""
 
 import asyncio
+import re
 import resource
 import socket
 from collections.abc import Awaitable, Callable, Mapping
@@ -23,6 +24,13 @@ MAX_CONNECTIONS_IN_ALL = 2048
 SHARE_OF_DESCRIPTORS = 1 / 8
 # How soon a sandbox that has no room looks again.
 RETRY_SECONDS = 0.02
+
+# Neither TLS nor HTTP/2 begins so.
+_HTTP_REQUEST = re.compile(rb"[A-Z]+ /")
+_UNREACHABLE = (
+    b"HTTP/1.1 502 Bad Gateway\r\nProxy-Status: plugbridge-relay; error=destination_unavailable\r\n"
+    b"Connection: close\r\nContent-Length: 0\r\n\r\n"
+)
 
 Serve = Callable[[Wire], Awaitable[None]]
 
@@ -81,6 +89,22 @@ def relay_to(connect: Callable[[], Awaitable[ByteStream]]) -> Serve:
 
     async def serve(inside: Wire) -> None:
         async with aclosing(await connect()) as outside:
+            await splice(inside, outside)
+
+    return serve
+
+
+def relay_to_service(connect: Callable[[], Awaitable[ByteStream]]) -> Serve:
+    """For an adapter. Plain HTTP has no handshake, so it must be told that its request went nowhere."""
+
+    async def serve(inside: Wire) -> None:
+        try:
+            outside = await connect()
+        except (*LOST, Refused):
+            if _HTTP_REQUEST.match(await inside.receive()):
+                await inside.send(_UNREACHABLE)
+            return
+        async with aclosing(outside):
             await splice(inside, outside)
 
     return serve

@@ -12,7 +12,7 @@ from functools import partial
 
 from plugbridge.config.sandbox import destinations_of
 from plugbridge.plugins.runners.sandbox.dialer import Dialer
-from plugbridge.plugins.runners.sandbox.proxy import Proxy, relay_to
+from plugbridge.plugins.runners.sandbox.proxy import Proxy, relay_to_service
 from plugbridge.plugins.runners.sandbox.routes import Routes
 from plugbridge.plugins.runners.sandbox.wire import Wire
 
@@ -24,13 +24,13 @@ def relay_services(
     relays = {}
     for number, service in enumerate(services):
         if service.startswith("unix:"):
-            serve = relay_to(partial(Wire.connect, socket.AF_UNIX, service.removeprefix("unix:")))
+            serve = relay_to_service(partial(Wire.connect, socket.AF_UNIX, service.removeprefix("unix:")))
         else:
             wanted = destinations_of(service)[0]
             # With no sandbox, an adapter uses no upstream proxy either.
             dialer = Dialer(routes._replace(services=[wanted]), environment={})
             cleanup.push_async_callback(dialer.close)
-            serve = relay_to(partial(dialer.tunnel, wanted))
+            serve = relay_to_service(partial(dialer.tunnel, wanted))
         path = f"{folder}/{number}.sock"
         listener = socket.create_server(path, family=socket.AF_UNIX)
         cleanup.push_async_callback(Proxy({listener: serve}).close)
