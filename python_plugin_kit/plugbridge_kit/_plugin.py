@@ -106,6 +106,8 @@ class Plugin:
             timeout: Seconds that a call may take, unless the operator says otherwise.
             background: A call may outlast the client, which then fetches the result later. Without a
                 `timeout`, it has one hour.
+            streaming: False makes calls cheaper for a function that takes the context, but reports no
+                progress and sends the client no log lines. A generator always streams.
             read_only: The tool changes nothing, so the bridge may repeat a call.
             destructive: The tool may delete or overwrite something.
             idempotent: A second call has no further effect, so the bridge may repeat one.

@@ -28,6 +28,7 @@ class ToolOptions(TypedDict, total=False):
     description: str
     timeout: float | None
     background: bool
+    streaming: bool
     read_only: bool | None
     destructive: bool | None
     idempotent: bool | None
@@ -91,7 +92,7 @@ class Tool:
             description=jsontext.clean(options.get("description", description)),
             input_schema_json=jsontext.dumps(self._arguments.schema),
             output_schema_json="" if output_schema is None else jsontext.dumps(dict(output_schema)),
-            streaming=handler.is_generator or bool(handler.injected),
+            streaming=handler.is_generator or options.get("streaming", bool(handler.injected)),
             timeout=encoding.duration(timeout),
             background=background,
             hints=pb.ToolHints(**hints) if hints else None,

@@ -399,3 +399,18 @@ def test_the_revision_changes_with_the_catalog():
     before = plugin._catalog.describe().revision
     plugin.add_tool("late", lambda: None)
     assert len(plugin._catalog.describe(before).tools) == 2
+
+
+def test_a_function_that_takes_the_context_can_do_without_streaming():
+    plugin = Plugin("p")
+
+    def whoami(ctx: Context) -> str:
+        return ctx.user_id
+
+    def count():
+        yield "1"
+
+    plugin.add_tool("default", whoami)
+    plugin.add_tool("plain", whoami, streaming=False)
+    plugin.add_tool("generator", count, streaming=False)
+    assert [tool.streaming for tool in plugin._catalog.describe().tools] == [True, False, True]

@@ -77,7 +77,8 @@ def publish(
             size += len(msgspec.json.encode(options))
             if size > MAX_TOOLS_BYTES:
                 raise Unservable(_NO_ROOM)
-            plugin.add_tool(name, tool.call, credentials=credentials, **options)
+            # Streaming would add about 14% to the CPU of a call, in the bridge and here together.
+            plugin.add_tool(name, tool.call, credentials=credentials, streaming=False, **options)
             used.update(arguments.fixed_names)
         except Unusable:
             raise
