@@ -54,3 +54,15 @@ def test_one_tool_cannot_inherit_without_end(monkeypatch):
     schemas = Schemas(Document.of({"parent": PARENT}), None)
     with pytest.raises(Unservable, match="inherit"):
         schemas.input_schema({str(n): child() for n in range(20)}, [])
+
+
+def test_tools_that_take_a_body_share_a_budget():
+    fields = {f"field{each}": {"type": "string", "description": "Words. " * 20} for each in range(80)}
+    thing = {"type": "object", "properties": fields}
+
+    def size(bodies):
+        return len(
+            json.dumps(Schemas(Document.of({}), None, 1000, bodies).input_schema({"thing": thing}, []))
+        )
+
+    assert size(1000) < 4096 < 8192 < size(50)

@@ -13,7 +13,11 @@ from plugbridge.adapters.openapi.writers import RequestWriter, ResponseWriter
 INPUT_BYTES = 16 * 1024
 # Nearly every operation has a response, and a model sees the real one anyway.
 OUTPUT_BYTES = 4 * 1024
-# Of a plugin's input schemas, and of its output schemas. Past 1,500 tools, each has less than its own budget.
+# References let a small document fill every tool's budget, and each MiB of schemas costs the bridge's start
+# a second and 40 MB. So the tools that take a body share this much, down to the least that is of use.
+ALL_BODIES_BYTES = 1536 * 1024
+LEAST_INPUT_BYTES = 4 * 1024
+# Of a plugin's input schemas, and of its output schemas, so that its manifest is never too large to send.
 ALL_INPUT_BYTES = 24 * 1024 * 1024
 ALL_OUTPUT_BYTES = 6 * 1024 * 1024
 # The most that `schema_depth` can be.
@@ -33,10 +37,12 @@ class Fields(NamedTuple):
 
 
 class Schemas:
-    def __init__(self, document: Document, depth: int | None, tools: int = 1) -> None:
+    def __init__(self, document: Document, depth: int | None, tools: int = 1, bodies: int = 0) -> None:
+        """`bodies` is how many of the `tools` take one."""
+        share = max(ALL_BODIES_BYTES // max(bodies, 1), LEAST_INPUT_BYTES)
         self._depth = depth or MAX_DEPTH
         self._merger = Merger(document)
-        self._requests = RequestWriter(self._merger, min(INPUT_BYTES, ALL_INPUT_BYTES // tools))
+        self._requests = RequestWriter(self._merger, min(INPUT_BYTES, share, ALL_INPUT_BYTES // tools))
         self._responses = ResponseWriter(self._merger, min(OUTPUT_BYTES, ALL_OUTPUT_BYTES // tools))
 
     def check_room(self) -> None:

@@ -51,11 +51,9 @@ def publish(
     plugin: Plugin, named: dict[str, Operation], document: Document, routes: Routes, settings: Settings
 ) -> None:
     """The plugin must have been made with `lifespan(settings)`. Raises Unusable."""
-    schemas, keys, hider = (
-        Schemas(document, settings.schema_depth, len(named)),
-        api_keys(document.root),
-        Hider(settings),
-    )
+    bodies = sum(each.body is not None for each in named.values())
+    schemas = Schemas(document, settings.schema_depth, len(named), bodies)
+    keys, hider = api_keys(document.root), Hider(settings)
     credentials = credentials_in(settings.headers)
     used: set[str] = set()
     size = 0
