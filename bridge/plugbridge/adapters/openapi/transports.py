@@ -7,6 +7,7 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 
 import httpx2
 
+from plugbridge.adapters.openapi.streams import on_streams
 from plugbridge.adapters.settings import Tls, Unusable, relay_for
 
 # Many servers close an idle connection after 5 s. A write that crossed that close could not be repeated.
@@ -28,7 +29,7 @@ class Transports:
             proxy=None if relay else _proxy(origin),
         )
         try:
-            self.pooled = transport(limits=limits(max_keepalive_connections=None))
+            self.pooled = on_streams(transport(limits=limits(max_keepalive_connections=None)))
             self.fresh = transport(limits=limits(max_keepalive_connections=0))
         except (ValueError, ImportError, httpx2.InvalidURL):
             raise Unusable(
