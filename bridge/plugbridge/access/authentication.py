@@ -46,12 +46,14 @@ class Identity:
     """A static token's `expires`."""
     issuer: JwtConfig | None = None
     """Set if it comes from a JWT."""
+    user_name: str = field(default="", compare=False)
 
     def as_caller(self, correlation_id: str = "", **of_call: Any) -> Caller:
         """With no arguments, it is all that is known before there is a call."""
         return Caller(
             tenant=self.tenant,
             user=self.user,
+            user_name=self.user_name,
             scopes=self.scopes,
             unrestricted=self.unrestricted,
             view=self.view,

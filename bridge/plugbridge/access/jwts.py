@@ -8,6 +8,8 @@ from plugbridge_kit._common.jwt import BadToken, KeysUnavailable, Verifier
 
 # OpenID Connect defines these for ID tokens.
 _ID_TOKEN_CLAIMS = ("nonce", "at_hash", "c_hash")
+# Room for a full name or an email address. It goes into every record of the user's calls.
+MAX_NAME_CHARACTERS = 80
 
 
 class Issuer:
@@ -43,7 +45,29 @@ def _from_claims(claims: dict[str, Any], config: JwtConfig) -> Identity:
     # Once the claim is configured, every token is confined, and one without it sees nothing.
     if config.toolsets_claim is not None:
         toolsets = tuple(dict.fromkeys(_words(claims.get(config.toolsets_claim))))
-    return Identity(tenants[0], claims["sub"], scopes, tuple(tenants[1:]), toolsets, issuer=config)
+    name = _one_line(_claim(claims, config.name_claim)) if config.name_claim else ""
+    return Identity(
+        tenants[0], claims["sub"], scopes, tuple(tenants[1:]), toolsets, issuer=config, user_name=name
+    )
+
+
+def _claim(claims: dict[str, Any], name: str) -> object:
+    """A dot leads into a nested object, as in "realm_access.roles". A key may have dots too, like a URL."""
+    if name in claims:
+        return claims[name]
+    for key, value in claims.items():
+        rest = name.removeprefix(f"{key}.")
+        if rest != name and isinstance(value, dict) and (found := _claim(value, rest)) is not None:
+            return found
+    return None
+
+
+def _one_line(claim: object) -> str:
+    """Without what could move a terminal's cursor, or reverse the text beside it."""
+    if not isinstance(claim, str):
+        return ""
+    printable = "".join(each if each.isprintable() else " " for each in claim[:MAX_NAME_CHARACTERS])
+    return " ".join(printable.split())
 
 
 def _words(claim: object) -> list[str]:

@@ -106,6 +106,7 @@ class JwtConfig(Struct, frozen=True, kw_only=True):
     jwks_url: Url
     tenant_claim: Name | None = None
     toolsets_claim: Name | None = None
+    name_claim: Name | None = None
     audience_claim: Name = "aud"
     required_scope: ScopeOrEmpty = BASE_SCOPE
     scope_claims: tuple[Name, ...] = ("scope", "scp")

@@ -51,6 +51,8 @@ class Caller(Struct, frozen=True, kw_only=True):
     correlation_id: str
     tenant: str = "default"
     user: str = "anonymous"
+    user_name: str = ""
+    """From `name_claim`. The user may have chosen it, so it is shown beside `user`, and decides nothing."""
     scopes: tuple[str, ...] = ()
     session_id: str = ""
     capabilities: Mapping[str, Any] = field(default_factory=dict)

@@ -22,6 +22,8 @@ class Origin(Struct, frozen=True):
     """What the plugin calls the tool."""
     scopes: tuple[str, ...] | None = None
     """Those that the tool needed when it was called; None if the record does not say."""
+    user_name: str = ""
+    """Only to be shown beside `user`."""
 
 
 class Ending(Struct, frozen=True):

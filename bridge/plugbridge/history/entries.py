@@ -27,6 +27,7 @@ def entry_of(record: CallRecord, *, with_arguments: bool) -> Entry:
         time=record.time,
         tenant=caller.tenant,
         user=caller.user,
+        user_name=caller.user_name or None,
         plugin=record.plugin,
         kind=record.kind,
         name=record.asked_for or record.name,

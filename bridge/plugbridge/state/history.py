@@ -22,6 +22,8 @@ class Entry(Struct, frozen=True, kw_only=True):
     """When the call ended, in seconds since 1970."""
     tenant: str
     user: str
+    user_name: str | None = None
+    """Only to be shown beside `user`."""
     plugin: str
     kind: str
     name: str

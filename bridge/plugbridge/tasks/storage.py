@@ -109,9 +109,15 @@ def is_id(what: str, id: str) -> bool:
 
 
 def origin_of(caller: Caller, tool: Target) -> Origin:
-    scopes = tuple(sorted(tool.scopes))
     return Origin(
-        caller.tenant, caller.user, tool.plugin, tool.name, caller.correlation_id, tool.own_name, scopes
+        caller.tenant,
+        caller.user,
+        tool.plugin,
+        tool.name,
+        caller.correlation_id,
+        tool.own_name,
+        tuple(sorted(tool.scopes)),
+        caller.user_name,
     )
 
 

@@ -36,6 +36,7 @@ SAMPLE = (
     b'"correlation_id":"9f2c","session_id":null,"trace_id":null,"decided_by":"root",'
     b'"arguments":"{\\"table\\":\\"t\\"}","failed":true}'
 )
+SAMPLE_AS_READ = SAMPLE.replace(b'"plugin"', b'"user_name":null,"plugin"')
 SAMPLE_TABLES = """
 CREATE TABLE calls (time REAL NOT NULL, failed INTEGER NOT NULL, tenant TEXT NOT NULL, user TEXT NOT NULL,
     name TEXT NOT NULL, id TEXT NOT NULL, entry BLOB NOT NULL);
@@ -338,7 +339,7 @@ async def test_a_file_of_format_1_is_read_and_a_newer_one_is_refused(tmp_path):
         row = (1767605400.5, 1, "acme", "ada", "db__drop", "00000000000000a1", SAMPLE)
         database.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         storage = SqliteHistory(tmp_path)
-        assert [each.json for each in encode(await storage.query(SAMPLE_QUERY))] == [SAMPLE]
+        assert [each.json for each in encode(await storage.query(SAMPLE_QUERY))] == [SAMPLE_AS_READ]
         await storage.close()
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(ConfigError, match="format 2, from a newer plugbridge"):
@@ -352,7 +353,7 @@ async def test_keys_of_format_1_are_read_and_newer_ones_are_refused(store, caplo
     await redis.hset("plugbridge:history:segment:1", mapping={"oldest": 1767605400.5, "size": 400})
     await redis.rpush("plugbridge:history:entries:1", SAMPLE)
     await redis.set("plugbridge:history:index:1", SAMPLE_INDEX)
-    assert [each.json for each in encode(await storage.query(SAMPLE_QUERY))] == [SAMPLE]
+    assert [each.json for each in encode(await storage.query(SAMPLE_QUERY))] == [SAMPLE_AS_READ]
     await redis.hset("plugbridge:history:state", "format", 2)
     for work in (storage.query(Query()), storage.write(encode([entry()]), DAY, MB), storage.prune(1, 1)):
         with pytest.raises(CallError):
