@@ -18,12 +18,14 @@ export function credential() {
 export function keepCredential(text) {
   const given = text.trim().replace(/^(.*#key=|Bearer )/, "");
   if (!/^[!-~]+$/.test(given)) return false;
+  if (given !== credential()) forgetCredential();
   sessionStorage.setItem(STORED, given);
   return true;
 }
 
+/** What its holder typed into forms goes with it. */
 export function forgetCredential() {
-  sessionStorage.removeItem(STORED);
+  sessionStorage.clear();
 }
 
 /** @param {string} path @param {RequestInit & {headers?: Record<string, string>}} options */

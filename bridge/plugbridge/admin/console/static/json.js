@@ -1,9 +1,14 @@
-// JSON whose numbers stay exactly as they were written.
+// JSON whose numbers, and the order of whose keys, stay exactly as they were written.
 
 /** @typedef {JSON & {rawJSON(text: string): object, isRawJSON(value: unknown): boolean}} ExactJson */
 const exact = /** @type {ExactJson} */ (JSON);
 
 export const isSupported = "rawJSON" in JSON;
+
+// An object lists such keys first, in rising order. No string can match, since its quotes are escaped.
+const NUMERIC_KEY = /([{,]\s*")(?=\d+"\s*:)/g;
+// Put before those keys while they are parsed. It is random, so that no real key has it.
+const MARK = `key${Math.random()}:`;
 
 /**
  * A number that a double would change becomes an object that JSON.stringify writes back unchanged.
@@ -15,7 +20,23 @@ export function parse(text) {
     if (typeof value !== "number" || !context?.source || context.source === String(value)) return value;
     return exact.rawJSON(context.source);
   }
-  return JSON.parse(text, keep);
+  const marked = text.replace(NUMERIC_KEY, `$1${MARK}`);
+  if (marked === text) return JSON.parse(text, keep);
+  // An error must quote the text as it was written.
+  JSON.parse(text);
+  return JSON.parse(marked, (key, value, ...context) => unmarked(keep(key, value, ...context)));
+}
+
+/** @param {unknown} value */
+function unmarked(value) {
+  if (!isObject(value) || !Object.keys(value).some((key) => key.startsWith(MARK))) return value;
+  return ordered(Object.entries(value).map(([key, inner]) => [key.replace(MARK, ""), inner]));
+}
+
+/** An object whose keys keep this order, even numeric ones. @param {[string, unknown][]} entries */
+export function ordered(entries) {
+  const keys = [...new Set(entries.map(([key]) => key))];
+  return new Proxy(Object.freeze(Object.fromEntries(entries)), { ownKeys: () => keys });
 }
 
 /** @param {unknown} value */
