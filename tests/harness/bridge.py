@@ -150,6 +150,8 @@ class Bridge(BridgeUnderTest, Program):
         return client.open()
 
     def request_reload(self):
+        if self.transport == "http":
+            self.line_with("listening on")  # SIGHUP ends a process that has yet to install its handler.
         self.process.send_signal(signal.SIGHUP)
 
     def descendants(self):
