@@ -131,7 +131,9 @@ class StdioClient(Client):
         with self._process.stdout as output:
             for line in output:
                 self.lines.append(line)
-                self.received.add(json.loads(line))
+                parsed = json.loads(line)
+                for message in parsed if isinstance(parsed, list) else [parsed]:
+                    self.received.add(message)
                 self.reading.wait()
 
     def send(self, message):

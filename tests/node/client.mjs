@@ -23,6 +23,7 @@ await client.connect(
 await client.listTools();
 
 const report = (fields) => console.log(JSON.stringify(fields));
+client.onerror = (error) => report({ onerror: error.message });
 const aborts = new Map();
 report({ id: 0, result: client.getNegotiatedProtocolVersion() });
 

@@ -1,5 +1,6 @@
 """Deadlines and cancels. The official clients' own cancels are in test_official_clients.py."""
 
+import json
 import uuid
 
 import pytest
@@ -33,6 +34,39 @@ def test_the_plugin_is_told_why(any_client):
     bridge.line_with("outcome=cancelled", tag)
     any_client.call("unruly__hang", {"plugbridge/correlationId": tag, "plugbridge/timeoutMs": 100}).error()
     bridge.line_with(f"cancel CANCEL_REASON_DEADLINE {tag}")
+
+
+@pytest.mark.parametrize(
+    ("accept", "status"), [("application/json, text/event-stream", 200), ("application/json", 202)]
+)
+@pytest.mark.parametrize("in_batch", [False, True])
+def test_a_request_that_its_client_cancels_gets_no_answer(shared, accept, status, in_batch):
+    client, tag = shared.client("2025-03-26"), uuid.uuid4().hex
+    call = client.message("tools/call", {"name": "good__wait", "arguments": {"tag": tag}})
+    posted = client.exchange("POST", json.dumps([call] if in_batch else call), headers={"Accept": accept})
+    shared.line_with(f"{tag} started")
+    client.cancel(call["id"])
+    response = posted.getresponse()
+    assert (response.status, response.read()) == (status, b"")
+
+
+def test_the_rest_of_a_batch_is_answered_after_a_cancel(shared):
+    client, tag = shared.client("2025-03-26"), uuid.uuid4().hex
+    call = client.message("tools/call", {"name": "good__wait", "arguments": {"tag": tag}})
+    ping = client.message("ping")
+    posted = client.exchange("POST", json.dumps([call, ping]), headers={"Accept": "application/json"})
+    shared.line_with(f"{tag} started")
+    client.cancel(call["id"])
+    assert [each["id"] for each in json.load(posted.getresponse())] == [ping["id"]]
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_a_call_that_is_cancelled_from_outside_is_answered(shared, era):
+    tag = uuid.uuid4().hex
+    call = shared.client(era).call("good__wait", {"plugbridge/correlationId": tag}, tag=tag)
+    shared.line_with(f"{tag} started")
+    assert shared.post_cancel(tag, {}) == 202
+    assert call.error()["code"] == "cancelled"
 
 
 def test_ending_a_session_cancels_its_calls(shared):

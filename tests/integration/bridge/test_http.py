@@ -163,7 +163,7 @@ def test_ids_that_only_look_alike_get_their_own_answers_and_a_true_duplicate_is_
     duplicate = client.exchange("POST", call(client, "same", 8, text="again")).getresponse()
     assert (duplicate.status, answers(duplicate)[0]["id"]) == (400, 8)
     client.cancel(8)
-    assert answers(number.getresponse())[0]["error"]["code"] == -32800
+    assert answers(number.getresponse()) == []
 
 
 def test_a_stream_that_is_not_read_slows_only_its_own_call_and_is_then_closed(impatient):

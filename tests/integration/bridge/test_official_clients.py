@@ -11,7 +11,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from harness import ERAS, LEGACY, PLUGINS, TRANSPORTS, WAIT
-from harness.bridge import COMMAND
+from harness.bridge import COMMAND, plugin
 from harness.programs import eventually
 from harness.rpc import ERROR
 from harness.typescript import TypeScriptClient
@@ -136,6 +136,37 @@ def test_the_typescript_client_stops_a_tool_by_cancelling(typescript):
             typescript.reports.wait(lambda report: report.get("progress", {}).get("message") == "first")
         typescript.send(cancel=call)
         typescript.bridge.line_with(f"{tag} stopped", within=STOPS_WITHIN)
+
+
+@pytest.fixture(scope="module", params=["streams", "json_response"])
+def either_way(request, shared, serve_for_module):
+    if request.param == "streams":
+        return shared
+    return serve_for_module(plugin("good") + "[http]\njson_response = true\n")
+
+
+def test_the_typescript_client_reports_no_error_after_a_cancel_in_a_session(either_way):
+    with TypeScriptClient(LEGACY, either_way.url) as client:
+        tag = uuid.uuid4().hex
+        call = client.send(name="good__wait", arguments={"tag": tag})
+        either_way.line_with(f"{tag} started")
+        client.send(cancel=call)
+        either_way.line_with(f"{tag} stopped")
+        assert client.call("good__same", text="later")["content"][0]["text"] == "later"
+        assert not client.reports.matching(lambda report: "onerror" in report)
+
+
+@pytest.mark.anyio
+async def test_the_python_client_goes_on_quietly_after_a_cancel_in_a_session(either_way, caplog):
+    async with python_client("http", LEGACY, either_way, None) as (client, logged):
+        tag = uuid.uuid4().hex
+        call = asyncio.create_task(client.call_tool("good__wait", {"tag": tag}))
+        await logged(f"{tag} started")
+        call.cancel()
+        await logged(f"{tag} stopped")
+        assert (await client.call_tool("good__same", {"text": "later"})).content[0].text == "later"
+    assert call.cancelled()
+    assert not [each for each in caplog.records if each.name.startswith("mcp") and each.levelname == "ERROR"]
 
 
 def test_the_typescript_client_keeps_big_numbers_and_unicode(typescript):

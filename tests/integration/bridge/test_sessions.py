@@ -88,6 +88,8 @@ def test_a_cancel_and_the_end_of_a_session_cross(pair):
     assert status(client) == 404
     first.line_with("ended stopped")
     assert ended.response()["error"]["code"] == -32800
+    eventually(lambda: not client.open_streams)
+    assert not client.received.matching(lambda message: message.get("id") == cancelled.id)
 
 
 def test_an_answer_crosses_to_the_bridge_that_asked(pair):

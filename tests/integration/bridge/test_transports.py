@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from harness import ERAS, LEGACY, PLUGINS, WAIT
+from harness import ERAS, LEGACY, MODERN, PLUGINS, WAIT
 from harness.bridge import COMMAND, plugbridge, plugin
-from harness.rpc import Client, StdioClient
+from harness.rpc import Client, Pending, StdioClient
 
 
 def test_stdout_carries_only_json_rpc_though_the_plugin_prints(connect):
@@ -44,6 +44,36 @@ def test_bad_lines_on_stdin_are_answered_and_survived(serve, era):
         (None, parse),
         ("long", invalid),
     ]
+
+
+def test_a_probe_on_stdio_leaves_the_era_open_and_an_old_client_may_send_batches(serve):
+    bridge = serve(plugin("good") + "[http]\nbatch_size = 4\n", "stdio")
+    client = bridge.client(MODERN)
+    assert MODERN in client.request("server/discover").result()["supportedVersions"]
+    client.era = "2099-01-01"
+    unknown = {"io.modelcontextprotocol/protocolVersion": client.era}
+    assert "error" in client.request("tools/list", meta=unknown).response()
+    client.era = "2025-03-26"
+    assert client.open().hello["protocolVersion"] == client.era
+
+    def call(tool, **arguments):
+        return client.message("tools/call", {"name": f"good__{tool}", "arguments": arguments})
+
+    notice = {"jsonrpc": "2.0", "method": "notifications/roots/list_changed"}
+    quick, slow = call("same", text="quick"), call("wait", tag="batched")
+    client.send([notice])
+    client.send([quick, slow, slow, notice])
+    bridge.line_with("batched started")
+    client.cancel(slow["id"])
+    assert Pending(client, quick["id"]).value() == "quick"
+    (line,) = [json.loads(each) for each in client.lines if each.startswith(b"[")]
+    # The second `slow` is refused for its id, and the first has no answer.
+    assert {each["id"]: "result" in each for each in line} == {quick["id"]: True, slow["id"]: False}
+    assert len(line) == 2
+
+    for batch, reason in ([notice] * 5, "batch_size"), ([client.message("initialize")], "cannot be part"):
+        client.send(batch)
+        client.received.wait(lambda m, reason=reason: reason in m.get("error", {}).get("message", ""))
 
 
 def test_a_client_that_never_reads_stderr_is_still_served():

@@ -134,7 +134,7 @@ def test_a_cancel_that_overtakes_its_call_still_counts(pair, user, monkeypatch, 
         assert has_come.wait(WAIT)
         client.cancel(call["id"])
         may_go.set()
-        assert b"Request cancelled" in answer.result(WAIT)
+        assert b'"id":' not in answer.result(WAIT)
     again = call | {"params": {"name": "c__echo", "arguments": {"text": "same id"}}}
     client.cancel(call["id"])
     assert b"same id" in client.exchange("POST", again).getresponse().read()

@@ -27,7 +27,7 @@ from plugbridge.mcp_edge.protocol.results import Json, error_answer, notificatio
 from plugbridge.mcp_edge.protocol.session import Session
 from plugbridge.telemetry.log import log
 
-# MCP wants no answer to a cancelled request, but an HTTP response must end. The SDKs use this code.
+# For a request that ends with its session or its connection. The SDKs use this code.
 REQUEST_CANCELLED = -32800
 DUPLICATE_ID = "A request with this id is still running."
 TIMEOUT_KEY = "plugbridge/timeoutMs"
@@ -79,6 +79,8 @@ class Exchange:
         self.headers = headers or {}
         self.can_send_request = can_ask and session is not None
         self.cancelled = False
+        self.is_withdrawn = False
+        """Whether its client has cancelled it, and so must get no answer."""
         self._declared = capabilities
         self._connection = connection
         self._send = send
@@ -160,6 +162,10 @@ class Exchange:
         if self._running and not self.cancelled:
             self._running.reschedule(0)
         self.cancelled = True
+
+    def withdraw(self) -> None:
+        self.is_withdrawn = True
+        self.cancel()
 
     async def notify(self, method: str, params: Json | None) -> None:
         await self._send(notification(method, params))

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import mcp_types as types
 from mcp.shared.exceptions import MCPError
@@ -82,6 +82,13 @@ class KnownRoots(NamedTuple):
     """On the monotonic clock."""
 
 
+class Running(Protocol):
+    def cancel(self) -> None: ...
+
+    def withdraw(self) -> None:
+        """Cancels it for its client, who then wants no answer."""
+
+
 class Session:
     def __init__(self, watches: Hold | None = None) -> None:
         self.log_level = DEFAULT_LOG_LEVEL
@@ -89,15 +96,19 @@ class Session:
         self.roots_stamp = ""
         """It changes whenever the client says that its roots have."""
         self.known_roots: KnownRoots | None = None
-        self.running: dict[types.RequestId | None, Callable[[], None]] = {}
-        """How to cancel each of its requests that this bridge is running."""
+        self.running: dict[types.RequestId | None, Running] = {}
+        """Its requests that this bridge is running."""
         self._questions: dict[types.RequestId | None, asyncio.Future[Answer]] = {}
 
     def cancel(self, id: types.RequestId | None) -> bool:
-        """Returns whether this bridge is running that request."""
+        """The client's own cancel. Returns whether this bridge is running that request."""
         if id in self.running:
-            self.running[id]()
+            self.running[id].withdraw()
         return id in self.running
+
+    def cancel_all(self) -> None:
+        for request in self.running.values():
+            request.cancel()
 
     @contextmanager
     def question(self) -> Iterator[tuple[str, asyncio.Future[Answer]]]:

@@ -11,6 +11,7 @@ from mcp.shared import inbound
 from mcp.shared.dispatcher import as_request_id
 from mcp.shared.exceptions import MCPError
 from mcp_types.version import LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
+from msgspec import Raw
 
 from plugbridge.access.authentication import Identity
 from plugbridge.bridge import Bridge
@@ -20,12 +21,13 @@ from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import too_large
 from plugbridge.core.shares import Hold
 from plugbridge.mcp_edge.protocol import messages
+from plugbridge.mcp_edge.protocol.batches import LAST_BATCHING_VERSION, gather_answers, read_batch
 from plugbridge.mcp_edge.protocol.exchange import DUPLICATE_ID, Exchange
 from plugbridge.mcp_edge.protocol.messages import Refused, claims_to_be_stateless, read_message
 from plugbridge.mcp_edge.protocol.notices import relay_notices
 from plugbridge.mcp_edge.protocol.results import Json, error_answer, notification
 from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
-from plugbridge.mcp_edge.protocol.session import Session
+from plugbridge.mcp_edge.protocol.session import Answer, Session
 from plugbridge.telemetry.log import log
 
 # After stdin ends, quick requests are still answered, as `echo ... | plugbridge serve` expects.
@@ -64,7 +66,7 @@ async def serve_stdio(
 
 
 class _Client:
-    """The one client at the other end. Its first request decides its era."""
+    """The one client at the other end. Its first request decides its era, unless that is only a probe."""
 
     def __init__(self, server: McpServer, writer: pipes.LineWriter, identity: Identity) -> None:
         self.session = Session()
@@ -75,7 +77,6 @@ class _Client:
         self._writer = writer
         self._identity = identity
         self._is_stateless: bool | None = None
-        self._hung_up = False
         self._connection = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None)
         self._connection.initialized = anyio.Event()  # An envelope needs no handshake, but this does.
 
@@ -89,7 +90,7 @@ class _Client:
                 reason = too_large("The request", line.size, limit, "limits.request_size").message
                 await self._refuse(error_answer(messages.find_id(line.ends), types.INVALID_REQUEST, reason))
             elif line and not line.isspace():
-                await self._take(line)
+                await self._take(line, config().http.batch_size)
             del line  # Or it would be held until the next one comes.
         if self._calls.count:
             await started()
@@ -103,19 +104,50 @@ class _Client:
             await self._send(notification(method, params))
 
     def hang_up(self) -> None:
-        self._hung_up = True
-        for cancel in self.session.running.values():
-            cancel()
+        self.session.cancel_all()
 
-    async def _take(self, line: bytes) -> None:
+    async def _take(self, line: bytes, batch_size: int) -> None:
         try:
-            message = read_message(messages.parse(line))
+            body = messages.parse(line)
+            if isinstance(body, list):
+                await self._take_batch(read_batch(body, self._version(), batch_size))
+                return
+            message = read_message(body)
         except Refused as refusal:
             await self._refuse(refusal.answer)
             return
-        if isinstance(message, types.JSONRPCRequest):
-            await self._start(message)
-        elif not isinstance(message, types.JSONRPCNotification):
+        if not isinstance(message, types.JSONRPCRequest):
+            await self._hear(message)
+            return
+        counts = [self.requests] if message.method == "subscriptions/listen" else [self.requests, self._calls]
+        admitted = self._admit(message)
+        if not isinstance(admitted, Exchange):
+            await self._send(admitted)
+            return
+        serving = self._reply(self._answer(admitted), counts, message.method)
+        if message.method == "initialize":
+            await asyncio.wait([serving])  # A client may send its next request without waiting.
+
+    async def _take_batch(self, batch: list[types.JSONRPCMessage]) -> None:
+        """Its answers leave together, on one line."""
+        admitted = []
+        for message in batch:
+            if isinstance(message, types.JSONRPCRequest):
+                admitted.append(self._admit(message))
+            else:
+                await self._hear(message)
+        answers = gather_answers(map(self._answer, admitted), self._unread())
+        self._reply(answers, [self.requests, self._calls], "a batch")
+
+    def _version(self) -> str:
+        """Before a handshake, it is the one that HTTP assumes too."""
+        if self._is_stateless:
+            return MODERN_PROTOCOL_VERSIONS[0]
+        known = self._connection
+        return known.protocol_version if known.initialize_accepted else LAST_BATCHING_VERSION
+
+    async def _hear(self, message: types.JSONRPCNotification | Answer) -> None:
+        if not isinstance(message, types.JSONRPCNotification):
             self.session.resolve(message)
         elif message.method == "notifications/initialized":
             self._connection.initialized.set()
@@ -124,48 +156,59 @@ class _Client:
         elif message.method == "notifications/cancelled":
             self.session.cancel(as_request_id((message.params or {}).get("requestId")))
 
-    async def _start(self, request: types.JSONRPCRequest) -> None:
+    def _admit(self, request: types.JSONRPCRequest) -> Exchange | Json:
+        """Its exchange, which the next line may cancel already, or else its refusal."""
         try:
             if request.id in self.session.running:
                 raise MCPError(types.INVALID_REQUEST, DUPLICATE_ID)
             exchange = self._exchange_for(request)
         except MCPError as error:
-            await self._send(error_answer(request.id, error.code, error.message, error.data))
-            return
-        counts = [self.requests] if request.method == "subscriptions/listen" else [self.requests, self._calls]
+            return error_answer(request.id, error.code, error.message, error.data)
+        # A client may ask which versions there are, and then choose either era.
+        if request.method != "server/discover":
+            self._is_stateless = exchange.is_stateless
+        self.session.running[request.id] = exchange
+        return exchange
+
+    async def _answer(self, admitted: Exchange | Json) -> Json | None:
+        """None if the client has cancelled it."""
+        if not isinstance(admitted, Exchange):
+            return admitted
+        answer = await admitted.answer(self._server.handle)
+        del self.session.running[admitted.request_id]
+        if admitted.is_withdrawn:
+            return None
+        if admitted.cancelled:
+            return error_answer(admitted.request_id, types.CONNECTION_CLOSED, "Connection closed")
+        return answer
+
+    def _reply(
+        self, answering: Awaitable[Json | list[Raw] | None], counts: list[InFlight], what: str
+    ) -> asyncio.Task[None]:
+        """Sends the answer when it comes, if there is one. Until then the request is in `counts`."""
+
+        async def reply() -> None:
+            try:
+                if answer := await answering:
+                    sending = self._send(answer)
+                    del answer  # Or it would be held twice for as long as it is unread.
+                    await sending
+            finally:
+                for count in counts:
+                    count.down()
+
         for count in counts:
             count.up()
-        self.session.running[request.id] = exchange.cancel
-        serving = spawn(self._serve(exchange, counts), f"serving {request.method}")
-        if request.method == "initialize":
-            await asyncio.wait([serving])  # A client may send its next request without waiting.
-
-    async def _serve(self, exchange: Exchange, counts: list[InFlight]) -> None:
-        try:
-            answer = await exchange.answer(self._server.handle)
-            del self.session.running[exchange.request_id]
-            if not exchange.cancelled:
-                sending = self._send(answer)
-                del answer  # Or it would be held twice for as long as it is unread.
-                await sending
-            elif self._hung_up:
-                await self._send(
-                    error_answer(exchange.request_id, types.CONNECTION_CLOSED, "Connection closed")
-                )
-        finally:
-            for count in counts:
-                count.down()
+        return spawn(reply(), f"serving {what}")
 
     def _exchange_for(self, request: types.JSONRPCRequest) -> Exchange:
         """Raises MCPError for a request of the other era."""
         is_stateless = claims_to_be_stateless(request.method, request.params)
-        if self._is_stateless is None:
-            self._is_stateless = is_stateless
-        if not self._is_stateless:
-            if is_stateless:
-                raise MCPError(
-                    types.INVALID_REQUEST, "This connection began in an earlier version of the protocol."
-                )
+        if is_stateless and self._is_stateless is False:
+            raise MCPError(
+                types.INVALID_REQUEST, "This connection began in an earlier version of the protocol."
+            )
+        if not (is_stateless or self._is_stateless):
             known = self._connection
             declared = known.client_capabilities
             return Exchange(
@@ -200,15 +243,18 @@ class _Client:
             session=self.session,
         )
 
+    def _unread(self) -> Hold:
+        return Hold(self._server.unread, (self._identity.tenant, self._identity.user))
+
     async def _refuse(self, answer: Json) -> None:
         log.warning("refused a line on stdin: %s", answer["error"]["message"])
         await self._send(answer)
 
-    async def _send(self, message: Json) -> None:
+    async def _send(self, message: Json | list[Raw]) -> None:
         line = messages.encode(message, after=b"\n")
         del message
         if self._writer.is_full:
-            with Hold(self._server.unread, (self._identity.tenant, self._identity.user)) as waiting:
+            with self._unread() as waiting:
                 waiting.set(len(line))
                 await self._writer.write(line)
         else:

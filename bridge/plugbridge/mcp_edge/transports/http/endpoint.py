@@ -1,6 +1,5 @@
 """The route /mcp: the rules of Streamable HTTP, in the era with sessions and in the stateless one."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -21,6 +20,7 @@ from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError
 from plugbridge.core.shares import Hold, Shares
 from plugbridge.mcp_edge.protocol import messages, tasks
+from plugbridge.mcp_edge.protocol.batches import gather_answers, read_batch
 from plugbridge.mcp_edge.protocol.exchange import DUPLICATE_ID, Exchange
 from plugbridge.mcp_edge.protocol.lists import LISTS
 from plugbridge.mcp_edge.protocol.messages import Refused, claims_to_be_stateless, read_message
@@ -35,7 +35,7 @@ from plugbridge.web.gate import REAUTHENTICATE
 if TYPE_CHECKING:
     from plugbridge.mcp_edge.transports.http.relay import Relay
 
-# What the specification says to assume of a request that names no version. It is also the last with batches.
+# What the specification says to assume of a request that names no version.
 ASSUMED_VERSION = "2025-03-26"
 # A session keeps these. Real clients declare a few hundred bytes.
 MAX_CAPABILITIES_BYTES = 16 * 1024
@@ -151,9 +151,10 @@ class Endpoint:
             await trip.end(None, 202)
         elif session and message.id in session.running:
             raise Refused(400, DUPLICATE_ID, id=message.id)
-        else:
-            answer = await self._answer(message, trip, session)
+        elif answer := await self._answer(message, trip, session):
             await trip.end(answer)
+        else:
+            await trip.end_unanswered()
 
     async def _get(self, trip: RoundTrip) -> None:
         """The stream of notifications that belong to no request. A session has one: the newest."""
@@ -187,42 +188,34 @@ class Endpoint:
 
     async def _post_batch(self, body: list[Any], trip: RoundTrip) -> None:
         session = await self._session(trip)
-        if _version(trip, session) > ASSUMED_VERSION:
-            raise Refused(400, f"Batches ended with {ASSUMED_VERSION}: send one message in each request.")
-        most = self._config().http.batch_size
-        if not 0 < len(body) <= most:
-            raise Refused(400, f"A batch holds from 1 to {most:,} messages (http.batch_size).")
-        batch = list(map(read_message, body))
+        batch = read_batch(body, _version(trip, session), self._config().http.batch_size)
         requests = [each for each in batch if isinstance(each, types.JSONRPCRequest)]
-        if any(each.method == "initialize" for each in requests):
-            raise Refused(400, "initialize cannot be part of a batch.")
         for message in batch:
             if not isinstance(message, types.JSONRPCRequest):
                 await self._pass_on(message, session)
         if not requests:
             await trip.end(None, 202)
             return
-        answers: list[Raw] = []
-        gathered = Hold(self._server.unread, trip.user)
 
-        async def serve(request: types.JSONRPCRequest) -> None:
+        async def serve(request: types.JSONRPCRequest) -> Json | None:
             if session and request.id in session.running:
-                answer = error_answer(request.id, types.INVALID_REQUEST, DUPLICATE_ID)
+                answer: Json | None = error_answer(request.id, types.INVALID_REQUEST, DUPLICATE_ID)
             else:
                 answer = await self._answer(request, trip, session)
-            if trip.can_stream:
+            if answer and trip.can_stream:
                 await trip.event(answer)
-            else:
-                answers.append(Raw(jsontext.encode(answer)))
-                gathered.set(gathered.amount + len(answers[-1]))
+                return None
+            return answer
 
-        with gathered:
-            await asyncio.gather(*map(serve, requests))
-        await trip.end(answers or None)
+        if answers := await gather_answers(map(serve, requests), Hold(self._server.unread, trip.user)):
+            await trip.end(answers)
+        else:
+            await trip.end_unanswered()
 
     async def _answer(
         self, request: types.JSONRPCRequest, trip: RoundTrip, session: HttpSession | None
-    ) -> Json:
+    ) -> Json | None:
+        """None if the client has cancelled it."""
         capabilities = jsontext.decode(session.record.capabilities) if session else None
         exchange = _exchange(request, _version(trip, session), capabilities, trip, session)
         # A list may turn out too large for an event, and sends nothing before its answer.
@@ -232,11 +225,12 @@ class Endpoint:
             trip.connection.when_lost(exchange.cancel)
             return await exchange.answer(self._server.handle)
         if self._sessions.arrivals.is_cancelled(session.id, request.id):
-            exchange.cancel()
+            exchange.withdraw()
         # In a session, a closed connection is no cancel: the call runs on.
-        session.running[request.id] = exchange.cancel
+        session.running[request.id] = exchange
         try:
-            return await exchange.answer(self._server.handle)
+            answer = await exchange.answer(self._server.handle)
+            return None if exchange.is_withdrawn else answer
         finally:
             del session.running[request.id]
             self._sessions.mark_used(session)

@@ -182,6 +182,11 @@ class RoundTrip:
             del body[: len(_EVENT_START)], body[-len(_EVENT_END) :]
         await self._counted(self._finish(status, body, is_event), len(body))
 
+    async def end_unanswered(self) -> None:
+        """Ends with no further answer, as after a cancel. A stream can be empty, but a JSON body cannot."""
+        self.can_stream = self._answers_with_event = self._accepts_events
+        await self.end(None, 200 if self._accepts_events else 202)
+
     async def _finish(self, status: int, body: bytearray, is_event: bool) -> None:
         if not self._streaming:
             headers = _STREAM_HEADERS if is_event else _JSON_HEADERS

@@ -224,8 +224,7 @@ class Sessions:
         if not own:
             del self._by_user[session.owner]
         session.watched.close()
-        for cancel in session.running.values():
-            cancel()
+        session.cancel_all()
         if session.stream_ended:
             session.stream_ended.set()
 
