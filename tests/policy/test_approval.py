@@ -96,9 +96,40 @@ def test_a_denial_stands_and_is_in_the_history(bridge):
     id = needed(ada.call("good__text", size=1))
     assert admin(bridge, "POST", f"approvals/{id}/deny", "eve")[1]["state"] == "denied"
     (denial,) = eventually(lambda: history(bridge, "approval_denied", "good__text"))
-    assert (denial["user"], denial["decided_by"]) == ("ada", "eve")
+    assert (denial["id"], denial["user"], denial["decided_by"]) == (id, "ada", "eve")
+    assert "arguments" not in denial
     assert ada.call("good__text", size=1).error()["code"] == "approval_denied"
     assert admin(bridge, "POST", f"approvals/{id}/grant")[0] == 404
+
+
+def test_a_grant_is_in_the_history_before_it_is_used_with_arguments_as_a_calls_are(host):
+    bridge = host(plugin("good", settings='approve = "admin"') + "[history]\narguments = true\n" + USERS)
+    ada, key = bridge.client(MODERN, bearer("ada")), "ghp_" + "a1B2" * 9
+    short, long = (needed(ada.call("good__echo", value=value)) for value in ([2**70, key, "é"], "x" * 9000))
+    grant(bridge, long)
+    assert "Granted" in command("approvals", bridge.config, "--grant", short).stdout
+    eventually(lambda: len(history(bridge, "approval_granted", "good__echo")) == 2)
+    grants = {each["id"]: each for each in history(bridge, "approval_granted", "good__echo")}
+    assert grants[short]["arguments"] == {"value": [2**70, "[redacted]", "é"]}
+    assert grants[short]["decided_by"].endswith(" (local)")
+    assert grants[long]["arguments"] == '{"value":"'.ljust(4000, "x") + "... [cut]"
+    assert (grants[long]["decided_by"], grants[long]["failed"]) == ("root", False)
+
+
+def test_an_id_says_what_became_of_it_after_the_same_call_has_asked_again(bridge):
+    def look_up(id, secret="eve"):
+        return admin(bridge, "GET", f"approval?id={id}", secret)[1]["approval"]
+
+    ada = bridge.client(MODERN, bearer("ada"))
+    id = needed(ada.call("good__text", size=2))
+    assert (look_up(id)["state"], look_up(id)["decided_by"]) == ("waiting", None)
+    grant(bridge, id)
+    ada.call("good__text", size=2).value()
+    assert needed(ada.call("good__text", size=2)) != id
+    assert [look_up(id)[key] for key in ("state", "decided_by", "arguments")] == ["granted", "root", ""]
+    assert "already granted by root" in admin(bridge, "POST", f"approvals/{id}/deny")[1]["error_description"]
+    outside = needed(ada.call("jobs__build", tag="outside"))
+    assert look_up(outside, "lead") is look_up("mistyped") is None
 
 
 def test_only_another_admin_on_the_bridges_own_origin_decides(bridge):

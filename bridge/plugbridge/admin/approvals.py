@@ -1,4 +1,4 @@
-"""The routes with which an admin sees and decides the approvals that wait."""
+"""The routes with which an admin sees and decides approvals."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +18,10 @@ def approval_routes(approvals: Approvals, config: Callable[[], Config]) -> list[
         waiting = await approvals.waiting()
         return {"approvals": [each.shown() for each in waiting if caller.sees(each.origin.tool)]}
 
+    async def look_up(request: Request, caller: Caller) -> Any:
+        approval = await approvals.look_up(request.query_params.get("id", ""), caller.sees)
+        return {"approval": approval.shown() if approval else None}
+
     async def decide(granted: bool, request: Request, caller: Caller) -> Any:
         approval = await approvals.find(request.path_params["id"], caller.sees)
         # One person may have tokens in several tenants, so the name alone decides.
@@ -27,6 +31,7 @@ def approval_routes(approvals: Approvals, config: Callable[[], Config]) -> list[
 
     return [
         ("GET", "approvals", list_waiting),
+        ("GET", "approval", look_up),
         ("POST", "approvals/{id}/grant", partial(decide, True)),
         ("POST", "approvals/{id}/deny", partial(decide, False)),
     ]

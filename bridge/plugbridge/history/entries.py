@@ -43,6 +43,13 @@ def entry_of(record: CallRecord, *, with_arguments: bool) -> Entry:
     )
 
 
+def trimmed(entry: Entry, *, with_arguments: bool) -> Entry:
+    """For an entry that is not a call's. It keeps as much of the arguments as `entry_of` does."""
+    if with_arguments and entry.arguments:
+        return replace(entry, arguments=entry.arguments[: MAX_ARGUMENT_CHARACTERS + secrets.MARGIN])
+    return replace(entry, arguments=None)
+
+
 def _start_of(arguments: Json) -> str:
     try:
         data = arguments.data

@@ -13,7 +13,7 @@ from msgspec.structs import astuple, replace
 from plugbridge.config.settings import HistoryConfig
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError
-from plugbridge.history.entries import encode, entry_of, well_formed
+from plugbridge.history.entries import encode, entry_of, trimmed, well_formed
 from plugbridge.state.history import TRIM_TO, Encoded, Entry, HistoryStore, Query, choose, excess_of
 from plugbridge.telemetry.log import log
 from plugbridge.telemetry.records import CallRecord, Recorder
@@ -150,7 +150,7 @@ class History:
     def add(self, entry: Entry) -> None:
         """Never waits, and does nothing while `[history]` is off."""
         if self._on:
-            self._enqueue(entry, None)
+            self._enqueue(trimmed(entry, with_arguments=self._settings.arguments), None)
 
     async def query(self, query: Query) -> list[Entry]:
         """Newest first. Raises CallError if the store cannot be read."""

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -33,10 +34,19 @@ TICKETS_IN_ALL = 1_000_000
 DENIAL_SECONDS = 600.0
 # A spent approval is marked as such in one step, which removing it could not be. It then soon expires.
 SPENT_SECONDS = 1.0
+# How long after its expiry an approval's link still says what became of it. This outlasts a weekend.
+SUMMARY_SECONDS = 3 * 86_400.0
+# Each takes a few hundred bytes. Past these, approvals still work, and only leave no summary.
+SUMMARIES_PER_USER = 5000
+SUMMARIES_IN_ALL = 100_000
 
 
 class Approval(Struct, frozen=True, kw_only=True):
-    """A call's request for an admin's approval. It is stored under its `digest`."""
+    """A call's request for an admin's approval.
+
+    It is stored under its `digest`. A summary, which is a copy without the arguments, is stored under its
+    `id` and outlasts it. A summary is only ever shown, and lets no call pass.
+    """
 
     format: int = FORMAT
     id: str
@@ -49,13 +59,26 @@ class Approval(Struct, frozen=True, kw_only=True):
     expires: float
     state: Literal["waiting", "granted", "denied", "spent"] = "waiting"
     decided_by: str = ""
+    decided: float | None = None
     generation: str = ""
     """The store's, when it was decided."""
 
-    def shown(self) -> dict[str, str]:
+    @property
+    def outcome(self) -> Literal["waiting", "granted", "denied", "expired"]:
+        if self.state == "spent":
+            return "granted"
+        if self.state == "waiting" and self.expires <= time.time():
+            return "expired"
+        return self.state
+
+    @property
+    def compact_arguments(self) -> str:
+        return msgspec.json.format(self.arguments, indent=-1)
+
+    def shown(self) -> dict[str, str | None]:
         return {
             "id": self.id,
-            "state": self.state,
+            "state": self.outcome,
             "tenant": self.origin.tenant,
             "user": self.origin.user,
             "user_name": self.origin.user_name,
@@ -64,6 +87,8 @@ class Approval(Struct, frozen=True, kw_only=True):
             "arguments": self.arguments,
             "created": iso(self.created),
             "expires": iso(self.expires),
+            "decided_by": self.decided_by or None,
+            "decided": iso(self.decided) if self.decided else None,
         }
 
 
@@ -86,6 +111,7 @@ class Approvals:
     def __init__(self, records: Records, timeout: float, add_to_history: Callable[[Entry], None]) -> None:
         self.timeout = timeout
         self._requests = Table(records, "approval", Approval)
+        self._summaries = Table(records, "approval_summary", Approval)
         self._tickets = Table(records, "ticket", Ticket)
         self._generation = records.generation
         self._add_to_history = add_to_history
@@ -95,28 +121,33 @@ class Approvals:
         stored = await self._requests.all()
         return sorted((each for each in stored if each.state == "waiting"), key=lambda each: each.created)
 
+    async def look_up(self, id: str, sees: Callable[[str], bool]) -> Approval | None:
+        """In any state, if the asker `sees` its tool. Once the request has gone, it has no arguments."""
+        approval = await self._latest(id)
+        return approval if approval and sees(approval.origin.tool) else None
+
     async def find(self, id: str, sees: Callable[[str], bool]) -> Approval:
-        """One that waits, and whose tool the asker `sees`."""
-        for approval in await self.waiting():
-            if approval.id == id and sees(approval.origin.tool):
-                return approval
-        raise _not_waiting()
+        """As `look_up`, for one that must still wait."""
+        approval = await self.look_up(id, sees)
+        if approval is None or approval.outcome != "waiting":
+            raise _not_waiting(approval)
+        return approval
 
     async def decide(self, approval: Approval, granted: bool, by: str) -> Approval:
-        seconds = self.timeout
+        now, seconds = time.time(), self.timeout
         if not granted:
             seconds = min(seconds, DENIAL_SECONDS)
         state: Literal["granted", "denied"] = "granted" if granted else "denied"
         generation = await self._generation()
         decided = replace(
-            approval, state=state, decided_by=by, expires=time.time() + seconds, generation=generation
+            approval, state=state, decided_by=by, decided=now, expires=now + seconds, generation=generation
         )
         found = await self._requests.get(approval.digest)
         if found is None or found.record != approval or not await self._swap(found, decided):
-            raise _not_waiting()
+            raise _not_waiting(await self._latest(approval.id))
         log.info("approval %s of %s is %s by %s", approval.id, approval.origin.tool, state, by)
-        if not granted:
-            self._add_to_history(_denial(decided))
+        self._add_to_history(_entry_of(decided, now))
+        await self._summarize(decided)
         return decided
 
     async def spend_or_request(self, origin: Origin, digest: str, arguments: str) -> Approval:
@@ -143,6 +174,7 @@ class Approvals:
             elif old.state != "granted":
                 if old.id == new.id:
                     log.info("approval %s of %s waits, for user %s", new.id, origin.tool, origin.user)
+                    await self._summarize(new)
                 return old
             elif await self._swap(found, replace(old, state="spent", expires=time.time() + SPENT_SECONDS)):
                 if await self._still_holds(old):
@@ -175,6 +207,28 @@ class Approvals:
         with suppress(CallError):
             await self._add_ticket(id, ticket)
 
+    async def _latest(self, id: str) -> Approval | None:
+        summary = await self._summaries.get(id)
+        if summary is None:  # There was no room for one, or an older bridge took the request.
+            return next((each for each in await self._requests.all() if each.id == id), None)
+        request = await self._requests.get(summary.record.digest)
+        if request and request.record.id == id:
+            return request.record
+        # If its request has gone before its time, nothing says what became of it.
+        return None if summary.record.outcome == "waiting" else summary.record
+
+    async def _summarize(self, approval: Approval) -> None:
+        """The request or the decision stands even if this fails."""
+        summary = replace(approval, arguments="")
+        seconds = max(approval.expires - time.time(), 0) + SUMMARY_SECONDS
+        with suppress(CallError):
+            old = await self._summaries.get(approval.id)
+            if old is None:
+                room = Room(1, owner_of(approval.origin), SUMMARIES_PER_USER, SUMMARIES_IN_ALL)
+                await self._summaries.add(approval.id, summary, seconds, room)
+            elif old.record.state == "waiting":
+                await self._summaries.swap(old, summary, seconds)
+
     async def _still_holds(self, spent: Approval | Ticket) -> bool:
         """Ask after spending it, or the store could restart between the question and the spending."""
         return not spent.generation or spent.generation == await self._generation()
@@ -194,27 +248,34 @@ class Approvals:
         return await self._requests.swap(old, new, new.expires - time.time())
 
 
-def _denial(approval: Approval) -> Entry:
-    """A grant shows in the record of the call that spends it. A denied call may never be made again."""
+def _entry_of(approval: Approval, decided: float) -> Entry:
+    """A decision has its own record in the history, since the call may never be made again."""
     origin = approval.origin
     return Entry(
         id=approval.id,
-        time=time.time(),
+        time=decided,
         tenant=origin.tenant,
         user=origin.user,
         user_name=origin.user_name or None,
         plugin=origin.plugin,
         kind="approval",
         name=origin.tool,
-        outcome="approval_denied",
+        outcome=f"approval_{approval.state}",
         correlation_id=origin.correlation_id,
         decided_by=approval.decided_by,
-        failed=True,
+        arguments=approval.compact_arguments,
+        failed=approval.state == "denied",
     )
 
 
-def _not_waiting() -> CallError:
-    return CallError("not_found", "No approval with that id is waiting. It may be decided, or have expired.")
+def _not_waiting(approval: Approval | None) -> CallError:
+    if approval and approval.decided_by:
+        message = f"That approval was already {approval.outcome} by {approval.decided_by}."
+    elif approval and approval.outcome == "expired":
+        message = "That approval has expired."
+    else:
+        message = "No approval with that id is waiting. It may be decided, or have expired."
+    return CallError("not_found", message)
 
 
 def _too_many() -> CallError:
