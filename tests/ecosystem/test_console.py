@@ -240,7 +240,7 @@ def test_an_error_and_each_kind_of_content_are_shown_as_what_they_are(console):
     shows(console.result, f"Text {MARKUP}", f"File {MARKUP}", f"Link {MARKUP}", "javascript:alert(1)")
     expect(console.result.locator("img")).to_have_js_property("naturalWidth", 120)
     expect(console.result.locator("audio")).to_have_js_property("duration", 0.5)
-    expect(console.result.locator("a")).to_have_count(0)
+    expect(console.result.locator("a")).to_have_attribute("href", "#/resources/javascript%3Aalert(1)")
     with console.page.expect_download() as download:
         console.button("Save the file").click()
     assert Path(download.value.path()).read_bytes() == b"\x00\x01"
@@ -273,14 +273,12 @@ def test_questions_are_answered_round_by_round_or_declined(console):
     console.run("h__order")
     question = console.field("Question")
     shows(question, f"Which? {MARKUP}", f"Amount {MARKUP}")
-    console.button("Answer").click()
+    console.button("Send this answer").click()
     shows(question, "colour: needs a value")
     console.field("colour").select_option("green")
-    console.button("Answer").click()
+    console.button("Send this answer").click()
     shows(question, "Sure?")
-    for box in question.get_by_role("checkbox").all():
-        box.check()
-    console.button("Answer").click()
+    console.button("Yes, go ahead").click()
     assert value_in(console) == {"amount": BIG, "colour": "green", "sure": True}
 
     console.button("Run").click()
@@ -291,7 +289,7 @@ def test_questions_are_answered_round_by_round_or_declined(console):
 def test_a_question_links_only_to_a_web_address(console):
     console.run("h__visit", url=f"{console.address}?a=1")
     expect(console.field("Question").get_by_role("link")).to_have_attribute("href", f"{console.address}?a=1")
-    console.button("Done").click()
+    console.button("I have been there").click()
     shows(console.result, "accept")
 
     console.run("h__visit", url="javascript:alert(1)")
@@ -315,13 +313,13 @@ def test_a_value_that_only_looks_like_a_preview_is_shown_whole(console):
 
 def test_the_callers_approval_is_asked_for_and_the_call_is_charged(console):
     console.run("h__send", to="ada")
-    console.button("Answer").click()
+    console.button("Send this answer").click()
     shows(console.result, "approval_denied")
 
     console.button("Run").click()
     shows(console.field("Question"), '"to": "ada"')
     console.field("approve").check()
-    console.button("Answer").click()
+    console.button("Send this answer").click()
     shows(console.result, "sent to ada")
 
     console.link("Spending").click()

@@ -8,10 +8,13 @@ import { isNumber, isObject, parse, pretty, same, textOf } from "./json.js";
 /**
  * @typedef {object} Input
  * @property {HTMLElement} element
+ * @property {HTMLElement} [extra] Stands under it.
  * @property {string} kind Its type, for people.
- * @property {(complete: boolean) => unknown} read Gives undefined if it is blank, and throws if it is no value.
- * @property {() => unknown} [blank] What a blank one means where a value is required.
+ * @property {() => unknown} read Gives undefined if it is blank, and throws if it is no value.
+ * @property {() => unknown} [blank] What a blank one means where a value is required, if anything.
  * @property {(value: unknown) => void} write
+ * @property {() => string} text What it shows, valid or not. Empty if it is blank.
+ * @property {(text: string) => void} setText Takes the text of any kind of input, as far as it can show it.
  */
 
 // Ends a loop of references.
@@ -58,7 +61,7 @@ export function inputFor(schema, root, required) {
     // One that may be left out has three states.
     return required ? checkbox() : select([true, false].map(plainChoice), "boolean");
   }
-  if (schema.type === "string") return text(schema);
+  if (schema.type === "string") return string(schema, required);
   if (schema.type === "integer" || schema.type === "number") return numeric(schema.type);
   const items = schema.type === "array" && choicesOf(resolved(schema.items, root));
   return items ? checkboxes(items) : json(schema);
@@ -83,6 +86,7 @@ function choicesOf(schema) {
 function select(choices, kind) {
   const options = choices.map((choice) => h("option", {}, choice.text));
   const element = h("select", {}, h("option", {}, "(not set)"), options);
+  const texts = ["", ...choices.map((choice) => plainChoice(choice.value).text)];
   return {
     element,
     kind,
@@ -90,21 +94,34 @@ function select(choices, kind) {
     write(value) {
       element.selectedIndex = choices.findIndex((choice) => same(choice.value, value)) + 1;
     },
+    text: () => texts[element.selectedIndex] ?? "",
+    setText(text) {
+      element.selectedIndex = Math.max(0, texts.indexOf(text));
+    },
   };
 }
 
 /** @returns {Input} */
 function checkbox() {
-  const element = h("input", { type: "checkbox" });
+  /** @type {HTMLInputElement} */
+  const element = h("input", { type: "checkbox", oninput: () => write(element.checked) });
+  /** Undefined until it is touched, so that it alone does not fill in an optional object. @type {boolean | undefined} */
+  let given;
+
+  /** @param {unknown} value */
+  function write(value) {
+    given = typeof value === "boolean" ? value : undefined;
+    element.checked = value === true;
+  }
+
   return {
     element,
     kind: "boolean",
-    read: () => (element.checked || element.dataset.given ? element.checked : undefined),
+    read: () => given,
     blank: () => false,
-    write(value) {
-      element.checked = value === true;
-      element.dataset.given = value === false ? "yes" : "";
-    },
+    write,
+    text: () => String(given ?? ""),
+    setText: (text) => write([true, false].find((each) => String(each) === text)),
   };
 }
 
@@ -112,32 +129,72 @@ function checkbox() {
 function checkboxes(choices) {
   const boxes = choices.map((choice) => ({ ...choice, box: h("input", { type: "checkbox" }) }));
   const labels = boxes.map(({ box, text }) => h("label", { class: "check" }, box, text));
+
+  function read() {
+    const values = boxes.filter(({ box }) => box.checked).map(({ value }) => value);
+    return values.length ? values : undefined;
+  }
+
+  /** @param {unknown} values */
+  function write(values) {
+    for (const { box, value } of boxes) {
+      box.checked = Array.isArray(values) && values.some((each) => same(each, value));
+    }
+  }
+
   return {
     element: h("div", { class: "line", role: "group" }, labels),
     kind: "choices",
-    read() {
-      const values = boxes.filter(({ box }) => box.checked).map(({ value }) => value);
-      return values.length ? values : undefined;
-    },
+    read,
     blank: () => [],
-    write(values) {
-      for (const { box, value } of boxes) {
-        box.checked = Array.isArray(values) && values.some((each) => same(each, value));
+    write,
+    text: () => JSON.stringify(read()) ?? "",
+    setText(text) {
+      try {
+        write(parse(text));
+      } catch {
+        write([]);
       }
     },
   };
 }
 
-/** @param {Schema} schema @returns {Input} */
-function text(schema) {
-  const element = h("textarea", { rows: 1, spellcheck: "false" });
+/** @param {HTMLInputElement | HTMLTextAreaElement} element */
+function typedInto(element) {
   return {
     element,
+    text: () => element.value,
+    setText(/** @type {string} */ text) {
+      element.value = text;
+    },
+  };
+}
+
+/** A required one that is blank is sent only if its box says so. @param {Schema} schema @param {boolean} required @returns {Input} */
+function string(schema, required) {
+  const element = h("textarea", { rows: 1, spellcheck: "false", oninput: () => offer(false) });
+  const box = h("input", { type: "checkbox" });
+  const extra = h("label", { class: "check small", hidden: true }, box, "Send it blank");
+
+  /** @param {boolean} isTicked */
+  function offer(isTicked) {
+    box.checked = isTicked;
+    extra.hidden = !isTicked;
+  }
+
+  /** @param {string} text */
+  const isBlank = (text) => (required ? text.trim() : text) === "";
+  return {
+    ...typedInto(element),
+    extra,
     kind: typeof schema.format === "string" ? `string, ${schema.format}` : "string",
-    read: () => element.value || undefined,
-    blank: () => "",
+    read: () => (isBlank(element.value) && !box.checked ? undefined : element.value),
+    blank() {
+      extra.hidden = false;
+    },
     write(value) {
       element.value = value === undefined ? "" : textOf(value);
+      offer(typeof value === "string" && isBlank(value));
     },
   };
 }
@@ -150,7 +207,7 @@ function numeric(kind) {
       ? [/^-?(0|[1-9]\d*)$/, "an integer, such as 42"]
       : [/^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$/, "a number, such as 0.5"];
   return {
-    element,
+    ...typedInto(element),
     kind,
     read() {
       const typed = element.value.trim();
@@ -169,7 +226,7 @@ function json(schema) {
   const placeholder = schema.type === "array" ? "[ ]" : schema.type === "object" && "{ }";
   const element = h("textarea", { rows: 1, spellcheck: "false", placeholder });
   return {
-    element,
+    ...typedInto(element),
     kind: typeof schema.type === "string" ? `${schema.type}, as JSON` : "JSON",
     read: () => (element.value.trim() ? parse(element.value) : undefined),
     write(value) {

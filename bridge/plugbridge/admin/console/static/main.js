@@ -3,15 +3,16 @@
 import { credential, forgetCredential, get, keepCredential, Lost, Refused } from "./api.js";
 import { approvalsView } from "./approvals.js";
 import { callsView } from "./calls.js";
+import { catalogView } from "./catalog.js";
 import { arrange, h, patch } from "./dom.js";
 import { messageOf, who } from "./format.js";
 import { isSupported } from "./json.js";
+import { PROMPTS, RESOURCES, TOOLS } from "./kinds.js";
 import { badge, button, empty, toast, toasts } from "./parts.js";
 import { pluginsView } from "./plugins.js";
 import { current, link } from "./route.js";
 import { signInForm } from "./sign-in.js";
 import { spendingView } from "./spending.js";
-import { toolsView } from "./tools.js";
 
 /** @import {Overview, View} from "./route.js" */
 
@@ -22,7 +23,9 @@ const HIDDEN_POLL_MS = 5000;
 /** @type {Map<string, View>} */
 const views = new Map([
   ["plugins", pluginsView()],
-  ["tools", toolsView()],
+  ["tools", catalogView(TOOLS)],
+  ["resources", catalogView(RESOURCES)],
+  ["prompts", catalogView(PROMPTS)],
   ["calls", callsView()],
   ["approvals", approvalsView()],
   ["spending", spendingView()],

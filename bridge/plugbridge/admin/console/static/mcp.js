@@ -4,13 +4,11 @@ import { Lost, Refused, send, timeout } from "./api.js";
 import { isNumber, isObject, parse, textOf } from "./json.js";
 
 /**
- * @typedef {object} Tool
- * @property {string} name
- * @property {string} [title]
- * @property {string} [description]
- * @property {Record<string, any>} inputSchema
- * @property {Record<string, any>} [outputSchema]
- * @property {Record<string, unknown>} [annotations]
+ * A call of a tool, a read of a resource, or a request for a prompt.
+ * @typedef {object} Request
+ * @property {string} method
+ * @property {Record<string, any>} params
+ * @property {Record<string, any>} [schema] A tool's, which may ask for arguments in headers.
  */
 
 /**
@@ -22,35 +20,49 @@ import { isNumber, isObject, parse, textOf } from "./json.js";
 const VERSION = "2026-07-28";
 const META = {
   "io.modelcontextprotocol/protocolVersion": VERSION,
-  "io.modelcontextprotocol/clientCapabilities": { elicitation: { form: {}, url: {} } },
+  "io.modelcontextprotocol/clientCapabilities": {
+    elicitation: { form: {}, url: {} },
+    // A tool with `background = "required"` runs only for a client that declares this.
+    extensions: { "io.modelcontextprotocol/tasks": {} },
+  },
   "io.modelcontextprotocol/clientInfo": { name: "plugbridge-console", version: "1" },
   "io.modelcontextprotocol/logLevel": "info",
 };
 
 let lastId = 0;
 
-export async function listTools() {
-  /** @type {Tool[]} */
-  const tools = [];
-  let cursor;
-  do {
-    const page = await request("tools/list", { cursor }, {}, { signal: timeout() });
-    for (const tool of page.tools) tools.push(tool);
-    cursor = page.nextCursor;
-  } while (cursor);
-  return tools;
+/** The bridge answered with a JSON-RPC error. Only a tool can fail in a result. */
+export class Failed extends Error {
+  /** @param {Record<string, any>} error */
+  constructor(error) {
+    super(error.message);
+    this.error = error;
+  }
 }
 
-/**
- * One round of a call.
- * @param {Pick<Tool, "name"> & Partial<Tool>} tool
- * @param {{arguments: unknown, inputResponses?: unknown, requestState?: string}} params
- * @param {Options} options
- */
-export function callTool(tool, params, options = {}) {
-  const mirrored = Object.fromEntries(paramHeaders(tool.inputSchema, params.arguments));
-  const headers = { ...mirrored, "Mcp-Name": headerValue(tool.name) };
-  return request("tools/call", { name: tool.name, ...params }, headers, options);
+/** Every page of a list. @param {string} method @param {string} key Of the entries in a page. */
+export async function list(method, key) {
+  /** @type {Record<string, any>[]} */
+  const entries = [];
+  let cursor;
+  do {
+    const page = await request(method, { cursor }, {}, { signal: timeout() });
+    for (const entry of page[key]) entries.push(entry);
+    cursor = page.nextCursor;
+  } while (cursor);
+  return entries;
+}
+
+/** One round of a call. @param {Request} asked @param {Options} options */
+export function call({ method, params, schema }, options = {}) {
+  const mirrored = Object.fromEntries(paramHeaders(schema, params.arguments));
+  const headers = { ...mirrored, "Mcp-Name": headerValue(params.name ?? params.uri) };
+  return request(method, params, headers, options);
+}
+
+/** For the bridge's own tools. @param {{name: string}} tool @param {{arguments: unknown}} params */
+export function callTool({ name }, params) {
+  return call({ method: "tools/call", params: { name, ...params } });
 }
 
 /** The arguments that the schema marks with x-mcp-header. @param {any} schema @param {unknown} value @returns {[string, string][]} */
@@ -99,7 +111,8 @@ async function request(method, params, headers, { signal, notified }) {
   if (!answer) throw new Lost("The bridge closed the connection before it answered.");
   if (answer.result) return answer.result;
   if (response.status === 401) throw new Refused(answer.error_description);
-  throw new Error(answer.error?.message ?? answer.error_description);
+  if (isObject(answer.error)) throw new Failed(answer.error);
+  throw new Error(answer.error_description);
 }
 
 /** @param {Response} response @returns {AsyncGenerator<any>} */

@@ -13,6 +13,7 @@ const MAX_SHOWN_CHARACTERS = 200_000;
 
 /** @param {any} result @returns {Record<string, any>} */
 export function errorOf(result) {
+  if (result.error) return result.error.data?.error ? result.error.data : { error: result.error.message };
   return result._meta?.["plugbridge/error"] ?? { error: result.content?.[0]?.text };
 }
 
@@ -24,7 +25,9 @@ export function resultParts(result) {
     h("summary", {}, "As the client gets it"),
     shown("Whole result", pretty(result)),
   );
-  if (result.isError) return [...errorParts(errorOf(result)), whole];
+  if (result.isError || result.error) return [...errorParts(errorOf(result)), whole];
+  if (result.contents?.length) return [...result.contents.map(resourcePart), whole];
+  if (result.messages?.length) return [...result.messages.map(messagePart), whole];
   /** @type {any[]} */
   const content = result.content ?? [];
   const value = result.structuredContent;
@@ -75,6 +78,11 @@ function errorParts(error) {
   ];
 }
 
+/** One turn of a prompt. @param {{role: string, content: unknown}} message */
+function messagePart({ role, content }) {
+  return h("div", { class: "stack" }, h("strong", {}, role), contentPart(content));
+}
+
 /** @param {any} content */
 function contentPart(content) {
   const source = `data:${content.mimeType};base64,${content.data}`;
@@ -90,7 +98,7 @@ function contentPart(content) {
       return resourcePart(content.resource);
     case "resource_link":
       return facts([
-        ["Link", code(content.uri)],
+        ["Link", h("a", { href: link("resources", content.uri) }, code(content.uri))],
         ["Name", content.title ?? content.name],
         ["Description", content.description],
       ]);

@@ -4,12 +4,13 @@ import { Lost } from "./api.js";
 import { arrange, h, patch } from "./dom.js";
 import { duration, messageOf, number } from "./format.js";
 import { textOf, toNumber } from "./json.js";
-import { callTool } from "./mcp.js";
+import { call, callTool, Failed } from "./mcp.js";
+import { ignoreSecondClick } from "./once.js";
 import { badge, button } from "./parts.js";
-import { ask } from "./questions.js";
+import { questioner } from "./questions.js";
 import { errorOf, resultParts } from "./result.js";
 
-/** @import {Tool} from "./mcp.js" */
+/** @import {Request} from "./mcp.js" */
 
 const GET_TASK = { name: "plugbridge__get_task" };
 const CANCEL_TASK = { name: "plugbridge__cancel_task" };
@@ -23,7 +24,8 @@ const MAX_STREAM_CHARACTERS = 50_000;
 
 let running = 0;
 
-export function runner() {
+/** @param {(result: any) => void} onEnd Is given the result, if there is one. */
+export function runner(onEnd) {
   const status = h("span", { class: "line", role: "status" });
   const progress = h("div");
   const streamed = h("pre");
@@ -40,11 +42,13 @@ export function runner() {
     h("div", { class: "line" }, h("h3", {}, "Result"), status),
     [progress, stream, question, outcome],
   );
-  const submit = h("button", { class: "primary" }, "Run");
   const cancel = button("Cancel", () => controller?.abort());
+  cancel.addEventListener("click", ignoreSecondClick, { capture: true });
+  cancel.hidden = true;
   /** @type {AbortController | undefined} */
   let controller;
   let text = "";
+  let ask = questioner(question);
 
   /** @param {string} more */
   function write(more) {
@@ -68,28 +72,29 @@ export function runner() {
     else if (method === "notifications/progress") patch(progress, progressParts(params));
   }
 
-  /** A call with all its rounds. @param {{name: string}} tool @param {unknown} values @param {AbortSignal} signal */
-  async function converse(tool, values, signal) {
+  /** A call with all its rounds. @param {Request} request @param {AbortSignal} signal */
+  async function converse(request, signal) {
     let resumed = {};
     for (;;) {
-      const result = await callTool(tool, { arguments: values, ...resumed }, { signal, notified });
+      const result = await call(
+        { ...request, params: { ...request.params, ...resumed } },
+        { signal, notified },
+      );
       if (result.resultType !== "input_required") return result;
       patch(status, badge("Waiting for your answer", "warn"));
-      const answers = [];
-      for (const [key, request] of Object.entries(result.inputRequests ?? {})) {
-        answers.push([key, await ask(question, request, signal)]);
-      }
+      const inputResponses = await ask(result.inputRequests ?? {}, signal);
       patch(status, badge("Running"));
-      resumed = { inputResponses: Object.fromEntries(answers), requestState: result.requestState };
+      resumed = { inputResponses, requestState: result.requestState };
     }
   }
 
   /** A task outlasts a connection, so a lost one is tried again. @param {string} id @param {AbortSignal} signal */
   async function follow(id, signal) {
+    const params = { ...GET_TASK, arguments: { task_id: id, wait_seconds: TASK_WAIT_SECONDS } };
     for (;;) {
       patch(status, badge("Running in the background"));
       try {
-        const result = await converse(GET_TASK, { task_id: id, wait_seconds: TASK_WAIT_SECONDS }, signal);
+        const result = await converse({ method: "tools/call", params }, signal);
         if (!taskOf(result)) return result;
       } catch (error) {
         if (signal.aborted) return await stop(id);
@@ -99,12 +104,12 @@ export function runner() {
     }
   }
 
-  /** @param {Tool} tool @param {unknown} values @param {AbortSignal} signal */
-  async function perform(tool, values, signal) {
+  /** @param {Request} request @param {AbortSignal} signal */
+  async function perform(request, signal) {
     const began = performance.now();
     let task;
     try {
-      let result = await converse(tool, values, signal);
+      let result = await converse(request, signal).catch(asResult);
       task = taskOf(result);
       if (task) result = await follow(task, signal);
       const took = h("span", { class: "muted small" }, duration(performance.now() - began));
@@ -112,54 +117,54 @@ export function runner() {
       arrange(outcome, resultParts(result));
       // A stream with no result of its own is the result.
       if (result.content?.[0]?.text === text) stream.hidden = true;
+      return result;
     } catch (error) {
       if (signal.aborted && !task) {
         patch(status, badge("Cancelled", "warn"));
-        return;
+        return undefined;
       }
       const doubt = error instanceof Lost ? " The call may have run." : "";
       patch(status, badge("Failed", "bad"));
       arrange(outcome, h("p", { class: "notice bad" }, messageOf(error) + doubt));
+      return undefined;
     }
   }
 
-  /** @param {AbortController | undefined} next */
-  function setController(next) {
-    controller = next;
-    if (document.activeElement === cancel) submit.focus();
-    cancel.hidden = !next;
-    submit.ariaDisabled = String(Boolean(next));
-    arrange(progress);
-  }
-
-  /** @param {Tool} tool @param {unknown} values */
-  function start(tool, values) {
-    if (controller) return;
+  /** @param {Request} request */
+  function start(request) {
     if (running >= MAX_RUNNING)
       throw new Error(`${MAX_RUNNING} calls are running from this page. End one first.`);
-    const next = new AbortController();
     running += 1;
-    setController(next);
-    submit.focus();
+    controller = new AbortController();
+    ask = questioner(question);
     text = "";
+    cancel.hidden = false;
     stream.hidden = true;
     element.hidden = false;
     arrange(outcome);
     patch(status, badge("Running"));
     element.scrollIntoView({ block: "nearest" });
-    perform(tool, values, next.signal).finally(() => {
+    perform(request, controller.signal).then((result) => {
       running -= 1;
-      setController(undefined);
+      controller = undefined;
+      arrange(progress);
+      onEnd(result);
+      cancel.hidden = true;
     });
   }
 
-  setController(undefined);
-  return { element, controls: [submit, cancel], start, isBusy: () => controller !== undefined };
+  return { element, cancel, start, isBusy: () => controller !== undefined };
 }
 
-/** Only the bridge can set this key, so a tool's own result is never taken for a task. @param {any} result */
+/** Only the bridge can set these keys, so a tool's own result is never taken for a task. @param {any} result */
 function taskOf(result) {
-  return result._meta?.["plugbridge/task"];
+  return result.resultType === "task" ? result.taskId : result._meta?.["plugbridge/task"];
+}
+
+/** A resource or a prompt that fails is shown as a tool that does. @param {unknown} thrown */
+function asResult(thrown) {
+  if (thrown instanceof Failed) return { error: thrown.error };
+  throw thrown;
 }
 
 /** Cancels a task, and gives how it ended: it may have finished first. @param {string} id */
@@ -170,7 +175,7 @@ async function stop(id) {
 
 /** @param {any} result */
 function verdict(result) {
-  if (!result.isError) return badge("Succeeded", "good");
+  if (!result.isError && !result.error) return badge("Succeeded", "good");
   const { code } = errorOf(result);
   if (code === "cancelled") return badge("Cancelled", "warn");
   return code === "approval_required" ? badge("Needs approval", "warn") : badge("Failed", "bad");
