@@ -72,6 +72,7 @@ class Bridge:
         self.signer: Signer | None = None
         self._only = only
         self._is_serving = purpose in ("http", "stdio")
+        self._has_users = purpose == "http"
         self._closing = AsyncExitStack()
         self._own_secrets = self._closing.enter_context(ExitStack())
         self.state = open_state(config)
@@ -190,6 +191,8 @@ class Bridge:
         """Applies the settings at once. Returns the plugins that it has begun to replace."""
         config = opened(config)
         await self._configure(config)
+        if self._has_users:
+            self._end_work_of_blocked_users()
         return self.registry.reload(config, touched)
 
     async def drain(self) -> None:
@@ -238,6 +241,7 @@ class Bridge:
             self.vault.follow_keys()
         self.tasks.storage.settings = config.tasks
         self.approvals.timeout = config.approval_timeout
+        self.approvals.is_blocked = config.blocks
         self.budget.settings = config.budget
         self._rights.plugins = config.plugins
         self.history.configure(config.history)
@@ -246,6 +250,17 @@ class Bridge:
         if self._llm:
             self._llm[0].configure(config, self._llm[1].locate)
         self._layers.configure(config, self._llm[0] if self._llm else None)
+
+    def _end_work_of_blocked_users(self) -> None:
+        """They can no longer see it or stop it, and it would go on acting in their name."""
+        blocks = self.config.blocks
+        for record in self.recorder.running.values():
+            if record.call and blocks(record.caller.tenant, record.caller.user):
+                self.cancel(record.call)
+        self._background.end(blocks)
+        for instance in self.registry.instances():
+            if len(instance.shown_owner) == 2 and blocks(*instance.shown_owner):
+                instance.stop("its user is blocked")
 
     def _hide_own_secrets(self, config: Config) -> None:
         """A plugin's are hidden for as long as its process runs, and these until a reload or the exit."""

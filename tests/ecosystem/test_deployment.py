@@ -1,6 +1,7 @@
 """Bridges among real nginx, Valkey, Prometheus and an OpenID provider."""
 
 import json
+import re
 import signal
 import sys
 import textwrap
@@ -12,7 +13,7 @@ from mcp import Client
 from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
 
 from harness import ERAS, LEGACY, MODERN, PLUGINS, ROOT, WAIT
-from harness.bridge import bearer, plugin, token
+from harness.bridge import bearer, plugbridge, plugin, token
 from harness.cluster import behind_nginx
 from harness.programs import Program, eventually, free_port, needs, needs_node_22, node_project
 from harness.rpc import HttpClient
@@ -174,11 +175,15 @@ async def test_the_official_client_signs_in_at_a_real_provider(serve, mode):
 
 
 def test_prometheus_scrapes_the_metrics(serve, tmp_path):
-    bridge = serve(plugin("unruly") + TEAM)
+    made = plugbridge("token", "new", "--user", "prometheus", "--scope", "plugbridge:metrics")
+    secret = re.search(r"plugbridge_\S+", made.stderr)[0]
+    users = token(ADA, scopes=["mcp", "work"]) + made.stdout
+    bridge = serve(plugin("unruly", settings='scopes = ["work"]') + users)
+    assert bridge.client(MODERN, bearer(secret)).request("tools/list").response()["status"] == 403
     client = bridge.client(MODERN, bearer(ADA))
     client.call("unruly__crash").error()
     client.call("unruly__inspect").value()
-    job = {"job_name": "bridge", "scrape_interval": "1s", "authorization": {"credentials": BOB}}
+    job = {"job_name": "bridge", "scrape_interval": "1s", "authorization": {"credentials": secret}}
     job["static_configs"] = [{"targets": [bridge.url.split("/")[2]]}]
     (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
     address = f"127.0.0.1:{free_port()}"

@@ -59,7 +59,8 @@ include = ["*__count"]
 {token("eve-secret", ODD)}
 {token("root-secret", scopes=ADMIN)}
 {token("help-secret", scopes=ADMIN, toolsets=["counts"])}
-{token("scraper-secret", scopes=["mcp", "plugbridge:metrics"])}
+{token("scraper-secret", scopes=["plugbridge:metrics"])}
+{token("monitor-secret", scopes=["mcp", "plugbridge:metrics"])}
 """
 
 
@@ -136,12 +137,18 @@ def test_an_admin_sees_whose_each_instance_is(busy):
     assert [each["in_flight"] for each in own["instances"]] == [0, 1, 0]
 
 
-@pytest.mark.parametrize("user", ["scraper", "help"])
-def test_other_operators_get_the_totals_and_no_names(busy, user):
-    own = status(busy, user)["own"]
+def test_a_monitor_sees_what_an_admin_does_and_can_do_nothing_else(busy):
+    assert owners(status(busy, "scraper")["own"]) == owners(status(busy, "root")["own"]) != []
+    assert run("scraper", "status", busy.url).returncode == 0
+    assert client(busy, "scraper").request("tools/list").response()["status"] == 403
+    assert busy.get("/admin/approvals", **bearer("scraper-secret"))[0] == 403
+
+
+def test_a_confined_admin_gets_the_totals_and_no_names(busy):
+    own = status(busy, "help")["own"]
 
     assert (own["instance_count"], own["in_flight"], own["instances"]) == (3, 1, [])
-    assert "acme" not in read(busy, user, "/status")
+    assert "acme" not in read(busy, "help", "/status")
 
 
 def test_metrics_show_the_cap_and_its_refusals_and_name_nobody(busy):
@@ -197,7 +204,7 @@ def test_a_breaker_does_not_give_away_the_name_of_an_owners_own_tool(bridge):
     ("user", "arguments", "reason"),
     [
         ("bob", "own --user bob --tenant acme", "needs a token with the scope plugbridge:admin"),
-        ("scraper", "one", "needs a token with the scope plugbridge:admin"),
+        ("monitor", "one", "needs a token with the scope plugbridge:admin"),
         ("help", "own --user bob --tenant acme", "confined to toolsets"),
         ("root", "onw --user bob", "There is no plugin 'onw'"),
         ("root", "own --user bob", "not running the instance of own for user 'bob' of tenant 'default'"),

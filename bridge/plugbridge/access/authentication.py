@@ -39,8 +39,10 @@ class Identity:
     """The others that it may act for."""
     toolsets: tuple[str, ...] | None = None
     """Those that its token is confined to, if it is."""
+    groups: frozenset[str] | None = None
+    """Set if they confine it, to the toolsets that name one of them."""
     view: View | None = None
-    """Set by the transport: those toolsets, or the one that the client chose."""
+    """Set by the transport: the toolsets that it may use, or the one that the client chose."""
     unrestricted: bool = False
     expires: float = field(default=math.inf, compare=False)
     """A static token's `expires`."""
@@ -71,29 +73,11 @@ class Refusal(Exception):
     error: str
     """OAuth's name for it, where there is one."""
     reason: str
-    """Fixed text, safe for a header and a log."""
+    """It quotes nothing of the request. With 401 or `insufficient_scope`, it must be safe for a header."""
 
 
 def bad_token(reason: str) -> Refusal:
     return Refusal(401, "invalid_token", reason)
-
-
-def lacks_scope(scope: str) -> Refusal:
-    return Refusal(403, "insufficient_scope", f"the token lacks the scope {scope}")
-
-
-def choose_toolsets(identity: Identity, asked_for: str | None, config: Config) -> tuple[str, ...] | None:
-    """Those that a request is confined to. One that is not the token's looks like one that does not exist."""
-    if asked_for is None:
-        return identity.toolsets
-    if asked_for not in config.toolsets or (
-        identity.toolsets is not None and asked_for not in identity.toolsets
-    ):
-        raise Refusal(404, "not_found", "this caller has no toolset of that name")
-    for scope in config.toolsets[asked_for].scopes:
-        if scope not in identity.scopes:
-            raise lacks_scope(scope)
-    return (asked_for,)
 
 
 class Authenticator:
@@ -159,8 +143,6 @@ class Authenticator:
         if identity := self._tokens.get(hashlib.sha256(token.encode()).hexdigest()):
             if time.time() >= identity.expires:
                 raise bad_token("the token has expired")
-            if BASE_SCOPE not in identity.scopes:
-                raise lacks_scope(BASE_SCOPE)
             return identity
         if self._issuer is None:
             raise bad_token("the token is not valid")

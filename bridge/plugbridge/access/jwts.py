@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plugbridge.access.authentication import Identity, Refusal, bad_token, lacks_scope
+from plugbridge.access.authentication import Identity, Refusal, bad_token
 from plugbridge.config.access import DEFAULT_TENANT, JwtConfig
 from plugbridge_kit._common.jwt import BadToken, KeysUnavailable, Verifier
 
@@ -29,7 +29,7 @@ class Issuer:
 def _from_claims(claims: dict[str, Any], config: JwtConfig) -> Identity:
     if _is_id_token(claims):
         raise bad_token("this is an ID token; send the access token")
-    tenants = claims.get(config.tenant_claim) if config.tenant_claim else DEFAULT_TENANT
+    tenants = _claim(claims, config.tenant_claim) if config.tenant_claim else DEFAULT_TENANT
     tenants = [
         str(each) if type(each) is int else each
         for each in (tenants if isinstance(tenants, list) else [tenants])
@@ -38,20 +38,42 @@ def _from_claims(claims: dict[str, Any], config: JwtConfig) -> Identity:
         raise bad_token("the token names no tenant")
     if not _is_name(claims["sub"]):
         raise bad_token("the token names no user")
-    scopes = _scopes(claims, config)
-    if config.required_scope and config.required_scope not in scopes:
-        raise lacks_scope(config.scope_prefix + config.required_scope)
     toolsets = None
     # Once the claim is configured, every token is confined, and one without it sees nothing.
     if config.toolsets_claim is not None:
-        toolsets = tuple(dict.fromkeys(_words(claims.get(config.toolsets_claim))))
-    name = _one_line(_claim(claims, config.name_claim)) if config.name_claim else ""
+        toolsets = tuple(dict.fromkeys(_words(_claim(claims, config.toolsets_claim))))
     return Identity(
-        tenants[0], claims["sub"], scopes, tuple(tenants[1:]), toolsets, issuer=config, user_name=name
+        tenant=tenants[0],
+        user=claims["sub"],
+        user_name=_one_line(_claim(claims, config.name_claim)) if config.name_claim else "",
+        scopes=_scopes(claims, config),
+        tenants=tuple(tenants[1:]),
+        toolsets=toolsets,
+        groups=_groups(claims, config.groups_claim) if config.groups_claim else None,
+        issuer=config,
     )
 
 
-def _claim(claims: dict[str, Any], name: str) -> object:
+def _groups(claims: dict[str, Any], name: str) -> frozenset[str]:
+    """Text is one group, since a group's name may hold any separator.
+
+    The refusal is no 401, which would have the client sign in again, only to get the same token.
+    """
+    claim = _claim(claims, name)
+    groups = [claim] if isinstance(claim, str) else claim
+    if isinstance(groups, list) and all(isinstance(each, str) for each in groups):
+        return frozenset(groups)
+    if claim is not None:
+        problem = f"the token's claim {name} is neither text nor a list of texts"
+    elif claims.get("hasgroups") or _claim(claims, f"_claim_names.{name}"):
+        # Entra ID does this beyond 200 groups, and expects the service to ask Microsoft Graph.
+        problem = "the identity provider left the groups out of the token, since the user has too many"
+    else:
+        problem = f"the token has no claim {name}, which must hold the user's groups"
+    raise Refusal(403, "forbidden", problem)
+
+
+def _claim(claims: dict[str, Any], name: str) -> Any:
     """A dot leads into a nested object, as in "realm_access.roles". A key may have dots too, like a URL."""
     if name in claims:
         return claims[name]
@@ -103,7 +125,7 @@ def _scopes(claims: dict[str, Any], config: JwtConfig) -> tuple[str, ...]:
         # These are two spellings of one claim, and the standard one wins.
         if name == "scp" and "scope" in config.scope_claims and claims.get("scope"):
             continue
-        words += _words(claims.get(name))
+        words += _words(_claim(claims, name))
     scopes = dict.fromkeys(word.removeprefix(config.scope_prefix) for word in words)
     return tuple(scope for scope in scopes if _is_name(scope) and " " not in scope)
 

@@ -27,7 +27,7 @@ def approval_routes(approvals: Approvals, config: Callable[[], Config]) -> list[
         # One person may have tokens in several tenants, so the name alone decides.
         if granted and config().auth and approval.origin.user == caller.user:
             raise CallError("permission_denied", "Nobody approves their own call. Ask another admin.")
-        return (await approvals.decide(approval, granted, caller.user)).shown()
+        return (await approvals.decide(approval, granted, caller.user, caller.tenant)).shown()
 
     return [
         ("GET", "approvals", list_waiting),

@@ -19,7 +19,7 @@ class Sight:
     """A caller sees what they may use. An operator needs no scopes for that, but is held to toolsets.
 
     An operator's figures count every instance, and anyone else's only their own. Whose the other instances
-    are is shown only to an admin who is not confined.
+    are is shown only to an admin or a monitor who is not confined.
     """
 
     def __init__(
@@ -30,9 +30,10 @@ class Sight:
         status: Callable[[Caller | None], list[dict[str, Any]]],
     ) -> None:
         """`status` gives every plugin's, for one caller's instances or for all."""
-        self.is_operator = config.auth is None or bool({ADMIN_SCOPE, METRICS_SCOPE} & {*caller.scopes})
+        has_scope = ADMIN_SCOPE in caller.scopes or METRICS_SCOPE in caller.scopes
+        self.is_operator = config.auth is None or has_scope
         self.sees_all = self.is_operator and caller.view is None
-        self._sees_owners = self.sees_all and ADMIN_SCOPE in caller.scopes
+        self._sees_owners = self.sees_all and has_scope
         self._config = config
         self._registry = registry
         self._catalog = catalog = registry.catalog

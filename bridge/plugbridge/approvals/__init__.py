@@ -59,6 +59,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     expires: float
     state: Literal["waiting", "granted", "denied", "spent"] = "waiting"
     decided_by: str = ""
+    decided_in: str = ""
+    """The tenant of the admin who decided."""
     decided: float | None = None
     generation: str = ""
     """The store's, when it was decided."""
@@ -110,6 +112,7 @@ class Approvals:
 
     def __init__(self, records: Records, timeout: float, add_to_history: Callable[[Entry], None]) -> None:
         self.timeout = timeout
+        self.is_blocked: Callable[[str, str], bool] = lambda tenant, user: False
         self._requests = Table(records, "approval", Approval)
         self._summaries = Table(records, "approval_summary", Approval)
         self._tickets = Table(records, "ticket", Ticket)
@@ -117,9 +120,13 @@ class Approvals:
         self._add_to_history = add_to_history
 
     async def waiting(self) -> list[Approval]:
-        """The oldest first."""
-        stored = await self._requests.all()
-        return sorted((each for each in stored if each.state == "waiting"), key=lambda each: each.created)
+        """The oldest first, without those of blocked users."""
+        waiting = [
+            each
+            for each in await self._requests.all()
+            if each.state == "waiting" and not self.is_blocked(each.origin.tenant, each.origin.user)
+        ]
+        return sorted(waiting, key=lambda each: each.created)
 
     async def look_up(self, id: str, sees: Callable[[str], bool]) -> Approval | None:
         """In any state, if the asker `sees` its tool. Once the request has gone, it has no arguments."""
@@ -133,14 +140,22 @@ class Approvals:
             raise _not_waiting(approval)
         return approval
 
-    async def decide(self, approval: Approval, granted: bool, by: str) -> Approval:
+    async def decide(self, approval: Approval, granted: bool, by: str, tenant: str = "") -> Approval:
+        if granted and self.is_blocked(approval.origin.tenant, approval.origin.user):
+            raise CallError("permission_denied", "The user who asked for it is blocked.")
         now, seconds = time.time(), self.timeout
         if not granted:
             seconds = min(seconds, DENIAL_SECONDS)
         state: Literal["granted", "denied"] = "granted" if granted else "denied"
         generation = await self._generation()
         decided = replace(
-            approval, state=state, decided_by=by, decided=now, expires=now + seconds, generation=generation
+            approval,
+            state=state,
+            decided_by=by,
+            decided_in=tenant,
+            decided=now,
+            expires=now + seconds,
+            generation=generation,
         )
         found = await self._requests.get(approval.digest)
         if found is None or found.record != approval or not await self._swap(found, decided):
@@ -177,9 +192,13 @@ class Approvals:
                     await self._summarize(new)
                 return old
             elif await self._swap(found, replace(old, state="spent", expires=time.time() + SPENT_SECONDS)):
-                if await self._still_holds(old):
+                if self.is_blocked(old.decided_in, old.decided_by):
+                    reason = "the admin who granted it is blocked"
+                elif await self._still_holds(old):
                     return old
-                log.warning("approval %s of %s is void, since the store has restarted", old.id, origin.tool)
+                else:
+                    reason = "the store has restarted"
+                log.warning("approval %s of %s is void, since %s", old.id, origin.tool, reason)
 
     async def give_back(self, approval: Approval) -> None:
         """For a call that was never sent. If that cannot be done, the caller must ask again."""

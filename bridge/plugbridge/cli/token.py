@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import click
 
 from plugbridge.config import parse_duration
-from plugbridge.config.access import BASE_SCOPE, SCOPE
+from plugbridge.config.access import BASE_SCOPE, METRICS_SCOPE, SCOPE
 from plugbridge.config.toolsets import TOOLSET_NAME, TOOLSET_NAME_RULE
 
 # Lets a scanner for leaked secrets recognise one.
@@ -28,11 +28,13 @@ def new_token(
     if not all(re.fullmatch(TOOLSET_NAME, toolset) for toolset in toolsets):
         raise click.UsageError(f"--toolset: {TOOLSET_NAME_RULE}; repeat the option to give several.")
     token = PREFIX + secrets.token_urlsafe(32)
+    # A monitor only reads, so its token cannot call tools.
+    base = [] if set(scopes) == {METRICS_SCOPE} else [BASE_SCOPE]
     fields = {
         "sha256": hashlib.sha256(token.encode()).hexdigest(),
         "user": user,
         "tenant": tenant,
-        "scopes": list(dict.fromkeys([BASE_SCOPE, *scopes])),
+        "scopes": list(dict.fromkeys([*base, *scopes])),
     }
     if toolsets:
         fields["toolsets"] = list(dict.fromkeys(toolsets))

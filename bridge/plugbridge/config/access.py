@@ -3,6 +3,7 @@
 import datetime
 import ipaddress
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -65,6 +66,11 @@ def _private_key(file: Path, _folder: Path) -> bytes:
     return pem
 
 
+def _folded(name: str) -> str:
+    """An id as people type it. If that makes two ids alike, blocking both is the safer mistake."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
 Network = Annotated[IpNetwork, Parse(_network)]
 Url = Annotated[str, Check(_url)]
 Scope = Annotated[str, matching(SCOPE, "a scope is one word of ASCII, with no quotes or backslashes")]
@@ -72,6 +78,9 @@ ScopeOrEmpty = Annotated[
     str, matching(f"({SCOPE})?", 'write one word of ASCII, with no quotes or backslashes, or "" for none')
 ]
 Name = Annotated[str, matching(r"[^\x00-\x1f\x7f\ud800-\udfff]+", "must be some printable text")]
+BlockedUser = Annotated[
+    Name, must(_folded, 'write a user\'s id, or "tenant/id"'), Check(lambda name, _folder: _folded(name))
+]
 ClientSecret = Annotated[str, matching("[ -~]+", "must be one line of ASCII, and not empty", secret=True)]
 SigningKey = Annotated[File, Check(_private_key)]
 PemFile = Annotated[
@@ -106,6 +115,7 @@ class JwtConfig(Struct, frozen=True, kw_only=True):
     jwks_url: Url
     tenant_claim: Name | None = None
     toolsets_claim: Name | None = None
+    groups_claim: Name | None = None
     name_claim: Name | None = None
     audience_claim: Name = "aud"
     required_scope: ScopeOrEmpty = BASE_SCOPE
@@ -141,10 +151,16 @@ class AuthConfig(Struct, frozen=True, kw_only=True):
     allow_ips: tuple[Network, ...] = ()
     tokens: tuple[TokenConfig, ...] = ()
     jwt: JwtConfig | None = None
+    blocked_users: tuple[BlockedUser, ...] = ()
 
     def __post_init__(self) -> None:
         if len({token.sha256.lower() for token in self.tokens}) < len(self.tokens):
             raise KeyRuleError("tokens", "two have the same sha256; remove one")
+
+    def blocks(self, tenant: str, user: str) -> bool:
+        """An id alone is blocked in every tenant. "tenant/id" is how the log writes one tenant's user."""
+        blocked = self.blocked_users
+        return bool(blocked) and (_folded(user) in blocked or _folded(f"{tenant}/{user}") in blocked)
 
 
 class IdentityConfig(Struct, frozen=True, kw_only=True):

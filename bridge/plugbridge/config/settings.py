@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .access import ADMIN_SCOPE, BASE_SCOPE, AuthConfig, IdentityConfig, Network, Url
+from .access import ADMIN_SCOPE, BASE_SCOPE, METRICS_SCOPE, AuthConfig, IdentityConfig, Network, Url
 from .address import http_host, is_local, is_store_url
 from .credentials import Credential, CredentialConfig, CredentialName
 from .fields import Choose, Count, Duration, KeyRuleError, PluginId, Size, between, must
@@ -177,6 +177,11 @@ class Config(Struct, frozen=True, kw_only=True):
         for token in self.auth.tokens if self.auth else ():
             for name in set(token.toolsets or ()) - self.toolsets.keys():
                 raise KeyRuleError("auth", f"a token of {token.user} names no known toolset in {name!r}")
+        for name, toolset in self.toolsets.items():
+            if toolset.groups and not (self.auth and self.auth.jwt and self.auth.jwt.groups_claim):
+                raise KeyRuleError(
+                    "toolsets", f"{name}.groups would confine nobody; set groups_claim under [auth.jwt]"
+                )
         if all(plugin.prefix for plugin in self.plugins.values()):
             for rule in self.guardrails:
                 if rule.tool and rule.tool.partition("__")[0] not in self.plugins:
@@ -198,6 +203,9 @@ class Config(Struct, frozen=True, kw_only=True):
                 raise KeyRuleError(
                     "llm", f"the budget limits cost, so models.{name} needs input_price and output_price"
                 )
+
+    def blocks(self, tenant: str, user: str) -> bool:
+        return self.auth is not None and self.auth.blocks(tenant, user)
 
     @property
     def all_credentials(self) -> dict[str, Credential]:
@@ -234,7 +242,8 @@ class Config(Struct, frozen=True, kw_only=True):
                 )
         jwt = self.auth.jwt if self.auth else None
         required, prefix = (jwt.required_scope, jwt.scope_prefix) if jwt else (BASE_SCOPE, "")
-        return [prefix + scope for scope in (required, *sorted(named - {required, ADMIN_SCOPE})) if scope]
+        named -= {required, ADMIN_SCOPE, METRICS_SCOPE}
+        return [prefix + scope for scope in (required, *sorted(named)) if scope]
 
 
 def debugging(config: Config, plugin: str) -> Config:

@@ -71,7 +71,7 @@ def _higher_approver(old: Approve | None, new: Approve, inherited: Approve = Fal
 
 
 _TOKEN: Rules = {"scopes": _common, "tenants": _common, "toolsets": _common, "expires": _earlier}
-_TOOLSET: Rules = {"include": _common, "exclude": _union, "scopes": _union}
+_TOOLSET: Rules = {"include": _common, "exclude": _union, "scopes": _union, "groups": _common}
 _PLUGIN_OR_ITEM: Rules = {
     "enabled": operator.and_,
     "hidden": operator.or_,
@@ -92,7 +92,9 @@ def tightened(config: Config) -> Config:
         # A token may name only toolsets that exist.
         known = {"toolsets": tuple(toolsets)}
         tokens = (_stricter(token, known, _TOKEN) if token.toolsets else token for token in auth.tokens)
-        auth = replace(auth, tokens=tuple(tokens))
+        auth = replace(auth, tokens=tuple(tokens), jwt=_still_confining(auth.jwt, config.auth))
+    if not (auth and auth.jwt and auth.jwt.groups_claim):
+        toolsets = {name: replace(toolset, groups=()) for name, toolset in toolsets.items()}
     config = replace(config, auth=auth, toolsets=toolsets, plugins=plugins)
     if not any(plugin.confinement for plugin in plugins.values()):
         return config
@@ -187,8 +189,17 @@ def _auth(old: AuthConfig | None, sources: _Sources) -> AuthConfig | None:
         jwt = _valid(JwtConfig, table.get("jwt")) or jwt
 
     allow_ips = old.allow_ips if "allow_ips" in table or sources.may_have("allow_ips") else ()
-    kept = AuthConfig(allow_ips=allow_ips, tokens=_tokens(old.tokens, table.get("tokens"), sources), jwt=jwt)
-    return _stricter(kept, _readable(AuthConfig, table), {"allow_ips": _common})
+    kept = replace(
+        old, allow_ips=allow_ips, tokens=_tokens(old.tokens, table.get("tokens"), sources), jwt=jwt
+    )
+    return _stricter(kept, _readable(AuthConfig, table), {"allow_ips": _common, "blocked_users": _union})
+
+
+def _still_confining(jwt: JwtConfig | None, old: AuthConfig | None) -> JwtConfig | None:
+    """The loss of `groups_claim` may be the very mistake, and it would give every JWT the whole catalog."""
+    if jwt and old and old.jwt:
+        return replace(jwt, groups_claim=jwt.groups_claim or old.jwt.groups_claim)
+    return jwt
 
 
 def _tokens(old: tuple[TokenConfig, ...], entry: Entry | None, sources: _Sources) -> tuple[TokenConfig, ...]:

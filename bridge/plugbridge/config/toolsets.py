@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from .access import Scope
+from .access import Name, Scope
 from .fields import matching, not_empty
 
 TOOLSET_NAME = r"[a-zA-Z0-9_-]{1,64}"
@@ -22,6 +22,7 @@ class ToolsetConfig(Struct, frozen=True, kw_only=True):
     include: Annotated[tuple[str, ...], not_empty('give patterns, such as ["crm__get_*"]')]
     exclude: tuple[str, ...] = ()
     scopes: tuple[Scope, ...] = ()
+    groups: tuple[Name, ...] = ()
     search: bool = False
 
     def includes(self, name: str, *spellings: str) -> bool:

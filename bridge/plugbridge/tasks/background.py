@@ -104,6 +104,12 @@ class BackgroundCalls:
         job.is_detached = True
         return replace(task, progress=job.progress)
 
+    def end(self, is_ended: Callable[[str, str], bool]) -> None:
+        """Ends the calls of some users, by tenant and id. That includes those that wait for answers."""
+        for job in self._jobs:
+            if is_ended(job.origin.tenant, job.origin.user):
+                job.call.cancel()
+
     async def close(self) -> None:
         """Call it once the plugins have stopped. It ends the tasks that wait for answers, too."""
         if self._jobs:
@@ -123,6 +129,7 @@ class _Job(Client):
         self, tasks: Tasks, task: Task, target: Target, client: Client, request: Request, converse: Converse
     ) -> None:
         self.is_detached = False
+        self.origin = task.origin
         self.progress: Progress | None = None
         self._tasks = tasks
         self._storage = tasks.storage

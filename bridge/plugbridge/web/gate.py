@@ -22,8 +22,8 @@ from plugbridge.access.authentication import (
     Identity,
     IpAddress,
     Refusal,
-    choose_toolsets,
 )
+from plugbridge.access.entry import admit
 from plugbridge.config import Config
 from plugbridge.core.call import Caller, View
 from plugbridge.core.errors import CallError
@@ -228,10 +228,11 @@ class Gate:
         if config is self._config() and time.time() < first.expires:
             return caller
         auth = self._config().auth
-        if first.issuer and auth and auth.jwt == first.issuer:
-            return caller
         try:
-            now = await self._identify(credential)
+            if first.issuer and auth and auth.jwt == first.issuer:
+                now = self._admitted(first, credential.path)
+            else:
+                now = await self._identify(credential)
             if (now.tenant, now.user) != (first.tenant, first.user):
                 raise Refusal(403, "forbidden", "the token now stands for another user")
         except Refusal as refusal:
@@ -240,10 +241,12 @@ class Gate:
         return structs.replace(caller, scopes=now.scopes, view=now.view)
 
     async def _identify(self, credential: _Credential) -> Identity:
-        config = self._current()
+        self._current()
         identity = await self._authenticator.identify(credential.peer, credential.headers)
-        asked_for = credential.path.removeprefix("/mcp/") if credential.path.startswith("/mcp/") else None
-        toolsets = choose_toolsets(identity, asked_for, config)
+        return self._admitted(identity, credential.path)
+
+    def _admitted(self, identity: Identity, path: str) -> Identity:
+        toolsets = admit(identity, path, self._config())
         if toolsets is None:
             return identity
         return replace(identity, view=self._view(toolsets, identity.scopes, identity))
