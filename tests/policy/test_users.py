@@ -9,6 +9,7 @@ import pytest
 from harness import ERAS, MODERN
 from harness.bridge import bearer, plugin, token
 from harness.connect import Visitor
+from harness.in_process import command
 from harness.issuer import Issuer
 from harness.programs import eventually
 from harness.rpc import HttpClient
@@ -268,6 +269,8 @@ def test_a_name_is_short_text_beside_the_id(bridge, issuer, configure, name, sho
         each for each in admin(bridge, "root", "GET", "approvals")["approvals"] if each["user"] == user
     ]
     assert waiting["user_name"] == shown
+    listed = command("approvals", bridge.url, env={"PLUGBRIDGE_TOKEN": "root"}).stdout
+    assert (f"user {user} ({shown}) of" if shown else f"user {user} of") in listed
     page = Visitor(bridge).sign_in(secret).page
     assert page.user == user
     assert (f'"user-name">{html.escape(shown)}<' in page.html) == bool(shown)

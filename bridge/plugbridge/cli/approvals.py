@@ -10,6 +10,7 @@ import click
 
 from plugbridge.cli.clients import BridgeClient, client_for
 from plugbridge.cli.lifecycle import load, run
+from plugbridge.cli.tables import with_name
 from plugbridge_kit._common.logfmt import one_line
 
 
@@ -48,4 +49,5 @@ async def _decide(bridge: BridgeClient, id: str, granted: bool, as_json: bool) -
 
 
 def _summary(approval: dict[str, Any]) -> str:
-    return f"{approval['name']} for user {approval['user']} of tenant {approval['tenant']}"
+    user = with_name(approval["user"], approval.get("user_name"))  # An older bridge sends no name.
+    return f"{approval['name']} for user {user} of tenant {approval['tenant']}"

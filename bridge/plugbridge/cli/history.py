@@ -12,7 +12,7 @@ import msgspec
 
 from plugbridge.cli import BadUsage
 from plugbridge.cli.lifecycle import load, run
-from plugbridge.cli.tables import print_table
+from plugbridge.cli.tables import print_table, with_name
 from plugbridge.config import Config
 from plugbridge.config.settings import HistoryConfig
 from plugbridge.config.units import parse_duration
@@ -76,4 +76,5 @@ def _row(entry: Entry) -> tuple[str, ...]:
     if len(error) > MAX_SHOWN_ERROR:
         error = f"{error[:MAX_SHOWN_ERROR]}..."
     when, duration = iso(entry.time), f"{entry.duration_ms:.1f}"
-    return when, entry.tenant, entry.user, entry.name, entry.outcome, duration, entry.decided_by or "", error
+    user = with_name(entry.user, entry.user_name)
+    return when, entry.tenant, user, entry.name, entry.outcome, duration, entry.decided_by or "", error

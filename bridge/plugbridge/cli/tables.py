@@ -12,6 +12,11 @@ from plugbridge_kit._common.logfmt import one_line
 PIPE_WIDTH = 10_000
 
 
+def with_name(user: str, name: str | None) -> str:
+    """The id comes first, since a user may choose a name that looks like someone else's."""
+    return f"{user} ({name})" if name else user
+
+
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Prints nothing for no rows. Cells are plain text, whatever markup or escapes a plugin put in them."""
     if not rows:
