@@ -2,7 +2,7 @@
 
 import pytest
 from mcp import Client, MCPError
-from mcp.client.auth import BearerAuth
+from mcp.client.oauth import BearerAuth
 
 from harness import WAIT
 from harness.bridge import plugbridge, plugin

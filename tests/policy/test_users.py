@@ -274,3 +274,9 @@ def test_a_name_is_short_text_beside_the_id(bridge, issuer, configure, name, sho
     page = Visitor(bridge).sign_in(secret).page
     assert page.user == user
     assert (f'"user-name">{html.escape(shown)}<' in page.html) == bool(shown)
+
+
+def test_an_instance_is_shown_with_its_users_name(bridge, issuer, configure):
+    configure('name_claim = "name"')
+    bridge.client(MODERN, bearer(issuer.sign(sub="u7", name="Ada L"))).call("own__finish", tag="x").value()
+    assert "u7 (Ada L)" in command("status", bridge.url, env={"PLUGBRIDGE_TOKEN": "root"}).stdout

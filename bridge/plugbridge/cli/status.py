@@ -9,7 +9,7 @@ from typing import Any
 from plugbridge.cli.clients.http import Endpoint, has_many_owners, is_healthy, problem_of
 from plugbridge.cli.package_table import print_packages
 from plugbridge.cli.sandboxes import print_sandboxes
-from plugbridge.cli.tables import print_table
+from plugbridge.cli.tables import print_table, with_name
 from plugbridge_kit._common.logfmt import one_line
 
 
@@ -69,7 +69,7 @@ def _instance_row(plugin: str, instance: dict[str, Any]) -> tuple[object, ...]:
     return (
         plugin,
         instance["tenant"],
-        instance["user"] or "",
+        with_name(instance["user"] or "", instance.get("user_name")),
         instance["state"],
         "" if idle is None else timedelta(seconds=idle),
         instance["restarts"],

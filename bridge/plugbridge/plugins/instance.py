@@ -50,6 +50,8 @@ class Instance:
         """Nothing runs until `start`. Until then, and until it has settled, calls wait in its queue."""
         self.blueprint = blueprint
         self.owner, self.name = blueprint.owner, blueprint.name
+        self.user_name: str | None = None
+        """That of the caller who started it, only to be shown."""
         self.pool = Pool(blueprint, places, self._unserved)
         self.settled = asyncio.Event()
         """Set once a replica is ready, or the first attempt at each has failed."""
@@ -207,6 +209,7 @@ class Instance:
         return {
             "tenant": tenant,
             "user": user,
+            "user_name": self.user_name if user else None,
             "state": self.state,
             "problem": self.problem or None,
             "idle_seconds": None if idle is None else round(idle),

@@ -318,6 +318,8 @@ class Plugin:
             credentials=credentials,
         )
         instance = self.instances[owner] = self.fleet.add(blueprint, self, self.latest.instance_limit)
+        if caller and caller.user_name:
+            instance.user_name = caller.user_name
         return instance
 
     async def _describe(self, features: Features | None = None) -> None:

@@ -117,6 +117,7 @@ class ConsoleRoutes:
                 "started": each.began,
                 "tenant": each.caller.tenant,
                 "user": each.caller.user,
+                "user_name": each.caller.user_name,
                 "name": each.name,
                 "correlation_id": each.caller.correlation_id,
             }
@@ -136,6 +137,7 @@ class ConsoleRoutes:
                     "started": task.created,
                     "tenant": task.origin.tenant,
                     "user": task.origin.user,
+                    "user_name": task.origin.user_name,
                     "name": task.origin.tool,
                     "correlation_id": task.origin.correlation_id,
                     "status": task.status,

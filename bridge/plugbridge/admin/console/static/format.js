@@ -37,9 +37,13 @@ export function clock(seconds) {
   return moment(seconds).replace(`${today} `, "");
 }
 
-/** @param {{user: string, tenant: string}} caller */
-export function who({ user, tenant }) {
-  return tenant === "default" ? user : `${user} (${tenant})`;
+/**
+ * The name comes last, since a user may choose one that looks like someone else's id.
+ * @param {{user: string, tenant: string, user_name?: string | null}} caller
+ */
+export function who({ user, tenant, user_name }) {
+  const id = tenant === "default" ? user : `${user} (${tenant})`;
+  return user_name ? `${id} “${user_name}”` : id;
 }
 
 /** @param {unknown} error */

@@ -10,6 +10,7 @@ import { badge, button, row, table, toast } from "./parts.js";
  * @typedef {object} Instance
  * @property {string | null} tenant Null if it serves everybody.
  * @property {string | null} user
+ * @property {string | null} user_name
  * @property {string} state
  * @property {string | null} problem
  * @property {number | null} idle_seconds
@@ -60,9 +61,9 @@ export function placeOf({ address, pid }) {
 }
 
 /** @param {Instance} instance */
-function ownerOf({ tenant, user }) {
+function ownerOf({ tenant, user, user_name }) {
   if (tenant === null) return "everybody";
-  return user === null ? `tenant ${tenant}` : who({ user, tenant });
+  return user === null ? `tenant ${tenant}` : who({ user, tenant, user_name });
 }
 
 /** Rows come and go, so the question names the one that was hit. @param {string} plugin @param {Instance} instance */
