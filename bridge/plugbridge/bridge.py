@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from plugbridge.access.rights import Rights
 from plugbridge.approvals import Approvals
+from plugbridge.approvals.webhook import Webhook
 from plugbridge.catalog import Someone
 from plugbridge.config import Config
 from plugbridge.core import pauses
@@ -105,7 +106,10 @@ class Bridge:
         storage = Storage(self.state.records, config.tasks, self._rights.has_right)
         self.tasks, results = Tasks(storage, self.state.epochs), Results(storage)
         self._background = BackgroundCalls(self.tasks)
-        self.approvals = Approvals(self.state.records, config.approval_timeout, self.history.add)
+        self.webhook = Webhook(lambda: self.config)
+        self.approvals = Approvals(
+            self.state.records, config.approval_timeout, self.history.add, self.webhook.announce
+        )
         self._layers: Layers = Layers(
             self.state.windows,
             self.budget,
@@ -136,6 +140,7 @@ class Bridge:
         self._closing.push_async_callback(self.state.aclose)
         self._closing.push_async_callback(self.vault.close)
         self._closing.push_async_callback(self.history.close)
+        self._closing.push_async_callback(self.webhook.close)
         self._closing.push_async_callback(self.budget.close)
         self._closing.push_async_callback(self._checker.aclose)
         await self._configure(self.config)
@@ -265,6 +270,8 @@ class Bridge:
     def _hide_own_secrets(self, config: Config) -> None:
         """A plugin's are hidden for as long as its process runs, and these until a reload or the exit."""
         own = {"url": config.state.url or ""}
+        if config.approvals.webhook:
+            own["webhook password"] = config.approvals.webhook
         if config.llm:
             own |= {"api_key": config.llm.api_key, "base_url": config.llm.base_url}
         if config.auth and config.auth.jwt and config.auth.jwt.client_secret:

@@ -373,7 +373,7 @@ def test_approvals_are_decided_and_no_row_moves_when_others_come_and_go(console,
     elsewhere = bridge.client(MODERN, bearer("root-secret"))
     assert elsewhere.exchange("POST", b"", f"/admin/approvals/{first}/deny").getresponse().status == 200
     third = ask(tables[2])
-    shows(card(first), "No longer waiting")
+    shows(card(first), "Denied by root")
     expect(card(third)).to_be_visible()
     assert grant.bounding_box() == place
 

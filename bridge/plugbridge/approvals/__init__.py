@@ -110,7 +110,14 @@ class Ticket(Struct, frozen=True, kw_only=True):
 class Approvals:
     """Every method raises CallError if the store cannot be used."""
 
-    def __init__(self, records: Records, timeout: float, add_to_history: Callable[[Entry], None]) -> None:
+    def __init__(
+        self,
+        records: Records,
+        timeout: float,
+        add_to_history: Callable[[Entry], None],
+        announce: Callable[[Approval], None],
+    ) -> None:
+        """Of all the bridges that share the store, one calls `announce` for each new request."""
         self.timeout = timeout
         self.is_blocked: Callable[[str, str], bool] = lambda tenant, user: False
         self._requests = Table(records, "approval", Approval)
@@ -118,6 +125,7 @@ class Approvals:
         self._tickets = Table(records, "ticket", Ticket)
         self._generation = records.generation
         self._add_to_history = add_to_history
+        self._announce = announce
 
     async def waiting(self) -> list[Approval]:
         """The oldest first, without those of blocked users."""
@@ -189,6 +197,7 @@ class Approvals:
             elif old.state != "granted":
                 if old.id == new.id:
                     log.info("approval %s of %s waits, for user %s", new.id, origin.tool, origin.user)
+                    self._announce(new)
                     await self._summarize(new)
                 return old
             elif await self._swap(found, replace(old, state="spent", expires=time.time() + SPENT_SECONDS)):

@@ -2,14 +2,14 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from .access import ADMIN_SCOPE, BASE_SCOPE, METRICS_SCOPE, AuthConfig, IdentityConfig, Network, Url
-from .address import http_host, is_local, is_store_url
+from .address import http_host, is_local, is_loopback, is_store_url
 from .credentials import Credential, CredentialConfig, CredentialName
 from .fields import Choose, Count, Duration, KeyRuleError, PluginId, Size, between, must
 from .guardrails import GuardrailConfig
@@ -119,6 +119,28 @@ class HistoryConfig(Struct, frozen=True, kw_only=True):
     arguments: bool = False
 
 
+def _is_webhook(url: str) -> bool:
+    host = http_host(url)
+    return bool(host and " " not in url and (url.startswith("https://") or is_loopback(host)))
+
+
+def _is_console(url: str) -> bool:
+    return url.endswith("/console") and _is_origin(url.removesuffix("console"))
+
+
+_WEBHOOK_FIX = "write the webhook's whole URL, which must begin with https:// unless it is on loopback"
+_CONSOLE_FIX = 'write the address of the console, with no key, such as "http://127.0.0.1:8000/console"'
+
+
+class ApprovalsConfig(Struct, frozen=True, kw_only=True):
+    """`[approvals]`: how a request for an admin's approval is announced."""
+
+    webhook: Annotated[str, must(_is_webhook, _WEBHOOK_FIX, secret=True)] | None = None
+    format: Literal["text", "teams"] = "text"
+    arguments: bool = False
+    console_url: Annotated[str, must(_is_console, _CONSOLE_FIX, secret=True)] | None = None
+
+
 def _is_seal_key(key: str) -> bool:
     return key.isprintable() and len(key.encode()) >= MIN_KEY_BYTES
 
@@ -157,6 +179,7 @@ class Config(Struct, frozen=True, kw_only=True):
     state: StateConfig = StateConfig()
     locked: bool = False
     history: HistoryConfig | None = None
+    approvals: ApprovalsConfig = ApprovalsConfig()
     # Time for an admin to come back from a meeting, and then for the caller to call again.
     approval_timeout: Duration = 3600.0
     # Well within the minute after which clients and proxies give up on a silent request.

@@ -60,7 +60,9 @@ async def test_approvals_and_tickets_are_shared_by_the_same_rule(records, monkey
     monkeypatch.setattr(approvals, "BYTES_IN_ALL", 2 * approvals.BYTES_PER_USER)
     monkeypatch.setattr(approvals, "TICKETS_PER_USER", 50)
     monkeypatch.setattr(approvals, "TICKETS_IN_ALL", 100)
-    stored = approvals.Approvals(records, Config().approval_timeout, lambda entry: None)
+    stored = approvals.Approvals(
+        records, Config().approval_timeout, lambda entry: None, lambda approval: None
+    )
 
     async def request(origin, number):
         await stored.spend_or_request(origin, f"{origin.user} {number}", "{}")

@@ -60,6 +60,7 @@ SECTIONS = {
     "LlmConfig": "LLM gateway",
     "ModelConfig": "LLM gateway",
     "TasksConfig": "Tasks",
+    "ApprovalsConfig": "Approvals",
     "HistoryConfig": "History",
     "StateConfig": "State",
 }
