@@ -42,7 +42,7 @@ export function editor(kind, first) {
       "div",
       { class: "actions" },
       [submit, run.cancel],
-      entry.schema && h("span", { class: "muted small keys" }, "or Ctrl+Enter"),
+      entry.schema && h("span", { class: "muted small keys" }, `Ctrl+Enter ${kind.verb.toLowerCase()}s it`),
     ),
   );
   const once = actOnce(element, [submit], run.isBusy);
@@ -110,7 +110,7 @@ export function editor(kind, first) {
     attempt(() => {
       run.start(entry.request(raw.hidden ? form.read() : readRaw()));
       submit.focus({ preventScroll: true });
-      once.pause();
+      once.draw();
     });
   }
 
@@ -122,7 +122,7 @@ export function editor(kind, first) {
 
   /** Shows how it went, unless the person has gone on to something else. @param {any} result */
   function ended(result) {
-    once.draw();
+    once.pause();
     if (document.activeElement === run.cancel) submit.focus();
     const error = (result?.isError || result?.error) && errorOf(result);
     const field = raw.hidden && error?.code === "invalid_argument" ? form.blame(error.error) : undefined;

@@ -175,7 +175,8 @@ function labelled({ name, required, isSecret, input, limits }, schema) {
   const title = typeof schema.title === "string" && plain(schema.title) !== plain(name) && schema.title;
   const notes = [
     input.kind,
-    required && "required",
+    // Beside a box, the word would read as "must be ticked".
+    required && !input.hasBoxes && "required",
     ...limits.map((limit) => limit.text),
     typeof schema.pattern === "string" && `matches ${schema.pattern}`,
     "default" in schema && `default ${JSON.stringify(schema.default)}`,

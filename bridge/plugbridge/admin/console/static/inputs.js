@@ -9,6 +9,7 @@ import { isNumber, isObject, parse, pretty, same, textOf } from "./json.js";
  * @typedef {object} Input
  * @property {HTMLElement} element
  * @property {HTMLElement} [extra] Stands under it.
+ * @property {boolean} [hasBoxes] Whether it is filled in by ticking.
  * @property {string} kind Its type, for people.
  * @property {() => unknown} read Gives undefined if it is blank, and throws if it is no value.
  * @property {() => unknown} [blank] What a blank one means where a value is required, if anything.
@@ -117,6 +118,7 @@ function checkbox() {
   return {
     element,
     kind: "boolean",
+    hasBoxes: true,
     read: () => given,
     blank: () => false,
     write,
@@ -145,6 +147,7 @@ function checkboxes(choices) {
   return {
     element: h("div", { class: "line", role: "group" }, labels),
     kind: "choices",
+    hasBoxes: true,
     read,
     blank: () => [],
     write,
