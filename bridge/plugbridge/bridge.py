@@ -173,8 +173,7 @@ class Bridge:
         )
 
     def cancel(self, call: Call) -> None:
-        caller = call.caller
-        self._layers.deadlines.cancel(caller.tenant, caller.user, caller.correlation_id, only=call.state)
+        self._layers.deadlines.cancel_as_admin(call)
 
     async def cancel_everywhere(self, cancel: Cancel) -> None:
         """Raises CallError if the other bridges cannot be told. This one has acted on it by then."""

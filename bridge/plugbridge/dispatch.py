@@ -3,6 +3,7 @@
 It knows nothing of the MCP SDK. Every kind of caller comes through here, so none can skip a rule.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -17,7 +18,7 @@ from plugbridge.core import jsontext, roots, uris
 from plugbridge.core.call import Call, Caller, Client, Handler, Request
 from plugbridge.core.capabilities import ANSWER_WAIT, check_can_answer, lacks_tasks
 from plugbridge.core.concurrency import InFlight
-from plugbridge.core.errors import CallError, UnknownName
+from plugbridge.core.errors import CallError, UnknownName, reason_for
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Target
@@ -87,6 +88,10 @@ class Dispatcher:
             except CallError as error:
                 error.may_have_run &= not outcome.questions.before_sending
                 self.record_failure(request, error, target)
+                raise
+            except asyncio.CancelledError as error:
+                if reason := reason_for(error):  # A task that waited for an answer.
+                    self.record_failure(request, reason, target)
                 raise
             if resume is None:
                 return target, roots.ask_again(request, outcome.questions)

@@ -242,7 +242,7 @@ def test_an_error_and_each_kind_of_content_are_shown_as_what_they_are(console):
     expect(console.result.locator("audio")).to_have_js_property("duration", 0.5)
     expect(console.result.locator("a")).to_have_attribute("href", "#/resources/javascript%3Aalert(1)")
     with console.page.expect_download() as download:
-        console.button("Save the file").click()
+        console.button("Save the file").last.click()
     assert Path(download.value.path()).read_bytes() == b"\x00\x01"
 
 
@@ -326,21 +326,25 @@ def test_the_callers_approval_is_asked_for_and_the_call_is_charged(console):
     shows(console.page.get_by_role("row").filter(has_text="root"), "0.25 of 1")
 
 
-def test_spending_of_many_users_is_cut_to_those_who_spent_most(open_console, serve):
-    users = "\n".join(token(f"user{number}-secret", f"user{number}") for number in range(201))
+def test_spending_of_many_users_is_cut_to_the_refused_and_those_who_spent_most(open_console, serve):
+    users = "\n".join(token(f"user{number}-secret", f"user{number}") for number in range(202))
     admin = token("root-secret", scopes=["mcp", "plugbridge:admin"])
     state = '[state]\ndir = "state"\nfile = "spending.sqlite"\n[budget]\nper_user = { cost = 1 }'
-    config = f"{state}\n{plugin('h', 'hostile')}\ntools.send.cost = 0.25\n{admin}\n{users}"
+    config = (
+        f"{state}\n{plugin('h', 'hostile')}\ntools.send.cost = 0.25\ntools.fail.cost = 2\n{admin}\n{users}"
+    )
     bridge = serve(config, flags=["--console"])
     for number in [*range(201), 99]:
         bridge.client(MODERN, bearer(f"user{number}-secret")).call("h__send", to="ada").value()
+    bridge.client(MODERN, bearer("user201-secret")).call("h__fail").error()
 
     console = open_console(f"{link_of(bridge)}#key=root-secret")
     console.go("spending")
 
     rows = console.field("Spending").locator("tbody tr")
-    expect(rows).to_have_count(200)
-    shows(rows.filter(has_text="user in").first, "user99", "0.5 of 1")
+    expect(rows).to_have_count(201)
+    shows(rows.first, "user201 refused")
+    shows(rows.filter(has_text="user in").nth(1), "user99", "0.5 of 1")
     shows(console.view, re.compile(r"And \d more"))
 
 
@@ -396,12 +400,10 @@ def test_approvals_are_decided_and_no_row_moves_when_others_come_and_go(console,
     shows(console.field("Call"), "Decided by root")
 
 
-@pytest.mark.parametrize("source", ["Live", "History"])
-def test_calls_are_filtered_and_each_has_a_link_to_its_detail(console, eve, source):
-    eve.call("h__fail", text=f"\u200b{source}").error()
+def test_calls_are_filtered_and_each_has_a_link_to_its_detail(console, eve):
+    eve.call("h__fail", text="\u200bmine").error()
     eve.call(f"h__no{MARKUP}").response()
     console.go("calls")
-    console.view.get_by_role("combobox", name="Source").select_option(source)
     calls = console.field("Calls")
     shows(calls, f"h__no{MARKUP}", f"eve{MARKUP} (acme{MARKUP})")
     shows(console.page.get_by_role("figure", name="Errors"), "% of calls")
@@ -411,32 +413,14 @@ def test_calls_are_filtered_and_each_has_a_link_to_its_detail(console, eve, sour
     shows(console.view, "No call matches")
     console.field("User").fill(f"eve{MARKUP}")
     console.field("Tool").fill("h__f*")
-    console.field("Failed only").check()
+    console.field("Outcome").fill("failed")
     expect(calls).not_to_contain_text("h__no")
-    calls.get_by_role("row").filter(has_text=f"⟨U+200B⟩{source}").get_by_role("link").click()
+    calls.get_by_role("row").filter(has_text="⟨U+200B⟩mine").get_by_role("link").click()
     console.page.reload()
 
     expect(console.field("Tool")).to_have_value("h__f*")
-    shows(console.field("Call"), f"Failed {MARKUP}⟨U+200B⟩{source}", f"Correlation id {MARKUP}")
-    shows(console.field("Call").get_by_role("group", name="Arguments"), f'"⟨U+200B⟩{source}"')
-
-
-def test_older_calls_are_a_page_away_though_a_confined_token_sees_none_of_the_newer(console, eve):
-    eve.call("h__echo").error()
-    for number in range(101):
-        eve.call(f"h__unknown_{number}_").response()
-    console.go("calls?tool=h__unknown")
-
-    console.link("Older").click()
-
-    expect(console.field("Calls").get_by_role("link")).to_have_text(["h__unknown_0_"])
-
-    console.go("calls?source=history")
-    shows(console.field("Calls"), "h__unknown_100_")
-    console.page.goto(f"{console.address}#key=help-secret")
-    shows(console.view, "None on this page")
-    console.link("Older").click()
-    shows(console.field("Calls"), "h__echo")
+    shows(console.field("Call"), f"Failed {MARKUP}⟨U+200B⟩mine", f"Correlation id {MARKUP}")
+    shows(console.field("Call").get_by_role("group", name="Arguments"), '"⟨U+200B⟩mine"')
 
 
 @pytest.mark.parametrize("tool", ["h__wait", "h__job"])
@@ -553,7 +537,7 @@ def test_it_says_when_the_bridge_is_lost_and_takes_the_new_link(open_console, se
     assert "key" not in console.page.url
     empty = {
         "calls": "No calls yet",
-        "calls?source=history": "history is off",
+        "calls?user=nobody": "Add [history] to keep more",
         "spending": "No budget is set",
     }
     for route, text in (empty | {"calls/0": "not kept", "tools/nothing": "not listed"}).items():

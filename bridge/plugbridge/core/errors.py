@@ -1,5 +1,6 @@
 """The one error type that travels between the two edges."""
 
+import asyncio
 import datetime
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -77,6 +78,21 @@ def ask_for_less(call: Call) -> str:
     return (
         "Ask for less at a time. Or the operator can set `preview` on this tool, to have it read in pieces."
     )
+
+
+def cancelled_by_admin(*, may_have_run: bool) -> CallError:
+    """The admin is named only in the log, since they may belong to another tenant."""
+    suggestion = "Ask the user before calling it again."
+    return CallError(
+        "cancelled", "An admin cancelled the call.", may_have_run=may_have_run, suggestion=suggestion
+    )
+
+
+def reason_for(error: BaseException) -> CallError | None:
+    """The error that was given to `asyncio.Task.cancel`, if this is such a cancellation."""
+    if isinstance(error, asyncio.CancelledError) and error.args and isinstance(error.args[0], CallError):
+        return error.args[0]
+    return None
 
 
 def invalid_response(plugin: str, problem: str) -> CallError:

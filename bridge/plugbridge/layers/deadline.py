@@ -1,9 +1,9 @@
-"""Ends a call early: when its time is up, or when its user cancels it from outside the request."""
+"""Ends a call early: when its time is up, or when someone cancels it from outside the request."""
 
 import asyncio
 
 from plugbridge.core.call import Call, CallState, Handler
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CallError, cancelled_by_admin
 from plugbridge.core.outcome import Outcome
 
 
@@ -13,33 +13,45 @@ class Deadlines:
     def __init__(self) -> None:
         self._running: dict[tuple[str, str, str], dict[asyncio.Timeout, CallState]] = {}
         """By tenant, user and correlation id."""
-        self._cancelled: set[asyncio.Timeout] = set()
+        self._cancelled: dict[asyncio.Timeout, CallError] = {}
 
-    def cancel(self, tenant: str, user: str, correlation_id: str, only: CallState | None = None) -> None:
-        """Ends a user's running calls with this id, or `only` one, by making their time run out now."""
-        for timeout, state in self._running.get((tenant, user, correlation_id), {}).items():
-            if not timeout.expired() and (only is None or only is state):
-                self._cancelled.add(timeout)
-                timeout.reschedule(0)
+    def cancel(self, tenant: str, user: str, correlation_id: str) -> None:
+        """Ends a user's running calls with this id."""
+        for timeout in self._running.get((tenant, user, correlation_id), {}):
+            self._end(timeout, CallError("cancelled", "The call was cancelled."))
+
+    def cancel_as_admin(self, call: Call) -> None:
+        for timeout, state in self._running.get(_key(call), {}).items():
+            if state is call.state:
+                self._end(timeout, cancelled_by_admin(may_have_run=state.sent))
+
+    def _end(self, timeout: asyncio.Timeout, error: CallError) -> None:
+        """Makes a call's time run out now."""
+        if not timeout.expired():
+            self._cancelled[timeout] = error
+            timeout.reschedule(0)
 
     async def enforce(self, call: Call, inner: Handler) -> Outcome:
-        key = call.caller.tenant, call.caller.user, call.caller.correlation_id
+        key = _key(call)
         timeouts = self._running.setdefault(key, {})
         try:
             async with asyncio.timeout(call.time_remaining) as timeout:
                 timeouts[timeout] = call.state
                 return await inner(call)
         except TimeoutError:
-            if timeout in self._cancelled:
-                raise CallError(
-                    "cancelled", "The call was cancelled.", may_have_run=call.state.sent
-                ) from None
+            if error := self._cancelled.get(timeout):
+                error.may_have_run = call.state.sent
+                raise error from None
             raise _deadline_exceeded(call) from None
         finally:
-            self._cancelled.discard(timeout)
+            self._cancelled.pop(timeout, None)
             del timeouts[timeout]
             if not timeouts:
                 del self._running[key]
+
+
+def _key(call: Call) -> tuple[str, str, str]:
+    return call.caller.tenant, call.caller.user, call.caller.correlation_id
 
 
 def _deadline_exceeded(call: Call) -> CallError:

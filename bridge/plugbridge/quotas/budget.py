@@ -2,7 +2,7 @@
 
 import asyncio
 import datetime
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ MAX_UNSETTLED = 10_000
 # How long an answer, or the bridge's exit, waits for spending to be recorded.
 # It is longer than the shared store's own timeout, which is what marks that store as down.
 SETTLE_WAIT = 2.5
+# Accounts whose last refusal is remembered, at about 400 bytes each.
+MAX_REFUSALS = 10_000
 
 _PERIOD_NAMES = {"hour": "%Y-%m-%dT%H", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m"}
 
@@ -53,6 +55,8 @@ class Budget:
         self._ledger = ledger
         self._unsettled: deque[tuple[Hold, Amount]] = deque()
         self._catching_up: asyncio.Task[None] | None = None
+        self._refused: OrderedDict[Account, Amount] = OrderedDict()
+        """For each account that refused the last work to ask it, the room that the work needed."""
 
     @asynccontextmanager
     async def spend(self, caller: Caller, most: Amount, room: Amount | None = None) -> AsyncIterator[Charge]:
@@ -74,6 +78,7 @@ class Budget:
         try:
             if any(hold.room):
                 full = await self._ledger.reserve(hold)
+                self._note_answer(hold, full)
                 if full:
                     raise _refusal(hold, full, ends[full])
             admitted = True
@@ -99,12 +104,32 @@ class Budget:
         spending = await self._ledger.spending(
             None if everything else sorted({period for period, _ in current})
         )
+        refused = {each: NOTHING for each in self._refused if (each.period, bool(each.user)) in current}
         rows = []
-        for (period, tenant, user), (tokens, micros) in sorted(spending.items()):
-            if tokens or micros:
+        for account, (tokens, micros) in sorted((refused | spending).items()):
+            if tokens or micros or account in refused:
+                period, tenant, user = account
                 limit = current.get((period, bool(user))) or Allowance()
                 rows.append(Spent(period, tenant, user or None, tokens, micros, limit.tokens, limit.cost))
         return rows
+
+    def refuses(self, spent: Spent) -> bool:
+        """Whether the budget is used up, or still has too little for what this bridge last refused."""
+        room = self._refused.get(Account(spent.period, spent.tenant, spent.user or ""), NOTHING)
+        units = (
+            (spent.tokens, room.tokens, spent.token_limit),
+            (spent.cost_micros, room.micros, spent.cost_limit_micros),
+        )
+        return any(limit is not None and used + max(needed, 1) > limit for used, needed, limit in units)
+
+    def _note_answer(self, hold: Hold, full: Account | None) -> None:
+        if full is None:
+            for account in hold.accounts:
+                self._refused.pop(account, None)
+            return
+        self._refused[full] = hold.room
+        if len(self._refused) > MAX_REFUSALS:
+            self._refused.popitem(last=False)
 
     async def close(self) -> None:
         if self._catching_up:

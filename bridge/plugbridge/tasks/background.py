@@ -137,12 +137,13 @@ class _Job(Client):
         self._target = target
         self._client = client
         self._rounds = 0
+        self._cancellation: CallError | None = None
         self.call = asyncio.ensure_future(converse(request, self))
 
     def result(self) -> Outcome:
         """For a call that is done. Raises CallError."""
         if self.call.cancelled():
-            raise lost("The bridge ended this call before it had finished.")
+            raise self._cancellation or lost("The bridge ended this call before it had finished.")
         return self.call.result()[1]
 
     async def emit(self, event: Event) -> None:
@@ -171,7 +172,7 @@ class _Job(Client):
                 "unanswered", f"The client gave no answer within {keep:g} s.", may_have_run=True
             ) from None
         except CallError as error:
-            raise lost(error.message) from None
+            raise error if error.code == "cancelled" else lost(error.message) from None
         return Resume({own: answers[key] for key, own in keys.items()}, questions.state)
 
     async def tend(self) -> None:
@@ -201,7 +202,7 @@ class _Job(Client):
                     expires = time.time() + _lifetime(self._storage, self._target)
                     await self._change(partial(replace, answers={}, expires=expires))
                     return task.answers
-        raise lost("The task has ended.")
+        raise _cancellation_of(watch.task) or lost("The task has ended.")
 
     async def _change(self, change: Callable[[Task], Task]) -> Task:
         keep = self._storage.settings.keep
@@ -212,7 +213,8 @@ class _Job(Client):
         with self._tasks.watch(self._task) as watch:
             async for task in watch.states():
                 if task.ending:
-                    self.call.cancel()
+                    self._cancellation = _cancellation_of(task)
+                    self.call.cancel(self._cancellation)  # The call's record takes its error from this.
 
     async def _renew(self) -> None:
         is_held = await self._storage.leases.renew(self._task.id, self._task, LEASE_SECONDS)
@@ -247,6 +249,14 @@ class _Job(Client):
                 raise
             return small_ending(result_lost(error))
         return Ending(status, body_id=id, body_size=len(encoded))
+
+
+def _cancellation_of(task: Task) -> CallError | None:
+    """The error that says who cancelled it, if anyone did."""
+    if task.ending is None or task.ending.status != "cancelled":
+        return None
+    error = outcome_codec.decode(task.ending.inline)
+    return error if isinstance(error, CallError) else None
 
 
 def _lifetime(storage: Storage, target: Target) -> float:

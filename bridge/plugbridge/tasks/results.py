@@ -28,8 +28,11 @@ class Results:
             raise result_lost(error) from None
         return id
 
-    async def read(self, id: str, caller: Caller, offset: int) -> tuple[str, int | None]:
-        """One piece, and where the next begins. An offset inside a character means that character's start."""
+    async def read(self, id: str, caller: Caller, offset: int, piece: int = 0) -> tuple[str, int | None]:
+        """One piece, and where the next begins. An offset inside a character means that character's start.
+
+        `piece` is its size, if that is not to be the one that suits a model.
+        """
         found = await self._storage.results.get(id) if is_id("result", id) else None
         if found is None:
             raise unknown("result")
@@ -37,15 +40,16 @@ class Results:
         await self._storage.check_access("result", stored.origin, caller)
         if offset > stored.size:
             raise CallError("invalid_argument", f"The offset is past the result's end, at {stored.size}.")
+        piece = piece or stored.piece
         # A little more on each side shows where the characters begin.
         first = max(offset - _CHARACTER_BYTES, 0)
-        last = min(offset + stored.piece + 1, stored.size)
+        last = min(offset + piece + 1, stored.size)
         await unread.reserve(last - first)
         data = await self._storage.results.read_body(id, first, last - first)
         if data is None:
             raise unknown("result")
         start = start_of_character(data, offset - first)
-        end = start_of_character(data, min(start + stored.piece, len(data)))
+        end = start_of_character(data, min(start + piece, len(data)))
         return data[start:end].decode(), first + end if first + end < stored.size else None
 
 

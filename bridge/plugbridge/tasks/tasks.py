@@ -151,10 +151,10 @@ class Tasks:
             raise unknown("task")
         if id not in self._running_here:
             await self._unless_lost(task)
-        return await self.cancel(id)
+        return await self.cancel(id, CallError("cancelled", "The task was cancelled.", may_have_run=True))
 
-    async def cancel(self, id: str) -> Task:
-        ending = small_ending(CallError("cancelled", "The task was cancelled.", may_have_run=True))
+    async def cancel(self, id: str, reason: CallError) -> Task:
+        ending = small_ending(reason)
         try:
             return await self.end(id, ending)
         except CallError:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from opentelemetry import metrics, trace
 
 from plugbridge.core.call import Call, Request
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CallError, reason_for
 from plugbridge.core.jsontext import Json
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.target import Kind, Target
@@ -145,6 +145,7 @@ class CallRecord:
             self.outcome = self.outcome_label = "input_required" if ending.questions else "ok"
             self._span.end()
         else:
+            ending = reason_for(ending) or ending
             self.outcome = self.outcome_label = tracing.outcome_of(ending)
             tracing.end(self._span, self.outcome)
         if isinstance(ending, CallError):

@@ -1,6 +1,7 @@
 """What this bridge has done lately, in memory: its calls, their counts over time, and its plugins' output."""
 
 import itertools
+import re
 import time
 from collections import defaultdict, deque
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from plugbridge.history.entries import entry_of
 from plugbridge.own_tools.definition import BRIDGE
 from plugbridge.state.history import Entry
 from plugbridge.telemetry.records import CallRecord
+from plugbridge_kit._common.logfmt import fields
 
 # With the limits on an entry and on a result, these take some tens of megabytes at most.
 KEPT_CALLS = 1000
@@ -22,6 +24,8 @@ MAX_LINE_CHARACTERS = 1000
 # The chart covers a quarter of an hour.
 STEP_SECONDS = 10
 STEPS = 90
+# Kits indent a traceback. Before that comes the instance's owner, if it has one.
+_BELOW_A_RECORD = re.compile(r"(\(for .*?\) )?\s")
 
 
 class Recent(NamedTuple):
@@ -67,6 +71,17 @@ class Activity:
 
     def hear(self, plugin: str, lines: list[str]) -> None:
         self.output[plugin].extend(line[:MAX_LINE_CHARACTERS] for line in lines[-KEPT_LINES:])
+
+    def output_of(self, entry: Entry) -> list[str]:
+        """The kept lines that its plugin logged with its correlation id, each with any traceback below it."""
+        field = f" {fields(correlation_id=entry.correlation_id)} "
+        lines, is_wanted = [], False
+        for line in self.output.get(entry.plugin, ()):
+            if not _BELOW_A_RECORD.match(line):
+                is_wanted = field in f"{line} "
+            if is_wanted:
+                lines.append(line)
+        return lines
 
     def chart(self) -> dict[str, Any]:
         """Every step up to now, the oldest first."""

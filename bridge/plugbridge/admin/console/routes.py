@@ -3,34 +3,39 @@
 import dataclasses
 import heapq
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib.metadata import version
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import Request
 
 from plugbridge.admin.confined import SightOf
 from plugbridge.admin.console.activity import Activity
+from plugbridge.admin.console.calls import CallRoutes
 from plugbridge.admin.guard import AdminRoute
 from plugbridge.approvals import Approvals
 from plugbridge.config import Config
 from plugbridge.config.placeholders import Owner
 from plugbridge.core.call import Call, Caller
-from plugbridge.core.errors import CallError
-from plugbridge.history.entries import redacted
+from plugbridge.core.errors import CallError, cancelled_by_admin
 from plugbridge.history.writer import History
+from plugbridge.own_tools.definition import BRIDGE
 from plugbridge.plugins.instance import Instance
 from plugbridge.plugins.registry import Registry
 from plugbridge.quotas.budget import Budget
-from plugbridge.state.history import Entry, Query
+from plugbridge.tasks.results import Results
 from plugbridge.tasks.tasks import Tasks
 from plugbridge.telemetry.log import log, watch_output
 from plugbridge.telemetry.records import Recorder
 
 # The most rows in one answer.
 MAX_ROWS = 200
+# Small enough to encode in a few milliseconds.
+SAVED_PIECE_BYTES = 2**20
+
+Offset = Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclasses.dataclass
@@ -57,8 +62,8 @@ class ConsoleRoutes:
             ("GET", "bridge", self._overview),
             ("GET", "plugins", self._plugins),
             ("GET", "activity", self._running),
-            ("GET", "calls", self._recent),
-            ("GET", "history", self._history),
+            *CallRoutes(self.activity, self.history).routes(),
+            ("GET", "results/{id}", self._result),
             ("POST", "calls/{id}/cancel", self._cancel_call),
             ("POST", "tasks/{id}/cancel", self._cancel_task),
             ("GET", "spending", self._spending),
@@ -110,7 +115,12 @@ class ConsoleRoutes:
         return {"plugins": plugins}
 
     async def _running(self, request: Request, caller: Caller) -> Any:
-        recordings = (each for each in self.recorder.running.values() if caller.sees(each.name))
+        # The bridge's own tools are left out. One that waits for a task would look like a second run of it.
+        recordings = (
+            each
+            for each in self.recorder.running.values()
+            if each.plugin != BRIDGE and caller.sees(each.name)
+        )
         running = [
             {
                 "id": each.id,
@@ -149,24 +159,12 @@ class ConsoleRoutes:
             "chart": None if caller.view else self.activity.chart(),
         }
 
-    async def _recent(self, request: Request, caller: Caller) -> Any:
-        """Results are sent only for one call at a time."""
-        query = _read_query(request)
-        found = (each for each in self.activity.newest_first() if query.matches(each.entry))
-        seen = (each for each in found if caller.sees(each.entry.name))
-        page = list(islice(seen, query.limit))
-        calls = [
-            msgspec.to_builtins(redacted(entry)) | {"result": result if query.id else None}
-            for entry, result in page
-        ]
-        return {"calls": calls, "older": _older([each.entry for each in page], query)}
-
-    async def _history(self, request: Request, caller: Caller) -> Any:
-        """A confined caller's page may be short or empty, and still not be the last."""
-        query = _read_query(request)
-        entries = await self.history.query(query)
-        calls = [entry for entry in entries if caller.sees(entry.name)]
-        return {"calls": calls, "older": _older(entries, query)}
+    async def _result(self, request: Request, caller: Caller) -> Any:
+        """A large piece of a stored result. As at /mcp, an admin may read only their own."""
+        offset = msgspec.convert(request.query_params.get("offset", 0), Offset, strict=False)
+        id = request.path_params["id"]
+        text, next_offset = await Results(self.tasks.storage).read(id, caller, offset, SAVED_PIECE_BYTES)
+        return {"text": text, "next_offset": next_offset}
 
     async def _cancel_call(self, request: Request, caller: Caller) -> Any:
         recording = self.recorder.running.get(request.path_params["id"])
@@ -181,7 +179,9 @@ class ConsoleRoutes:
         if task is None or not caller.sees(task.origin.tool):
             raise CallError("not_found", "That task is no longer running.")
         log.info("%s cancelled a task of %s", caller.user, task.origin.tool)
-        await self.tasks.cancel(task.id)
+        task = await self.tasks.cancel(task.id, cancelled_by_admin(may_have_run=True))
+        if task.status != "cancelled":
+            raise CallError("not_found", "That task ended before it could be cancelled.")
         return {}
 
     async def _spending(self, request: Request, caller: Caller) -> Any:
@@ -190,19 +190,11 @@ class ConsoleRoutes:
         report = await self.budget.report()
         # Tenants come before users, and then whoever has spent most.
         report.sort(key=lambda each: (each.user is not None, -each.cost_micros, -each.tokens))
-        return {"spending": report[:MAX_ROWS], "total": len(report)}
+        refused = [each for each in report if self.budget.refuses(each)]
+        others = [each for each in report if not self.budget.refuses(each)]
+        return {"refused": refused, "others": others[:MAX_ROWS], "left_out": len(others[MAX_ROWS:])}
 
 
 def _need_of_attention(instance: Instance) -> tuple[bool, Owner]:
     """Failing ones come first. The rest are in the order of their names, so that rows keep their places."""
     return not instance.is_failing, instance.owner
-
-
-def _older(entries: Sequence[Entry], query: Query) -> float | None:
-    """The `before` of the next page, if there may be one."""
-    return entries[-1].time if len(entries) == query.limit else None
-
-
-def _read_query(request: Request) -> Query:
-    query = msgspec.convert(dict(request.query_params), Query, strict=False)
-    return msgspec.structs.replace(query, limit=min(max(query.limit, 1), MAX_ROWS))

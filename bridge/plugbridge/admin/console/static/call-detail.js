@@ -1,8 +1,8 @@
 // All that is known of one call.
 
 import { get } from "./api.js";
-import { h } from "./dom.js";
-import { duration, moment } from "./format.js";
+import { h, patch } from "./dom.js";
+import { duration, messageOf, moment } from "./format.js";
 import { prettyIfJson } from "./json.js";
 import { badge, block, code, empty, facts } from "./parts.js";
 import { link } from "./route.js";
@@ -25,7 +25,14 @@ import { link } from "./route.js";
  * @property {string | null} trace_id
  * @property {string | null} decided_by
  * @property {string | null} arguments
+ */
+
+/**
+ * @typedef {object} Detail
+ * @property {Call | null} call
  * @property {string | null} [result]
+ * @property {string[] | null} [output] What its plugin logged for it; null for a confined token.
+ * @property {string | null} problem Why the history cannot be read.
  */
 
 /** @param {Call} call */
@@ -34,15 +41,53 @@ export function outcomeBadge({ outcome, failed }) {
   return badge(outcome, failed ? "bad" : "good");
 }
 
-/** Memory comes first, since only it has results. @param {string} id @param {import("./route.js").Overview} bridge */
-export async function callDetail(id, bridge) {
-  /** @type {Call | undefined} */
-  let call = (await get("calls", { id })).calls[0];
-  if (bridge.has_history && !call?.arguments) call = (await get("history", { id })).calls[0] ?? call;
+/** The card of the call that the route names, by its id or its correlation id. */
+export function callDetail() {
+  const close = h("a", { class: "close" }, "Close");
+  const contents = h("div", { class: "stack" });
+  const element = h("aside", { class: "card detail", tabindex: -1, "aria-label": "Call" }, close, contents);
+  let chosen = { id: "", isReading: false, isFinal: false };
+
+  /** @param {import("./route.js").Route} route */
+  function show({ item, filters }) {
+    close.href = link("calls", "", filters);
+    element.hidden = !item;
+    if (item === chosen.id) return;
+    chosen = { id: item, isReading: false, isFinal: false };
+    patch(contents, h("p", { class: "muted" }, "Looking for the call…"));
+  }
+
+  /** It asks again until the call has ended, and all of it could be read. */
+  async function refresh() {
+    const asked = chosen;
+    if (!asked.id || asked.isReading || asked.isFinal) return;
+    asked.isReading = true;
+    /** @type {import("./dom.js").Child[]} */
+    let parts;
+    try {
+      /** @type {Detail} */
+      const detail = await get("call", { id: asked.id });
+      asked.isFinal = !detail.problem && detail.call?.outcome !== "unfinished";
+      parts = detailParts(detail);
+    } catch (error) {
+      parts = [empty("That call cannot be read", messageOf(error))];
+    }
+    asked.isReading = false;
+    if (asked === chosen) patch(contents, ...parts);
+  }
+
+  return { element, show, refresh };
+}
+
+/** @param {Detail} detail */
+function detailParts({ call, result, output, problem }) {
+  if (!call && problem) return [empty("The history cannot be read", problem)];
   if (!call) return [empty("That call is not kept", "It is older than what memory and the history hold.")];
+  const sameId = link("calls", "", { correlation: call.correlation_id });
   return [
     h("div", { class: "line" }, h("h2", { class: "mono" }, call.name), outcomeBadge(call)),
     call.error && h("pre", { class: "notice bad" }, call.error),
+    ...(call.outcome === "internal" && output ? tracebackParts(call.plugin, output) : []),
     facts([
       ["Ended", moment(call.time)],
       ["Took", duration(call.duration_ms)],
@@ -51,13 +96,15 @@ export async function callDetail(id, bridge) {
       ["Plugin", call.plugin],
       ["Kind", call.kind],
       ["Decided by", call.decided_by],
-      ["Correlation id", code(call.correlation_id)],
+      ["Correlation id", h("a", { href: sameId }, code(call.correlation_id))],
       ["Session id", call.session_id && code(call.session_id)],
       ["Trace id", call.trace_id && code(call.trace_id)],
     ]),
     ...section("Arguments", call.arguments),
-    ...section("Result", call.result),
+    ...section("Result", result),
+    problem && h("p", { class: "notice warn" }, `The history cannot be read. ${problem}`),
     !call.arguments &&
+      !problem &&
       h(
         "p",
         { class: "muted small" },
@@ -66,6 +113,14 @@ export async function callDetail(id, bridge) {
       ),
     call.kind === "tool" && h("a", { href: link("tools", call.name) }, "Try this tool"),
   ];
+}
+
+/** A kit logs an exception's traceback with the call's correlation id. @param {string} plugin @param {string[]} output */
+function tracebackParts(plugin, output) {
+  if (output.length) return section("Traceback", output.join("\n"));
+  const recent = h("a", { href: link("plugins", plugin) }, "the plugin's recent output");
+  const advice = ["No line in ", recent, " has this call's correlation id. Look in the bridge's log."];
+  return [h("p", { class: "muted small" }, advice)];
 }
 
 /** @param {string} title @param {string | null | undefined} text */

@@ -1,32 +1,28 @@
-// The view of calls: the charts, what runs now, and what has ended, live or from the history.
+// The view of calls: the charts, what runs now, and what has ended.
 
 import { get } from "./api.js";
 import { callDetail, outcomeBadge } from "./call-detail.js";
+import { CallPage } from "./call-pages.js";
 import { charts } from "./chart.js";
-import { arrange, h, patch } from "./dom.js";
-import { clock, duration, moment, who } from "./format.js";
-import { button, code, empty, row, table } from "./parts.js";
+import { h, patch } from "./dom.js";
+import { clock, duration, messageOf, moment, who } from "./format.js";
+import { badge, button, code, empty, row, table } from "./parts.js";
 import { current, link, setFilters } from "./route.js";
 import { runningParts } from "./running.js";
 
-/** @import {Call} from "./call-detail.js" */
 /** @import {Overview, Route, View} from "./route.js" */
 
-/** @typedef {{calls: Call[], older: number | null}} Page */
-
-const PAGE = 100;
-// A query of a large history can take a second, so it is repeated less often than the rest.
-const HISTORY_POLL_MS = 5000;
+// What the filter suggests. A plugin may have other codes.
+const USUAL_OUTCOMES = ["ok", "failed", "cancelled", "internal", "deadline_exceeded", "budget_exceeded"];
 
 /** @returns {View} */
 export function callsView() {
   const filters = filterForm();
   const figures = h("div", { class: "charts" });
   const running = h("div", { class: "stack" });
-  const list = h("div", { class: "stack master" });
-  const close = h("a", { class: "close" }, "Close");
-  const contents = h("div", { class: "stack" });
-  const detail = h("aside", { class: "card detail", tabindex: -1, "aria-label": "Call" }, close, contents);
+  const trouble = h("div");
+  const list = h("div", { class: "stack master", tabindex: -1 });
+  const detail = callDetail();
   const pause = button("Pause", togglePause, "quiet");
   const element = h(
     "section",
@@ -35,19 +31,18 @@ export function callsView() {
     h(
       "div",
       { class: "stack" },
-      figures,
-      running,
-      filters.element,
-      h("div", { class: "split" }, list, detail),
+      [figures, running, filters.element, trouble],
+      h("div", { class: "split" }, list, detail.element),
     ),
   );
   let route = current();
   let paused = false;
-  /** When the list was read for this route, or 0. */
-  let readAt = 0;
-  let opened = "";
-  /** @type {Page | undefined} */
-  let page;
+  let isReading = false;
+  let hasHistory = false;
+  /** The page that the route asks for. The last one is shown, dimmed, until this has been read. */
+  let wanted = new CallPage(route.filters);
+  /** @type {CallPage | undefined} */
+  let shown;
 
   function togglePause() {
     paused = !paused;
@@ -58,17 +53,13 @@ export function callsView() {
   function show(next) {
     const previous = route;
     route = next;
-    if (link("", "", next.filters) !== link("", "", previous.filters)) readAt = 0;
+    if (link("", "", next.filters) !== link("", "", wanted.filters)) wanted = new CallPage(next.filters);
     filters.write(next.filters);
-    close.href = link("calls", "", next.filters);
-    detail.hidden = !next.item;
     element.classList.toggle("chosen", next.item !== "");
-    if (next.item !== opened) {
-      opened = "";
-      arrange(contents);
-    }
-    if (page) patch(list, listParts(page, route));
-    if (next.item && next.item !== previous.item) detail.focus();
+    detail.show(next);
+    draw();
+    if (next.filters.before !== previous.filters.before) element.scrollIntoView();
+    if (next.item && next.item !== previous.item) detail.element.focus();
     else if (!next.item && previous.item)
       list
         .querySelector(`[data-key="${CSS.escape(previous.item)}"]`)
@@ -76,60 +67,59 @@ export function callsView() {
         ?.focus();
   }
 
+  function draw() {
+    if (!shown) return;
+    const hadFocus = list.contains(document.activeElement);
+    list.classList.toggle("stale", shown !== wanted);
+    patch(list, listParts(shown, route.item, hasHistory), pager(shown));
+    if (hadFocus && !list.contains(document.activeElement)) list.focus({ preventScroll: true });
+  }
+
+  /** It runs beside the polling, so that a slow history holds up nothing else. @param {number} now */
+  async function read(now) {
+    isReading = true;
+    try {
+      do {
+        const page = wanted;
+        await (page === shown && page.isSearching ? page.searchOn(now) : page.update(now));
+        if (page === wanted) shown = page;
+        patch(trouble);
+        draw();
+      } while (!element.hidden && (shown !== wanted || (wanted.isSearching && !paused)));
+    } catch (error) {
+      patch(trouble, h("p", { class: "notice bad" }, `The calls cannot be listed. ${messageOf(error)}`));
+    } finally {
+      isReading = false;
+    }
+  }
+
   /** @param {Overview} bridge */
   async function refresh(bridge) {
-    const asked = route;
-    if (asked.item && !opened) {
-      const parts = await callDetail(asked.item, bridge);
-      if (asked !== route) return;
-      arrange(contents, parts);
-      opened = asked.item;
-    }
-    if (paused && readAt) return;
+    hasHistory = bridge.has_history;
+    detail.refresh();
+    if (paused && shown === wanted) return;
+    if (!isReading) read(bridge.time);
     const activity = await get("activity");
     patch(figures, activity.chart && charts(activity.chart));
     patch(running, runningParts(activity, bridge.time));
-
-    const fromHistory = asked.filters.source === "history";
-    if (fromHistory && !bridge.has_history) {
-      page = undefined;
-      patch(list, empty("The history is off", "Add ", code("[history]"), " to keep calls across restarts."));
-    } else if (!fromHistory || Date.now() - readAt > HISTORY_POLL_MS) {
-      const answer = await get(fromHistory ? "history" : "calls", queryOf(asked.filters, bridge.time));
-      if (asked !== route) return;
-      readAt = Date.now();
-      page = answer;
-      patch(list, listParts(answer, route));
-    }
   }
 
   return { title: "Calls", element, show, refresh };
 }
 
-/** @param {Record<string, string>} filters @param {number} now */
-function queryOf({ tool = "", user = "", tenant = "", failed = "", within, before = "" }, now) {
-  const pattern = tool.includes("*") ? tool : `*${tool}*`;
-  const since = Number(within) ? String(now - Number(within)) : "";
-  return {
-    tool: tool && pattern,
-    user,
-    tenant,
-    failed: failed && "true",
-    since,
-    before,
-    limit: String(PAGE),
-  };
-}
-
-/** @param {Page} page @param {Route} route */
-function listParts({ calls, older }, { item, filters }) {
-  const rows = calls.map((call) => {
-    const target = { href: link("calls", call.id, filters), "aria-current": call.id === item && "true" };
+/** @param {CallPage} page @param {string} chosen @param {boolean} hasHistory */
+function listParts(page, chosen, hasHistory) {
+  const rows = page.calls.map((call) => {
+    const target = {
+      href: link("calls", call.id, page.filters),
+      "aria-current": call.id === chosen && "true",
+    };
     return row(
       call.id,
       h("time", { title: moment(call.time) }, clock(call.time)),
       [
         h("a", { ...target, class: "mono" }, call.name),
+        call.kind !== "tool" && h("span", {}, " ", badge(call.kind)),
         call.error && h("div", { class: "muted clip" }, call.error),
       ],
       who(call),
@@ -137,48 +127,76 @@ function listParts({ calls, older }, { item, filters }) {
       duration(call.duration_ms),
     );
   });
-  const before = String(older);
-  const pages = h(
+  return [
+    page.problem &&
+      h(
+        "p",
+        { class: "notice warn", "data-key": "problem" },
+        `The history cannot be read, so older calls may be missing. ${page.problem}`,
+      ),
+    rows.length > 0 && table("Calls", ["Time", "Name", "Caller", "Outcome", "Took"], rows, "card ended"),
+    !rows.length && !page.isSearching && nothingFound(page),
+    !hasHistory &&
+      page.older === null &&
+      h("p", { class: "muted small" }, [
+        "Only recent calls are kept, until the bridge stops. ",
+        "Add ",
+        code("[history]"),
+        " to keep more.",
+      ]),
+  ];
+}
+
+/** @param {CallPage} page */
+function nothingFound({ filters, problem }) {
+  if (Object.keys(filters).length)
+    return empty("No call matches", h("a", { href: link("calls") }, "Clear the filters"));
+  const advice = ["Connect a client, or ", h("a", { href: link("tools") }, "try a tool"), "."];
+  return empty(problem ? "No recent calls" : "No calls yet", advice);
+}
+
+/** Each link has a key and a side of its own, so that a second click never lands on the other. @param {CallPage} page */
+function pager({ filters, older, isSearching }) {
+  /** @param {string} text @param {string} before */
+  const to = (text, before) =>
+    h("a", { href: link("calls", "", { ...filters, before }), "data-key": text }, text);
+  let place = filters.before ? `Before ${clock(Number(filters.before))}` : "";
+  if (isSearching) place = `Searching older calls, now at ${clock(older ?? 0)}…`;
+  if (!place && older === null) return null;
+  return h(
     "div",
-    { class: "line" },
-    filters.before && h("a", { href: link("calls", "", { ...filters, before: "" }) }, "Newest"),
-    older !== null && h("a", { href: link("calls", "", { ...filters, before }) }, "Older"),
+    { class: "pager", "data-key": "pager" },
+    filters.before && to("Newest", ""),
+    h("span", { class: "muted" }, place),
+    older !== null && !isSearching && to("Older", String(older)),
   );
-  if (rows.length)
-    return [table("Calls", ["Time", "Name", "Caller", "Outcome", "Took"], rows, "card ended"), pages];
-  if (older !== null) return [empty("None on this page", "Its calls are outside your toolsets."), pages];
-  const { source = "", ...narrowing } = filters;
-  if (Object.keys(narrowing).length) {
-    return [empty("No call matches", h("a", { href: link("calls", "", { source }) }, "Clear the filters"))];
-  }
-  return [empty("No calls yet", "Connect a client, or ", h("a", { href: link("tools") }, "try a tool"), ".")];
 }
 
 function filterForm() {
-  /** @param {[string, string][]} options */
-  const select = (options) =>
-    h("select", {}, ...options.map(([value, text]) => h("option", { value }, text)));
+  /** @param {string} placeholder @param {string} [list] */
+  const search = (placeholder, list) => h("input", { type: "search", placeholder, list, maxlength: 1000 });
+  const spans = [
+    ["", "Any time"],
+    ["900", "15 minutes"],
+    ["3600", "1 hour"],
+    ["86400", "1 day"],
+    ["604800", "7 days"],
+  ];
   const inputs = {
-    source: select([
-      ["", "Live"],
-      ["history", "History"],
-    ]),
-    tool: h("input", { type: "search", placeholder: "Part of a name, or crm__*" }),
-    user: h("input", { type: "search", placeholder: "Anyone" }),
-    tenant: h("input", { type: "search", placeholder: "Any" }),
-    within: select([
-      ["", "Any time"],
-      ["900", "15 minutes"],
-      ["3600", "1 hour"],
-      ["86400", "1 day"],
-      ["604800", "7 days"],
-    ]),
+    tool: search("Part of a name, or crm__*"),
+    user: search("Anyone"),
+    tenant: search("Any"),
+    outcome: search("Such as failed", "outcomes"),
+    correlation: search("Any"),
+    within: h(
+      "select",
+      {},
+      spans.map(([value, text]) => h("option", { value }, text)),
+    ),
   };
-  const failed = h("input", { type: "checkbox" });
 
   function oninput() {
-    const values = Object.entries(inputs).map(([name, input]) => [name, input.value]);
-    setFilters({ ...Object.fromEntries(values), failed: failed.checked ? "1" : "" });
+    setFilters(Object.fromEntries(Object.entries(inputs).map(([name, input]) => [name, input.value])));
   }
 
   /** @param {Record<string, string>} filters */
@@ -186,18 +204,22 @@ function filterForm() {
     for (const [name, input] of Object.entries(inputs)) {
       if (input.value !== (filters[name] ?? "")) input.value = filters[name] ?? "";
     }
-    failed.checked = Boolean(filters.failed);
   }
 
   const element = h(
     "div",
     { class: "filters", role: "search", oninput },
-    h("label", {}, "Source", inputs.source),
     h("label", { class: "wide" }, "Tool", inputs.tool),
     h("label", {}, "User", inputs.user),
     h("label", {}, "Tenant", inputs.tenant),
+    h("label", {}, "Outcome", inputs.outcome),
+    h("label", {}, "Correlation id", inputs.correlation),
     h("label", {}, "Within", inputs.within),
-    h("label", { class: "check" }, failed, "Failed only"),
+    h(
+      "datalist",
+      { id: "outcomes" },
+      USUAL_OUTCOMES.map((value) => h("option", { value })),
+    ),
   );
   return { element, write };
 }

@@ -49,14 +49,20 @@ export function textOf(value) {
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 
-/** Lays text out if it is a JSON object or array. @param {string} text */
-export function prettyIfJson(text) {
+/** The JSON object or array that the text is, or else the text. @param {string} text @returns {unknown} */
+export function parseIfJson(text) {
   if (!/^\s*[[{]/.test(text)) return text;
   try {
-    return pretty(parse(text));
+    return parse(text);
   } catch {
     return text;
   }
+}
+
+/** Lays text out if it is a JSON object or array. @param {string} text */
+export function prettyIfJson(text) {
+  const value = parseIfJson(text);
+  return typeof value === "string" ? text : pretty(value);
 }
 
 /** @param {unknown} value */

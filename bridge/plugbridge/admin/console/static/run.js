@@ -185,8 +185,11 @@ function verdict(result) {
 function progressParts({ progress, total, message }) {
   const value = toNumber(progress);
   const max = toNumber(total);
+  // A heartbeat adds a millionth, which is no count.
+  const isCounted = max > 0 || value >= 0.01;
+  const outOf = max > 0 ? ` of ${number(max, 2)}` : "";
   return [
     h("progress", { "aria-label": "Progress", ...(max ? { value, max } : {}) }),
-    h("p", { class: "muted small" }, max > 0 && `${number(value, 2)} of ${number(max, 2)} `, message),
+    h("p", { class: "muted small" }, isCounted && `${number(value, 2)}${outOf} `, message),
   ];
 }

@@ -21,7 +21,7 @@ const NEARLY_SPENT = 0.8;
 
 /** @returns {import("./route.js").View} */
 export function spendingView() {
-  const content = h("div");
+  const content = h("div", { class: "stack" });
   const note = h("span", { class: "muted" }, "Current periods, in UTC");
   const element = h("section", {}, h("div", { class: "heading" }, h("h1", {}, "Spending"), note), content);
 
@@ -38,46 +38,58 @@ export function spendingView() {
       );
       return;
     }
-    /** @type {{spending: Spent[], total: number}} */
-    const { spending, total } = await get("spending");
-    if (!spending.length) {
+    /** @type {{refused: Spent[], others: Spent[], left_out: number}} */
+    const { refused, others, left_out: rest } = await get("spending");
+    const rows = [
+      ...refused.map((each) => spentRow(each, true)),
+      ...others.map((each) => spentRow(each, false)),
+    ];
+    if (!rows.length) {
       patch(
         content,
         empty("Nothing spent yet", "A tool's ", code("cost"), " and its use of a model appear here."),
       );
       return;
     }
-    const rows = spending.map(spentRow);
-    const rest = total - rows.length;
     patch(
       content,
       table("Spending", ["Who", "Cost", "Tokens"], rows, "card spending"),
-      rest > 0 && h("p", { class: "muted" }, `And ${number(rest)} more.`),
+      rest > 0 && h("p", { class: "muted" }, `And ${number(rest)} more, who spent less and are not refused.`),
     );
   }
 
   return { title: "Spending", element, refresh };
 }
 
-/** @param {Spent} spent */
-function spentRow(spent) {
+/** @param {Spent} spent @param {boolean} isRefused */
+function spentRow(spent, isRefused) {
   const { period, tenant, user } = spent;
   const scope = user === null ? "whole tenant" : `user in ${tenant}`;
-  return row(
+  const refusal = isRefused && badge(user === null ? "its users are refused" : "refused", "bad");
+  const element = row(
     JSON.stringify([period, tenant, user]),
-    [h("strong", {}, user ?? tenant), h("div", { class: "muted small" }, `${scope} · ${period}`)],
+    [
+      h("strong", {}, user ?? tenant),
+      " ",
+      refusal,
+      h("div", { class: "muted small" }, `${scope} · ${period}`),
+    ],
     gauge("Cost", spent.cost_micros, spent.cost_limit_micros, (micros) => number(micros / 1e6, 6)),
     gauge("Tokens", spent.tokens, spent.token_limit, number),
   );
+  element.classList.toggle("refused", isRefused);
+  return element;
 }
 
 /** @param {string} label @param {number} used @param {number | null} limit @param {(amount: number) => string} write */
 function gauge(label, used, limit, write) {
   if (limit === null) return [write(used), h("span", { class: "muted" }, " (no limit)")];
-  const nearly = used >= limit * NEARLY_SPENT;
+  let tone = "";
+  if (used >= limit) tone = "bad";
+  else if (used >= limit * NEARLY_SPENT) tone = "warn";
   return [
     `${write(used)} of ${write(limit)} `,
     used >= limit && badge("used up", "bad"),
-    h("progress", { value: used, max: limit, class: nearly ? "warn" : "", "aria-label": label }),
+    h("progress", { value: used, max: limit, class: tone, "aria-label": label }),
   ];
 }
