@@ -1,6 +1,6 @@
 """Lets a model explore a SQLite database that it cannot change.
 
-Set SQLITE_DATABASE to the file's path. Without it, the plugin serves a small demo bookshop.
+The setting `database` is the file's path. Without it, the plugin serves a small demo bookshop.
 """
 
 import csv
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from plugbridge_kit import Context, Plugin, ToolError
 
@@ -65,11 +65,18 @@ class Rows:
     truncated: bool
 
 
-def find_database() -> Iterator[Path]:
-    if configured := os.environ.get("SQLITE_DATABASE"):
-        path = Path(configured).expanduser().resolve()
+class Settings(BaseModel):
+    database: str = Field(
+        default_factory=lambda: os.environ.get("SQLITE_DATABASE", ""),
+        description="The path of the database. By default $SQLITE_DATABASE, or else a demo bookshop.",
+    )
+
+
+def find_database(settings: Settings) -> Iterator[Path]:
+    if settings.database:
+        path = Path(settings.database).expanduser().resolve()
         if not path.is_file():
-            raise FileNotFoundError(f"SQLITE_DATABASE names {path}, which is not a file")
+            raise FileNotFoundError(f"The database {path} is not a file")
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -82,6 +89,7 @@ def find_database() -> Iterator[Path]:
 plugin = Plugin(
     "sqlite",
     instructions="Read the schema resource, or query sqlite_master, before writing a query.",
+    settings=Settings,
     lifespan=find_database,
 )
 

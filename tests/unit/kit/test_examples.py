@@ -53,13 +53,12 @@ async def test_query_takes_parameters_and_a_limit(demo):
         "SELECT 1; DROP TABLE t",
     ],
 )
-async def test_no_query_writes_anything(reader, tmp_path, monkeypatch, sql):
+async def test_no_query_writes_anything(reader, tmp_path, sql):
     path = tmp_path / "my #1?.db"
     with closing(sqlite3.connect(path)) as database:
         database.executescript("CREATE TABLE t (x); INSERT INTO t VALUES (1);")
     before = path.read_bytes()
-    monkeypatch.setenv("SQLITE_DATABASE", str(path))
-    async with Harness(reader) as harness:
+    async with Harness(reader, settings={"database": str(path)}) as harness:
         with pytest.raises(ToolError, match="SQLite says"):
             await harness.call("query", {"sql": sql.format(folder=tmp_path)})
         assert (await harness.call("query", {"sql": "SELECT x FROM t"})).value["rows"] == [[1]]
