@@ -1,6 +1,7 @@
 """Bridges among real nginx, Valkey, Prometheus and an OpenID provider."""
 
 import json
+import os
 import re
 import signal
 import sys
@@ -80,6 +81,19 @@ def test_progress_cancels_and_addresses_pass_through_nginx(pair, nginx, era):
     pair[2].line_with("proxied stopped")
     forger = HttpClient(nginx, MODERN, headers={"X-Forwarded-For": "127.0.0.3"}, source="127.0.0.4")
     assert forger.request("tools/list").response()["status"] == 401
+
+
+def test_commands_work_through_nginx_which_hides_the_status(nginx):
+    env = {"PLUGBRIDGE_TOKEN": ADA, "SSL_CERT_FILE": os.environ["SSL_CERT_FILE"]}
+    listed = plugbridge("list", "--url", nginx, "--json", env=env)
+    assert listed.returncode == 0, listed.stderr
+    assert "good__same" in [tool["name"] for tool in json.loads(listed.stdout)["tools"]]
+    assert "states are not shown" in listed.stderr
+    assert plugbridge("call", "good__same", '{"text": "hi"}', "--url", nginx, env=env).stdout == "hi\n"
+    read = plugbridge("read", "plugbridge://plugins/good/notes/a", "--url", nginx, env=env)
+    assert "note a" in read.stdout
+    for command in ("status", "approvals"):
+        assert "a bridge's own address" in plugbridge(command, nginx, env=env).stderr
 
 
 def test_the_official_typescript_client_confirms_and_cancels_through_round_robin(pair, nginx, tmp_path):

@@ -149,7 +149,9 @@ class Endpoint:
             fix = "; put a token in PLUGBRIDGE_TOKEN"
         elif status == 403 and self._headers:
             fix = "; the token in PLUGBRIDGE_TOKEN may lack a scope"
-        elif status == 404 and self._mcp_path != "/mcp":
+        elif status == 404 and path.startswith(("/status", "/admin/")):
+            fix = "; a proxy may not pass this path, so try a bridge's own address"
+        elif status == 404 and path == self._mcp_path != "/mcp":
             fix = "; the bridge has no such toolset, or the token may not use it"
         return click.ClickException(one_line(f"{self._base}{path or self._mcp_path}: {reason}{fix}"))
 

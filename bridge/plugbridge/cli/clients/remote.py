@@ -90,7 +90,11 @@ class RemoteClient:
         lists = {key: await self._list(key) for key in _LISTS}
         discovered = await self._request("server/discover", {})
         # The lists come first, since they wait for plugins that are still starting.
-        status = await self._endpoint.status()
+        try:
+            states = (await self._endpoint.status())["plugins"]
+        except click.ClickException as error:  # A proxy may pass only /mcp.
+            click.echo(f"The plugins' states are not shown. {error.message}", err=True)
+            states = []
         plugins = [
             {
                 "id": plugin["id"],
@@ -102,7 +106,7 @@ class RemoteClient:
                 "sandboxed": plugin.get("sandboxed"),
                 "sandbox": plugin.get("sandbox"),
             }
-            for plugin in status["plugins"]
+            for plugin in states
         ]
         owners = {tool["name"]: owner_of(tool["name"]) for tool in lists["tools"]}
         return Listing(plugins, lists, owners, discovered.get("instructions", ""))
