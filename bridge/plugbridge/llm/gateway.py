@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 from opentelemetry.context import Context
 from opentelemetry.trace import SpanKind
+from opentelemetry.util.types import AttributeValue
 
 from plugbridge.config import Config, PluginConfig
 from plugbridge.config.spending import LlmConfig, ModelConfig
@@ -73,7 +74,7 @@ class Gateway:
         if (grant := self._grants.get(token)) is None:
             raise UnknownToken
         chat = _checked(chat, grant)
-        attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": chat.model}
+        attributes = _span_attributes(chat, grant)
         span, within = tracing.start(f"chat {chat.model}", grant.call.trace, SpanKind.CLIENT, attributes)
         # This timeout has no time set. The end of the call makes it expire.
         timeout, outcome = asyncio.timeout(None), "cancelled"
@@ -82,6 +83,7 @@ class Gateway:
                 grant.request_timeouts.add(timeout)
                 done = await self._metered(grant, chat, send, within)
             outcome = "ok"
+            span.set_attribute("gen_ai.response.finish_reasons", [done.finish_reason])
             span.set_attribute("gen_ai.usage.input_tokens", done.usage.input_tokens)
             span.set_attribute("gen_ai.usage.output_tokens", done.usage.output_tokens)
             return done
@@ -139,6 +141,22 @@ class Gateway:
         if (key := (config.base_url, config.api_key, config.limit_field)) not in self._providers:
             self._providers[key] = asyncio.ensure_future(asyncio.to_thread(load))
         return self._providers[key]
+
+
+def _span_attributes(chat: Chat, grant: _Grant) -> dict[str, AttributeValue]:
+    model = grant.config.models.get(chat.model) or ModelConfig()
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        # This names the API that is spoken. The address tells who serves it.
+        "gen_ai.provider.name": "openai",
+        **tracing.server_at(grant.config.base_url),
+        "gen_ai.request.model": model.name or chat.model,
+        "gen_ai.request.stream": True,
+        "gen_ai.request.max_tokens": chat.max_output_tokens,
+        "gen_ai.request.temperature": chat.temperature,
+        "gen_ai.conversation.id": grant.call.caller.session_id or None,
+    }
+    return {key: value for key, value in attributes.items() if value is not None}
 
 
 def _checked(chat: Chat, grant: _Grant) -> Chat:

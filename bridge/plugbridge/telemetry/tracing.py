@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import trace
 from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from opentelemetry.util.types import AttributeValue
 
 from plugbridge.core.errors import CallError
 
@@ -33,13 +35,22 @@ def extract(*carriers: Mapping[str, Any]) -> Context:
 
 
 def start(
-    name: str, parent: Context, kind: trace.SpanKind, attributes: Mapping[str, str]
+    name: str, parent: Context, kind: trace.SpanKind, attributes: Mapping[str, AttributeValue]
 ) -> tuple[trace.Span, Context]:
     """A span, and the context within it. With no exporter, the client's context passes on as it came."""
     if not parent and not is_on():
         return trace.INVALID_SPAN, parent
     span = _tracer.start_span(name, parent, kind, attributes)
     return span, trace.set_span_in_context(span, parent) if span.get_span_context().is_valid else parent
+
+
+def server_at(address: str) -> dict[str, AttributeValue]:
+    """The attributes of a client's span, from a URL, "host:port" or "unix:/path"."""
+    if address.startswith("unix:"):
+        return {"server.address": address.removeprefix("unix:")}
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    port = parts.port or (80 if parts.scheme == "http" else 443)
+    return {"server.address": parts.hostname or "", "server.port": port}
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import pytest
 from harness import ERAS, MODERN
 from harness.bridge import plugin
 from harness.otlp import attributes, points_of, receiving, spans_of
+from harness.provider import Provider
 
 PARENT = "cd" * 8
 UNARY, STREAMED, CANCELLED, PROMPT = "a1" * 16, "b2" * 16, "c3" * 16, "d4" * 16
@@ -19,10 +20,13 @@ def traceparent(trace):
 
 @pytest.fixture(scope="module")
 def exported(serve_for_module):
-    """What a bridge and its plugin exported for a unary, a streamed and a cancelled call, and a prompt."""
-    with receiving() as (endpoint, traces, metrics):
+    """What a bridge and its plugin exported for unary, streamed and cancelled calls, a prompt and a chat."""
+    with receiving() as (endpoint, traces, metrics), Provider() as provider:
         env = {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "OTEL_RESOURCE_ATTRIBUTES": RESOURCE}
-        bridge = serve_for_module(plugin("good"), env=env)
+        bridge = serve_for_module(
+            plugin("good", settings='llm.models = ["small"]') + provider.config, env=env
+        )
+        bridge.client().call("good__chat", {"plugbridge/sessionId": "talk"}, text="confidential").value()
         prompt = {"name": "good__review", "arguments": {"text": "confidential"}}
         bridge.client().request("prompts/get", prompt, {"traceparent": traceparent(PROMPT)}).result()
         meta = {"traceparent": traceparent(UNARY), "plugbridge/sessionId": "chat"}
@@ -74,16 +78,25 @@ def test_the_bridges_spans_have_the_current_conventions_beside_the_older(exporte
     call, rpc = map(attributes, chain(exported, UNARY)[:2])
     assert (call["gen_ai.operation.name"], call["gen_ai.tool.name"]) == ("execute_tool", "good__same")
     assert {"mcp.protocol.version", "jsonrpc.request.id", "network.transport"} <= call.keys()
+    assert rpc.pop("server.address").endswith("/plugin.sock")
     assert rpc == {
         "rpc.system.name": "grpc",
         "rpc.status_code": "OK",
         "rpc.system": "grpc",
         "rpc.service": "plugbridge.v1.PluginService",
-        "rpc.method": "Invoke",
+        "rpc.method": "plugbridge.v1.PluginService/Invoke",
     }
     assert attributes(chain(exported, CANCELLED)[1])["rpc.status_code"] == "CANCELLED"
     prompt = attributes(chain(exported, PROMPT)[0])
     assert (prompt["gen_ai.prompt.name"], prompt.get("gen_ai.operation.name")) == ("good__review", None)
+
+
+def test_a_request_to_a_model_names_its_provider(exported):
+    (chat,) = [attributes(span) for span in spans_of(exported.traces) if span.name == "chat small"]
+    assert (chat["gen_ai.provider.name"], chat["gen_ai.operation.name"]) == ("openai", "chat")
+    assert (chat["server.address"], chat["gen_ai.conversation.id"]) == ("127.0.0.1", "talk")
+    assert chat["gen_ai.request.model"] == "vendor/small"
+    assert {"server.port", "gen_ai.request.max_tokens", "gen_ai.response.finish_reasons"} <= chat.keys()
 
 
 def test_the_spans_of_bridge_and_tool_record_a_cancel(exported):
@@ -93,7 +106,7 @@ def test_the_spans_of_bridge_and_tool_record_a_cancel(exported):
 def test_bridge_and_plugin_both_measure_each_call_by_its_outcome(exported):
     for histogram in ("plugbridge.call.duration", "plugbridge.plugin.call.duration"):
         labels = [attributes(point) for point in points_of(exported.metrics, histogram)]
-        assert sorted(each["outcome"] for each in labels) == ["cancelled", "ok", "ok", "ok"]
+        assert sorted(each["outcome"] for each in labels) == ["cancelled", *["ok"] * 4]
         assert {key for each in labels for key in each} == {"plugin", "kind", "name", "outcome"}
 
 

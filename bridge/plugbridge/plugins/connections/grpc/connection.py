@@ -76,6 +76,7 @@ class GrpcConnection(Connection):
         self._listener = setup.listener
         self._process = setup.runner.process if setup.runner else None
         self._address = setup.address
+        self._span_attributes = _RPC_ATTRIBUTES | tracing.server_at(setup.authority or setup.address)
         secret = setup.runner.endpoint.secret if setup.runner else ""
         largest = max(limits.result_size, limits.stored_result if config.previews else 0)
         try:
@@ -183,9 +184,9 @@ class GrpcConnection(Connection):
             raise too_large("The request", len(request), limit, f"what plugin {self._plugin} accepts")
         if self._closed or self._channel.get_state() is not grpc.ChannelConnectivity.READY:
             await self._until_ready(call)
-        method = "InvokeStream" if call.target.streaming else "Invoke"
-        attributes = _RPC_ATTRIBUTES | {"rpc.method": method}
-        span, within = tracing.start(f"{SERVICE}/{method}", call.trace, trace.SpanKind.CLIENT, attributes)
+        method = f"{SERVICE}/InvokeStream" if call.target.streaming else f"{SERVICE}/Invoke"
+        attributes = self._span_attributes | {"rpc.method": method}
+        span, within = tracing.start(method, call.trace, trace.SpanKind.CLIENT, attributes)
         metadata = (*self._proof(call.caller), *tracing.metadata(within))
         try:
             outcome = await self._outcome(call, await self._exchange(call, call_id, request, metadata, span))

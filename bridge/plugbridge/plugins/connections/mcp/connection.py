@@ -138,7 +138,10 @@ class McpConnection(Connection):
 
     async def invoke(self, call: Call) -> Outcome:
         method, params = results.write_request(call)
-        span, within = tracing.start(method, call.trace, trace.SpanKind.CLIENT, {"mcp.method.name": method})
+        attributes = {"mcp.method.name": method}
+        if call.target.kind in ("tool", "prompt"):
+            attributes[f"gen_ai.{call.target.kind}.name"] = call.target.own_name
+        span, within = tracing.start(method, call.trace, trace.SpanKind.CLIENT, attributes)
         try:
             outcome = await self._invoke(call, method, params, within)
         except BaseException as error:
