@@ -12,6 +12,7 @@ import contextlib
 import contextvars
 import functools
 import logging
+import os
 import socket
 import subprocess
 import threading
@@ -34,6 +35,7 @@ from plugbridge.http_app import serve_http
 from plugbridge.plugins import replica
 from plugbridge.plugins.runners import Endpoint, StartFailed
 from plugbridge.plugins.runners.local import LocalRunner
+from plugbridge.plugins.runners.withheld import Withheld
 from plugbridge.reload.reloader import Reloader
 from plugbridge.telemetry import log
 
@@ -178,7 +180,10 @@ class _ScriptRunner:
         self._plugin, self._config = plugin, config
         self._stack = contextlib.AsyncExitStack()
         self.process = SimpleNamespace(
-            pid=None, exited=asyncio.Future(), output=SimpleNamespace(tail=list, mask=None)
+            pid=None,
+            exited=asyncio.Future(),
+            output=SimpleNamespace(tail=list, mask=None),
+            withheld=Withheld(plugin, os.environ),
         )
 
     async def start(self):

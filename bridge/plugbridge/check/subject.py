@@ -131,6 +131,8 @@ class Subject:
         said = [str(value) for event in exchange.events for _, value in event.done.error.ListFields()]
         if exchange.failure:
             said.append(exchange.failure.details() or "")
+        if self.process:
+            self.process.withheld.read(said)
         name = request.tool.name or request.resource.uri or request.prompt.name
         self.leaks.search(f"An error of {name}", "\n".join(said))
         return exchange

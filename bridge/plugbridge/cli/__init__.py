@@ -367,6 +367,12 @@ def update_command(**options: Any) -> None:
     help="A JSON list of calls to make. Without it, none of the plugin's tools is run.",
 )
 @_set_option()
+@click.option(
+    "--pass-env",
+    metavar="NAME",
+    multiple=True,
+    help="Pass on this variable of your shell, as pass_env does. May be repeated.",
+)
 @click.option("--transport", type=click.Choice(["unix", "tcp"]), help="Try only this one.  [default: both]")
 @click.option("--tls-ca", type=_PEM, help="With --address: the authority of the plugin's certificate.")
 @click.option("--tls-cert", type=_PEM, help="With --address: a client certificate, for mutual TLS.")

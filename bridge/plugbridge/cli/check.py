@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
@@ -35,6 +34,7 @@ def check_plugin(
     transport: str | None,
     samples: Path | None,
     assignments: Sequence[str],
+    pass_env: Sequence[str],
     as_json: bool,
     **tls_options: Any,
 ) -> None:
@@ -47,8 +47,12 @@ def check_plugin(
         )
     if assignments and not command:
         raise BadUsage("--set goes with a COMMAND. A running plugin has its settings already.")
+    if pass_env and not command:
+        raise BadUsage("--pass-env goes with a COMMAND. A running plugin has its environment already.")
+    if any("=" in name for name in pass_env):
+        raise BadUsage("--pass-env takes only a name, as in: NAME=value plugbridge check --pass-env NAME ...")
     try:
-        plugin = _plugin(command, address, TlsConfig(**tls) if tls else None)
+        plugin = _plugin(command, pass_env, address, TlsConfig(**tls) if tls else None)
         plugin = plugin.with_settings(settings_from(assignments))
         calls = read_samples(samples) if samples else []
     except ValueError as error:
@@ -59,7 +63,9 @@ def check_plugin(
     run(_report(check(plugin, transports, calls), as_json))
 
 
-def _plugin(command: Sequence[str], address: str | None, tls: TlsConfig | None) -> config.PluginConfig:
+def _plugin(
+    command: Sequence[str], pass_env: Sequence[str], address: str | None, tls: TlsConfig | None
+) -> config.PluginConfig:
     # Names and URIs are checked as the plugin gives them.
     unchanged: dict[str, Any] = {"prefix": False, "absolute_uris": True}
     if address is not None:
@@ -72,12 +78,10 @@ def _plugin(command: Sequence[str], address: str | None, tls: TlsConfig | None) 
             f"{command[0]}: no such program, or it is not executable. "
             "Build it first, or put its interpreter before it."
         )
-    # The author started this from their own shell, whose variables the plugin may need.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PLUGBRIDGE_")}
-    env["PLUGBRIDGE_LOG_LEVEL"] = "info"
+    launch: dict[str, Any] = {"env": {"PLUGBRIDGE_LOG_LEVEL": "info"}, "pass_env": tuple(pass_env)}
     if is_script:
-        return ScriptPlugin(python=Path(command[0]).absolute(), env=env, **unchanged)
-    return CommandPlugin(command=tuple(command), env=env, **unchanged)
+        return ScriptPlugin(python=Path(command[0]).absolute(), **launch, **unchanged)
+    return CommandPlugin(command=tuple(command), **launch, **unchanged)
 
 
 async def _report(findings: AsyncIterator[Finding], as_json: bool) -> int:

@@ -212,7 +212,17 @@ class Replica:
         )
         self.connection = plan.connect(setup._replace(feed=plan.feed, known=plan.known()))
         self._cleanup.push_async_callback(self.connection.close)
-        return await self.connection.open()
+        try:
+            manifest = await self.connection.open()
+        except StartFailed as failure:
+            if runner:
+                runner.process.withheld.read([failure.quoted, *runner.process.output.tail()])
+                if hint := runner.process.withheld.take_hint():
+                    failure.quoted += f"; it {hint}"
+            raise
+        if runner:
+            runner.process.withheld.started()
+        return manifest
 
     def take(self, holder: Holder) -> None:
         self.load += 1
@@ -246,6 +256,8 @@ class Replica:
         except CallError as error:
             if error.source == "plugin":
                 self._answered(call, since)
+                if self.runner:
+                    self.runner.process.withheld.read([error.message])
             await self._refresh()
             raise
         except (asyncio.CancelledError, TimeoutError):

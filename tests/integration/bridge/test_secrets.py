@@ -173,7 +173,10 @@ def test_the_reason_for_a_failed_reload_is_filtered(serve):
 def test_a_failed_start_is_reported_without_the_secret(command, tmp_path):
     config = tmp_path / "plugbridge.toml"
     config.write_text(plugin("leaky", settings=f'env = {{ DB = "{DB}", CRASH = "1" }}'))
-    arguments = [config] if command == "list" else ["--transport", "unix", "--", PLUGINS / "leaky.py"]
+    passed = "--pass-env", "DB", "--pass-env", "CRASH"
+    arguments = (
+        [config] if command == "list" else [*passed, "--transport", "unix", "--", PLUGINS / "leaky.py"]
+    )
     done = plugbridge(command, *arguments, env={"DB": DB, "CRASH": "1"})
     assert "cannot log in with [redacted]" in done.stdout + done.stderr
     assert "sword" not in done.stdout + done.stderr

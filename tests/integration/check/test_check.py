@@ -85,7 +85,9 @@ def test_flaws_are_found_and_come_with_a_fix(tmp_path, options, kind, flaws):
         ]
         (tmp_path / "samples.json").write_text(json.dumps(chosen))
         options = [*options, "--samples", tmp_path / "samples.json"]
-    done = plugbridge("check", "--json", *options, "--", FLAWED, env={"FLAWS": " ".join(flaws)})
+    done = plugbridge(
+        "check", "--json", "--pass-env", "FLAWS", *options, "--", FLAWED, env={"FLAWS": " ".join(flaws)}
+    )
     report = json.loads(done.stdout)
     found = [case for case in report["cases"] if case["status"] in ("fail", "warn")]
     assert {(case["case"], case["status"]) for case in found} == set(flaws.values()), found
@@ -105,7 +107,7 @@ def test_without_its_flaws_it_passes_every_case_and_each_is_documented_and_seen_
 
 
 def test_a_crash_is_reported_as_one():
-    done = plugbridge("check", "--json", *UNIX, "--", FLAWED, env={"FLAWS": "crashes"})
+    done = plugbridge("check", "--json", "--pass-env", "FLAWS", *UNIX, "--", FLAWED, env={"FLAWS": "crashes"})
     last = json.loads(done.stdout)["cases"][-1]
     assert (done.returncode, last["case"]) == (1, "cancel-unknown")
     assert "exited with code 9" in last["problem"]

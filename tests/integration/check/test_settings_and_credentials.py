@@ -16,6 +16,7 @@ REAL = "a real one, 7Qx"
 def check(folder, flaws, samples=({"tool": "push"},), settings=("--set", "word=12345")):
     (folder / "samples.json").write_text(json.dumps(samples))
     options = "--json", "--transport", "unix", "--log-level", "info", "--samples", folder / "samples.json"
+    options += "--pass-env", "FLAWS"
     done = plugbridge(
         "check", *options, *settings, "--", FLAWED, env={"FLAWS": f"configured {flaws}", "FORGE": REAL}
     )

@@ -16,6 +16,7 @@ from plugbridge.config.unpacked import Unpacked
 from plugbridge.core.secrets import hiding
 from plugbridge.core.secrets.credentials import held
 from plugbridge.plugins.runners.output import Output
+from plugbridge.plugins.runners.withheld import Withheld
 
 # From TERM to KILL: time to close a database and flush telemetry.
 STOP_GRACE = 3.0
@@ -108,6 +109,9 @@ class Process:
             reading, writing = os.pipe()
             self.output = Output(plugin, reading)
             cleanup.callback(self.output.close)
+            # A package asks for settings. It must not get the bridge to recommend passing it a secret.
+            self.withheld = Withheld(plugin, os.environ if package else environment)
+            self.output.watchers.append(self.withheld.read)
             with os.fdopen(writing, "wb") as pipe:
                 stdin, output = (None, 2) if terminal else (subprocess.DEVNULL, pipe.fileno())
                 self._child = subprocess.Popen(
