@@ -291,6 +291,17 @@ class Redirects(http.server.BaseHTTPRequestHandler):
         pass
 
 
+def test_a_relayed_request_is_refused_by_a_bridge_that_blocks_its_user(pair, valkey, user):
+    near, far = (bridge.client(MODERN, user) for bridge in pair)
+    count(near)
+    blocked = json.dumps([user["Authorization"].removeprefix("Bearer ")])
+    pair[0].reload(config(valkey).replace("[auth]\n", f"[auth]\nblocked_users = {blocked}\n"))
+    try:
+        assert far.call("c__count").response()["status"] == 403
+    finally:
+        pair[0].reload(config(valkey))
+
+
 @pytest.mark.parametrize("leads_to", ["the other bridge", "nothing", "a redirect"])
 def test_a_wrong_peer_url_gives_an_error_and_no_token_or_second_instance(
     pair, valkey, user, leads_to, monkeypatch
