@@ -77,6 +77,7 @@ class ConsoleRoutes:
             "time": time.time(),
             "tenant": caller.tenant,
             "user": caller.user,
+            "user_name": caller.user_name,
             "is_confined": caller.view is not None,
             "has_auth": config.auth is not None,
             "has_history": config.history is not None,

@@ -13,6 +13,7 @@ import { link } from "./route.js";
  * @property {number} time
  * @property {string} tenant
  * @property {string} user
+ * @property {string | null} user_name
  * @property {string} plugin
  * @property {string} kind
  * @property {string} name
@@ -92,6 +93,7 @@ function detailParts({ call, result, output, problem }) {
       ["Ended", moment(call.time)],
       ["Took", duration(call.duration_ms)],
       ["User", h("a", { href: link("calls", "", { user: call.user }) }, call.user)],
+      ["User's name", call.user_name],
       ["Tenant", call.tenant],
       ["Plugin", call.plugin],
       ["Kind", call.kind],
