@@ -32,5 +32,6 @@ VOLUME /var/lib/plugbridge-servers
 ENV XDG_STATE_HOME=/var/lib/plugbridge-servers
 USER 10001
 EXPOSE 8000
+# Run it with --stop-timeout 30. Docker's 10 s leave no time to stop the plugins after shutdown_grace.
 ENTRYPOINT ["tini", "--", "plugbridge"]
 CMD ["serve", "/etc/plugbridge/plugbridge.toml", "--http", "0.0.0.0:8000", "--watch"]

@@ -33,12 +33,17 @@ metadata:
   name: plugbridge
 spec:
   replicas: 2
+  # A new bridge is ready before an old one stops.
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   selector:
     matchLabels: { app: plugbridge }
   template:
     metadata:
       labels: { app: plugbridge }
     spec:
+      # More than the bridge's preStop and shutdown_grace together.
+      terminationGracePeriodSeconds: 30
       # As an init container that keeps running, a sidecar is stopped only after the bridge has drained.
       initContainers:
         - name: notes
@@ -59,7 +64,7 @@ spec:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2
           lifecycle:
-            # Time for the pod to leave the service before it begins to refuse calls.
+            # Time for the pod to leave the service before it refuses new connections.
             preStop:
               exec: { command: [sleep, "5"] }
           volumeMounts:

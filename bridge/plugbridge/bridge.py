@@ -1,8 +1,9 @@
 """Puts the parts together: the plugins, the layers, the dispatcher, and the services that they share."""
 
+import asyncio
 import time
-from collections.abc import Collection
-from contextlib import AsyncExitStack, ExitStack
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AsyncExitStack, ExitStack, suppress
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
@@ -71,6 +72,9 @@ class Bridge:
         self.reload_error = ""
         """Why the last reload failed; empty if it did not."""
         self.signer: Signer | None = None
+        self.is_draining = False
+        self.turn_clients_away: Callable[[], Awaitable[None]] | None = None
+        """Set by a transport whose clients can go to another bridge. It returns when they have all gone."""
         self._only = only
         self._is_serving = purpose in ("http", "stdio")
         self._has_users = purpose == "http"
@@ -153,7 +157,7 @@ class Bridge:
 
     @property
     def ready(self) -> bool:
-        return self.registry.ready and not self.dispatcher.draining
+        return self.registry.ready and not self.is_draining
 
     def view(
         self, toolsets: Collection[str], scopes: tuple[str, ...] | None, who: Someone = LOCAL_CALLER
@@ -200,18 +204,23 @@ class Bridge:
         return self.registry.reload(config, touched)
 
     async def drain(self) -> None:
-        """Refuses new calls, and gives the running ones the grace period."""
-        self.dispatcher.draining = True
+        """Takes no more clients, and gives the calls that have arrived the grace period."""
+        self.is_draining = True
         calls = self.dispatcher.calls
         if calls.count:
             log.info("waiting up to %g s for %d calls", self.config.shutdown_grace, calls.count)
         if self._background.count:
             log.warning("tasks that end unless they finish in that time: %d", self._background.count)
-        await calls.drained(self.config.shutdown_grace)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.config.shutdown_grace):
+                if self.turn_clients_away:
+                    await self.turn_clients_away()
+                self.dispatcher.is_closed = True
+                await calls.drained()
 
     async def stop(self) -> None:
         """Calls that are still running end as `unavailable`."""
-        self.dispatcher.draining = True
+        self.is_draining = self.dispatcher.is_closed = True
         if self._background.count:
             log.warning("ending the tasks that are still running: %d", self._background.count)
         self.vault.end_waits()

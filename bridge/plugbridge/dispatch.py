@@ -56,7 +56,7 @@ class Dispatcher:
         on_updated: Callable[[str, Call], None],
     ) -> None:
         """`on_updated` is given the URI of each resource that a call changed, and the call."""
-        self.draining = False
+        self.is_closed = False
         """Whether new calls are refused, because the bridge is shutting down."""
         self.calls = InFlight()
         self.leases: Leases | None = None
@@ -280,7 +280,7 @@ class Dispatcher:
             return Outcome(Json([]))
         if target.plugin == BRIDGE:
             return await self._layers.run_own(call, self._own_tools.run)
-        if self.draining and not call.judging:
+        if self.is_closed and not call.judging:
             return await self._layers.run(call, _refuse)
         if not call.judging:
             in_force = self._registry.config.guardrails, self._catalog.of(call.caller).published

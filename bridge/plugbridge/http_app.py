@@ -29,15 +29,16 @@ from plugbridge.core.call import Caller
 from plugbridge.core.concurrency import keep_running
 from plugbridge.mcp_edge.protocol.server import McpServer, message_limit
 from plugbridge.mcp_edge.transports.http.endpoint import Endpoint
+from plugbridge.mcp_edge.transports.http.session_archive import Archive
 from plugbridge.mcp_edge.transports.http.sessions import Sessions
 from plugbridge.plugins.leases import Leases
 from plugbridge.state.roster import Roster
 from plugbridge.telemetry.log import announce, log
-from plugbridge.web import server
 from plugbridge.web.connections import Connections
 from plugbridge.web.gate import Gate, Routes
 from plugbridge.web.own_address import link_to
 from plugbridge.web.relayed import OwnUrl, url_of
+from plugbridge.web.server import Server
 
 if TYPE_CHECKING:
     from plugbridge.mcp_edge.transports.http.relay import Relay
@@ -63,6 +64,18 @@ async def serve_http(
     def tell_admin() -> None:
         _tell_admin(bridge.config, address, admin_key, console)
 
+    def end_streams() -> None:
+        sessions.close()
+        mcp.end_subscriptions()
+        if relay is None:  # With no other bridge to take an answer, none can come.
+            mcp.close()
+            bridge.vault.end_waits()
+
+    async def turn_clients_away() -> None:
+        if bridge.dispatcher.leases:  # First, or the others would take a refused connection for a fault.
+            await bridge.dispatcher.leases.roster.leave()
+        await server.drain(end_streams)
+
     async def finished() -> None:
         await finish.wait()
         mcp.close()
@@ -74,6 +87,7 @@ async def serve_http(
     sessions = Sessions(
         lambda: bridge.config.http,
         bridge.state.sessions,
+        Archive(bridge.state.records),
         bridge.peers,
         mcp.watches,
         is_shared=bool(bridge.config.state.url),
@@ -96,6 +110,8 @@ async def serve_http(
     )
     relay_key = relay.key if relay else None
     gate = Gate(routes, config, bridge.view, message_limit, admin_key, relay_key, on_reload=tell_admin)
+    server = Server(gate, listener, connections)
+    bridge.turn_clients_away = turn_clients_away
     # Until then, a cancel that reached another bridge would be lost.
     await bridge.peers.settled()
     log.info("listening on %s/mcp", address)
@@ -103,7 +119,7 @@ async def serve_http(
     expiring = keep_running(sessions.expire, "expiring sessions")
     try:
         async with relay or nullcontext():
-            await server.serve(gate, listener, connections, until=finished())
+            await server.serve(until=finished())
     finally:
         expiring.cancel()
 
@@ -113,7 +129,7 @@ def _relay(bridge: Bridge, listener: socket.socket, sessions: Sessions, connecti
     from plugbridge.mcp_edge.transports.http.relay import Relay
 
     own_url = OwnUrl(listener, lambda: bridge.config)
-    roster = Roster(bridge.state, own_url.find, lambda: bridge.dispatcher.draining)
+    roster = Roster(bridge.state, own_url.find, lambda: bridge.is_draining)
     leases = bridge.dispatcher.leases = Leases(bridge.state.records, roster, bridge.registry)
     return Relay(bridge, leases, sessions, connections)
 

@@ -36,7 +36,7 @@ def listens(port):
 
 
 @contextmanager
-def behind_nginx(bridges, folder, monkeypatch):
+def behind_nginx(bridges, folder, monkeypatch, will_reload=False):
     """deploy/nginx.conf itself, with other ports and a test certificate. Gives its URL."""
     port, authority = free_port(), trustme.CA()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "site.pem")
@@ -44,6 +44,8 @@ def behind_nginx(bridges, folder, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(folder / "ca.pem"))
     site = (ROOT / "deploy/nginx.conf").read_text().replace("listen 443", f"listen 127.0.0.1:{port}")
     site = re.sub(r"/etc/ssl/\S+;", f"{folder}/site.pem;", site)
+    if will_reload:
+        site = site.replace("# keepalive_min_timeout", "keepalive_min_timeout")
     for example, bridge in zip(("127.0.0.1:8001", "127.0.0.1:8002"), bridges, strict=True):
         site = site.replace(example, bridge.url.split("/")[2])
     folders = "".join(
@@ -51,7 +53,7 @@ def behind_nginx(bridges, folder, monkeypatch):
     )
     (folder / "nginx.conf").write_text(
         f"user {pwd.getpwuid(os.getuid()).pw_name} {grp.getgrgid(os.getgid()).gr_name};"
-        f"daemon off; master_process off; pid {folder}/pid; events "
+        f"daemon off; worker_shutdown_timeout 9s; pid {folder}/pid; events "
         f"{{}} http {{ access_log off; {folders}\n{site} }}"
     )
     with Program([needs("nginx"), "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"]):

@@ -21,6 +21,7 @@ class TypeScriptClient(Program):
         super().__init__(command, env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
         self.reports = Feed()
         self._ids = itertools.count(1)
+        self._sending = threading.Lock()
         threading.Thread(target=self._read_reports, daemon=True).start()
 
     def _read_reports(self):
@@ -28,8 +29,9 @@ class TypeScriptClient(Program):
             self.reports.add(json.loads(line))
 
     def send(self, **command):
-        id = next(self._ids)
-        print(json.dumps({"id": id, **command}), file=self.process.stdin, flush=True)
+        with self._sending:
+            id = next(self._ids)
+            print(json.dumps({"id": id, **command}), file=self.process.stdin, flush=True)
         return id
 
     def answer(self, id):

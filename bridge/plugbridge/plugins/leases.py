@@ -113,8 +113,12 @@ class Leases:
                 raise
 
     async def invoke(self, plugin: Plugin, call: Call) -> Outcome:
-        """Sends a call to its owner's instance, unless that belongs on another bridge."""
-        if await self.other_holder(plugin.owner_of(call.caller), claim=True):
+        """Sends a call to its owner's instance, unless that belongs on another bridge.
+
+        A draining bridge has given its leases up, but must still finish the calls that reached it.
+        """
+        holder = await self.other_holder(plugin.owner_of(call.caller), claim=True)
+        if holder and not self.roster.is_draining():
             raise CallError(
                 "unavailable",
                 f"Your instance of {plugin.id} is on another bridge, and the call could not be passed to it.",
@@ -142,14 +146,14 @@ class Leases:
             lease = found.record if found else _Lease(FORMAT, "", 0)
             holder = await self._peer_in(lease)
             self._remember(owner, holder)
+            if self.roster.is_draining():
+                return holder  # It claims nothing, and its instances go on until their calls are over.
             held = self._held.get(owner)
             if held and lease.bridge != self.roster.id and (holder or lease.number > held.number):
                 self._lose(owner)
                 held = None
             if holder or not (held or claim):
                 return holder
-            if self.roster.is_draining():
-                raise CallError("unavailable", "The bridge is shutting down.", retryable=True)
             if not held:
                 if wait := await self.roster.recovery_left():
                     await asyncio.sleep(wait)

@@ -133,7 +133,7 @@ class Reloader:
 
         async def report() -> None:
             await bridge.registry.replaced(replacing)
-            if not bridge.dispatcher.draining:
+            if not bridge.is_draining:
                 log.info("reloaded")
 
         spawn(report(), "the reload")

@@ -136,7 +136,7 @@ class Roster:
         return not peer.takes_calls
 
     async def leave(self) -> None:
-        """Says once more that it drains, since it may stop before its next heartbeat."""
+        """Says at once that it drains, since it may stop before its next heartbeat."""
         if self._written:
             with suppress(CallError, TimeoutError):
                 await asyncio.wait_for(self.beat(), HEARTBEAT)

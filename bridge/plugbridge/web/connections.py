@@ -28,6 +28,9 @@ MAX_PIPELINED_BYTES = 64 * 1024
 MAX_GATHERED_BYTES = 64 * 1024
 CHECK_INTERVAL = 0.25
 WARNING_INTERVAL = 10.0
+# A draining bridge closes a connection that has been idle for this long. Other bridges and deploy/nginx.conf
+# stop using one sooner, since they cannot repeat a POST that meets a closing connection.
+LINGER = 1.5
 # The key of a request's Connection, in its scope's "state".
 CONNECTION = "plugbridge.connection"
 
@@ -39,6 +42,8 @@ class Connections:
         self.open: dict[Connection, None] = {}
         """The oldest first."""
         self.has_opened = asyncio.Event()
+        self.are_closing = False
+        """Whether each answer is the last on its connection."""
         self._max_descriptors = _raise_descriptor_limit()
         self._most = int(self._max_descriptors * SHARE_FOR_CONNECTIONS)
         self.places = Shares(lambda: self._most)
@@ -59,6 +64,12 @@ class Connections:
             now = time.monotonic()
             for connection in list(self.open):
                 connection.check_time_limits(now)
+
+    def close_unused(self) -> None:
+        now = time.monotonic()
+        for connection in list(self.open):
+            if connection.is_idle and not connection.requests and now - connection.last_used > LINGER:
+                connection.abort()
 
     def make_room(self) -> None:
         """Without a free descriptor, new connections would be dropped in silence."""
@@ -87,6 +98,7 @@ class Connection(asyncio.Protocol):
         self._on_lost: list[Callable[[], None]] = []
         self._connections = connections
         self.requests = 0
+        self.last_used = time.monotonic()
         self._has_spoken = False
         self._has_body = False
         """Whether all of the running request has been read."""
@@ -152,6 +164,7 @@ class Connection(asyncio.Protocol):
         """The client of a refused request may still be sending its body, which uvicorn discards."""
         discarding = body_size > 0 and not self._has_body
         self.requests -= 1
+        self.last_used = time.monotonic()
         self._has_body = False
         self._on_lost.clear()
         self._head_room = MAX_HEAD_BYTES + (body_size if discarding else 0)

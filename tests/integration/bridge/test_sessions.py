@@ -5,11 +5,15 @@ import signal
 
 import pytest
 import redis
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from msgspec import Raw
 
 from harness import LEGACY
 from harness.bridge import Bridge, bearer, plugin, token
 from harness.programs import eventually
 from harness.rpc import HttpClient
+from plugbridge.mcp_edge.transports.http.session_ids import new_id, record_in
+from plugbridge.state.sessions import Record
 
 ADA, BOB = bearer("ada-s3cret"), bearer("bob-s3cret")
 CONFIG = plugin("good") + token("ada-s3cret") + token("bob-s3cret") + "[http]\nsessions_per_user = 3\n"
@@ -35,17 +39,23 @@ def status(client):
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_past_the_cap_a_users_least_recent_session_goes_and_nobody_elses(host, pair, shared):
+def test_past_the_cap_a_users_least_recent_session_is_forgotten_and_nobody_elses(host, pair, valkey, shared):
     first, second = pair if shared else [host(CONFIG)] * 2
     bob, kept, dropped = first.client(LEGACY, BOB), first.client(LEGACY, ADA), first.client(LEGACY, ADA)
     second.client(LEGACY, ADA)
     assert status(kept) == 200
     second.client(LEGACY, ADA)
-    assert [status(each) for each in (dropped, at(second, dropped), kept, bob)] == [404, 404, 200, 200]
+    if shared:
+        assert [redis.from_url(valkey.url).exists(key_of(each)) for each in (dropped, kept, bob)] == [0, 1, 1]
+    assert [status(each) for each in (dropped, at(second, dropped), kept, bob)] == [200] * 4
+    if not shared:
+        assert json.loads(first.get("/status", **ADA)[1])["sessions"] == 3 + 1
 
 
 @pytest.mark.parametrize("shared", [False, True])
-def test_an_idle_session_holds_no_task_and_expires_but_one_with_a_stream_lasts(serve, valkey, shared):
+def test_an_idle_session_is_forgotten_until_its_next_request_but_one_with_a_stream_lasts(
+    serve, valkey, shared
+):
     bridge = serve(CONFIG + 'session_timeout = "1s"\n' + valkey.config * shared)
 
     def state():
@@ -55,10 +65,72 @@ def test_an_idle_session_holds_no_task_and_expires_but_one_with_a_stream_lasts(s
     listening.tools()
     before = state()["debug"]["tasks"]
     idle = [bridge.client(LEGACY, ADA) for _ in range(3)]
+    idle[-1].request("logging/setLevel", {"level": "error"}).result()
     eventually(lambda: state()["debug"]["tasks"] <= before)
     eventually(lambda: state()["sessions"] == 1)
     eventually(lambda: not shared or not redis.from_url(valkey.url).exists(key_of(idle[-1])))
-    assert [status(idle[-1]), status(listening)] == [404, 200]
+    assert [status(at(bridge, idle[-1], **BOB)), status(idle[0]), status(listening)] == [404, 200, 200]
+    assert levels_heard(idle[-1]) == ["error"]
+
+
+def levels_heard(client):
+    client.call("good__chatter").value()
+    return [each["level"] for each in client.heard("notifications/message")]
+
+
+def test_a_session_outlasts_a_lone_bridge_with_its_capabilities_and_settings(host):
+    old = host(CONFIG)
+    plain = old.client(LEGACY, ADA, {"elicitation": {}})
+    assert not list(old.folder.rglob("records.sqlite"))
+    busy = old.client(LEGACY, ADA, {"elicitation": {}, "experimental": {"x": {}}})
+    busy.request("logging/setLevel", {"level": "error"}).result()
+    busy.request("resources/subscribe", {"uri": STATS}).result()
+    old.stop()
+    new = host(CONFIG, folder=old.folder)
+    assert [status(at(new, each, **BOB)) for each in (plain, busy)] == [404, 404]
+    plain, busy = at(new, plain), at(new, busy).listen()
+    plain.call("good__erase", what="it")
+    assert plain.hear("elicitation/create")["params"]["message"] == "Erase it?"
+    assert levels_heard(busy) == ["error"]
+    busy.call("good__touch", uris=["stats"]).value()
+    assert busy.hear("notifications/resources/updated")["params"] == {"uri": STATS}
+    assert busy.exchange("DELETE").getresponse().status == 200
+    assert status(busy) == 404
+
+
+def test_a_session_that_only_an_emptied_store_had_opens_again(pair, valkey):
+    id = new_id(Record("default", "ada", LEGACY, Raw(b'{"elicitation":{}}')))
+    client = HttpClient(pair[0].url, LEGACY, headers=ADA | {"Mcp-Session-Id": id})
+    assert status(at(pair[0], client, **BOB)) == 404
+    call = client.call("good__erase", what="it")
+    answer = {"id": client.hear("elicitation/create")["id"], "result": {"action": "decline"}}
+    at(pair[1], client).send({"jsonrpc": "2.0", **answer})
+    assert call.value() == "kept"
+
+
+@pytest.mark.parametrize("version", HANDSHAKE_PROTOCOL_VERSIONS)
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {},
+        {"elicitation": {"url": {}}, "sampling": {}, "roots": {}},
+        {
+            "elicitation": {"form": {}},
+            "sampling": {"tools": {}, "context": {}},
+            "roots": {"listChanged": True},
+        },
+    ],
+)
+def test_an_id_tells_its_owner_alone_the_version_and_the_capabilities(version, declared):
+    id = new_id(Record("acme", "ada", version, Raw(json.dumps(declared))))
+    record = record_in(id, ("acme", "ada"))
+    assert (record.version, json.loads(bytes(record.capabilities))) == (version, declared)
+    assert record_in(id, ("acme", "bob")) is record_in(id, ("other", "ada")) is None
+
+
+def test_an_id_that_a_client_holds_keeps_its_meaning():
+    record = record_in("0123456789abcdef20058d195503e4e3", ("acme", "ada"))
+    assert (record.version, bytes(record.capabilities)) == ("2025-06-18", b'{"elicitation":{"url":{}}}')
 
 
 def key_of(client):

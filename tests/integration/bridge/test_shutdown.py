@@ -1,13 +1,18 @@
 """Health, readiness and the end of a bridge."""
 
+import json
 import signal
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 
-from harness import ERAS, LEGACY, MODERN, TRANSPORTS
+from harness import ERAS, LEGACY, MODERN, TRANSPORTS, WAIT
 from harness.bridge import plugin
+from harness.cluster import listens
 from harness.in_process import command
-from harness.programs import free_port
+from harness.programs import eventually, free_port
 
 
 @pytest.mark.parametrize("era", ERAS)
@@ -22,15 +27,34 @@ def test_calls_finish_within_the_grace_and_the_rest_are_answered(serve, transpor
     bridge.process.terminate()
     bridge.line_with("waiting up to 1.5 s for")
 
-    refused = client.call("unruly__inspect").error()
-    assert (refused["code"], refused["retryable"], refused["may_have_run"]) == ("unavailable", True, False)
     if transport == "http":
-        assert (bridge.get("/healthz")[0], bridge.get("/readyz")[0]) == (200, 503)
+        eventually(lambda: not listens(urlsplit(bridge.url).port))
+    else:
+        error = client.call("unruly__inspect").error()
+        assert (error["code"], error["retryable"], error["may_have_run"]) == ("unavailable", True, False)
     assert short.value() == {"tag": "short"}
     assert (endless.error()["code"], endless.error()["may_have_run"]) == ("unavailable", True)
     assert bridge.wait() == 0
     bridge.line_with("cancel CANCEL_REASON_SHUTDOWN")
     assert not bridge.lines_with("Traceback")
+
+
+def test_a_draining_bridge_serves_one_more_call_on_a_connection_that_was_open(serve):
+    bridge = serve('shutdown_grace = "1h"\n' + plugin("good"))
+    bridge.client().listen().tools()
+    port = urlsplit(bridge.url).port
+    params = {"name": "good__same", "arguments": {"text": "late"}}
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    with closing(HTTPConnection("127.0.0.1", port, timeout=WAIT)) as kept:
+        kept.request("GET", "/healthz")
+        kept.getresponse().read()
+        bridge.process.terminate()
+        eventually(lambda: not listens(port))
+        kept.request("POST", "/mcp", call, {"Content-Type": "application/json"})
+        response = kept.getresponse()
+        assert json.load(response)["result"]["content"][0]["text"] == "late"
+        assert response.headers["connection"] == "close"
+    assert bridge.wait() == 0
 
 
 def test_a_second_interrupt_skips_the_grace(serve):

@@ -78,9 +78,12 @@ class McpServer(Server[Any]):
             kernel = ServerRunner(self, exchange.connection, None)
             return await kernel.on_request(cast(Any, exchange), exchange.method, exchange.request.params)
 
+    def end_subscriptions(self) -> None:
+        self._subscriptions.close()
+
     def close(self) -> None:
         """Ends the subscriptions and the calls that wait for a client, so that each gets a reply."""
-        self._subscriptions.close()
+        self.end_subscriptions()
         self._calls.asker.close()
 
     def schema_with_headers(self, identity: Identity, name: str) -> Json | None:

@@ -16,8 +16,6 @@ from plugbridge.core.errors import CallError
 from plugbridge.state.sessions import FORMAT, UNUSABLE, Change, Record, SessionStore, Stored, Verdict
 from plugbridge.state.valkey.server import Server
 
-# Each takes a few hundred bytes. It is the latest that a snapshot lacks.
-MAX_REMEMBERED_ENDINGS = 2000
 # How soon endings that the store did not take are sent again.
 RETRY_INTERVAL = 0.5
 
@@ -47,6 +45,10 @@ redis.call('HSET', KEYS[1], 'ended', 1)
 redis.call('PEXPIRE', KEYS[1], ARGV[3])
 redis.call('ZREM', KEYS[2], ARGV[1])
 """
+_DROP = """
+if redis.call('HEXISTS', KEYS[1], 'ended') == 0 then redis.call('DEL', KEYS[1]) end
+redis.call('ZREM', KEYS[2], ARGV[1])
+"""
 _CHANGE = """
 if redis.call('HEXISTS', KEYS[1], 'record') == 0 then return end
 if #ARGV == 2 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) else redis.call('HDEL', KEYS[1], ARGV[1]) end
@@ -55,10 +57,9 @@ if #ARGV == 2 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) else redis.call
 
 class ValkeySessions(SessionStore):
     def __init__(self, server: Server) -> None:
+        super().__init__()
         self.may_lack_endings = asyncio.Event()
         self._server = server
-        self._ended: dict[str, tuple[tuple[str, str], float]] = {}
-        """The owner and timeout of each session that this bridge has ended, the oldest first."""
 
     async def use(self, id: str, owner: tuple[str, str], timeout: float) -> Stored | Verdict | None:
         if id in self._ended:
@@ -71,7 +72,7 @@ class ValkeySessions(SessionStore):
             return UNUSABLE
         text = fields.pop("record")
         if msgspec.json.decode(text)["format"] != FORMAT:
-            return UNUSABLE  # A later release wrote it. The client will start again.
+            return UNUSABLE  # A later release wrote it.
         return Stored(msgspec.json.decode(text, type=Record), [Change(*each) for each in fields.items()])
 
     async def save(self, id: str, session: Stored, timeout: float, most: int) -> list[str]:
@@ -83,10 +84,11 @@ class ValkeySessions(SessionStore):
     async def change(self, id: str, change: Change) -> None:
         await self._server.run("sessions", _CHANGE, [_key(id)], [part for part in change if part is not None])
 
+    async def drop(self, id: str, owner: tuple[str, str]) -> None:
+        await self._server.run("sessions", _DROP, [_key(id), _index(owner)], [id])
+
     async def end(self, id: str, owner: tuple[str, str], timeout: float) -> None:
-        self._ended[id] = owner, timeout
-        if len(self._ended) > MAX_REMEMBERED_ENDINGS:
-            del self._ended[next(iter(self._ended))]
+        await super().end(id, owner, timeout)
         try:
             await self._run(_END, id, owner, timeout)
         except CallError:

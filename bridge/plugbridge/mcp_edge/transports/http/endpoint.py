@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 ASSUMED_VERSION = "2025-03-26"
 # A session keeps these. Real clients declare a few hundred bytes.
 MAX_CAPABILITIES_BYTES = 16 * 1024
+# The official clients try twice to open a stream again, by default a second apart: too soon for a restart.
+RESTART_WAIT = 5.0
 _GENERAL_CODES = (types.PARSE_ERROR, types.INVALID_REQUEST, types.INVALID_PARAMS)
 
 
@@ -173,6 +175,8 @@ class Endpoint:
             ):
                 await trip.start_stream()
                 await ended.wait()
+        if self._sessions.is_awaiting_restart:
+            await trip.delay_reconnection(RESTART_WAIT)
         await trip.end(None)
 
     async def _initialize(self, request: types.JSONRPCRequest, trip: RoundTrip) -> None:

@@ -35,8 +35,8 @@ CONNECT_SECONDS = 2.0
 PROBE_SECONDS = SILENCE_LIMIT
 # A URL that the holder has not answered for this long is probed. Another program may have its address now.
 TRUST_SECONDS = 1.0
-# Far below the time after which the holder closes an idle connection, so no request meets a closed one.
-KEEP_ALIVE_SECONDS = 5.0
+# Below the time after which a draining holder closes an idle connection, so no request meets a closed one.
+KEEP_ALIVE_SECONDS = 1.0
 MAX_IDLE_CONNECTIONS = 64
 # The event loop empties a socket's buffer at once, so the usual megabytes would be held for each slow client.
 RECEIVE_BUFFER_BYTES = 96 * 1024
@@ -110,7 +110,7 @@ class Relay:
         return httpx2.AsyncHTTPTransport(limits=limits, socket_options=[buffer])
 
     async def _check_is_holder(self, route: Route) -> None:
-        if self._bridge.dispatcher.draining:
+        if self._bridge.is_draining:
             with suppress(CallError):
                 await self._leases.roster.beat()  # So that the sender finds the lease free.
         elif await self._holder(route, may_remember=False) is None:
@@ -129,7 +129,7 @@ class Relay:
     async def _pass_on(self, route: Route, trip: RoundTrip) -> bool:
         """Returns whether another bridge has served it."""
         for attempt in range(MAX_ATTEMPTS):
-            if self._bridge.dispatcher.draining:
+            if self._bridge.dispatcher.is_closed:
                 break
             peer = await self._holder(route, may_remember=attempt == 0)
             if peer is None:

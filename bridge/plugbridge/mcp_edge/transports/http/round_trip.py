@@ -154,6 +154,9 @@ class RoundTrip:
             data = _event(message)
             await self._counted(self._write(data), len(data))
 
+    async def delay_reconnection(self, seconds: float) -> None:
+        await self._write(b"retry: %d\r\n\r\n" % round(seconds * 1000))
+
     async def forward(
         self, status: int, headers: list[tuple[bytes, bytes]], parts: AsyncIterator[bytes]
     ) -> None:

@@ -1,8 +1,9 @@
-"""Older clients' sessions. Each is an id and a small record, which any bridge on the same store can serve."""
+"""Older clients' sessions. Each is an id and a small record, which any bridge on the same store can serve.
+
+One that is idle or past the cap is forgotten, and opens again at its next request. Only DELETE ends one.
+"""
 
 import asyncio
-import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,14 +18,15 @@ from plugbridge.core.shares import Hold, Shares, User
 from plugbridge.mcp_edge.protocol.messages import Refused
 from plugbridge.mcp_edge.protocol.session import Answer, Session
 from plugbridge.mcp_edge.transports.http.arrivals import Arrivals
+from plugbridge.mcp_edge.transports.http.session_archive import Archive
+from plugbridge.mcp_edge.transports.http.session_ids import is_id, new_id
 from plugbridge.state import sessions as stored
 from plugbridge.state.peers import Peers, SessionEvent
 
 SESSION_HEADER = "mcp-session-id"
 MAX_SWEEP_INTERVAL = 10.0
-# How long a busy session may look idle to other bridges, which end a user's idlest one at the cap.
+# How long a busy session may look idle to other bridges, which drop a user's idlest one at the cap.
 MAX_BUSY_REFRESH = 30.0
-_ID = re.compile("[0-9a-f]{32}")
 
 _ANSWER = TypeAdapter[Answer](Answer)
 _REQUEST_ID = TypeAdapter[types.RequestId](types.RequestId)
@@ -41,11 +43,15 @@ class HttpSession(Session):
         """Whether it changed while the store was down."""
         self.stream_ended: asyncio.Event | None = None
         self.stream_began = 0.0
+        self.archiving = asyncio.Lock()
         self._sessions = sessions
 
     @property
     def is_busy(self) -> bool:
         return bool(self.running or self.stream_ended)
+
+    def whole(self) -> stored.Stored:
+        return stored.Stored(self.record, self.changes())
 
     async def change(self, change: stored.Change) -> None:
         await super().change(change)
@@ -59,6 +65,7 @@ class Sessions:
         self,
         settings: Callable[[], HttpConfig],
         store: stored.SessionStore,
+        archive: Archive,
         peers: Peers,
         watches: Shares,
         *,
@@ -68,30 +75,39 @@ class Sessions:
         self.arrivals = Arrivals(lambda session, id: peers.offer(_cancel_event(session, id)))
         self._settings = settings
         self._store = store
+        self._archive = archive
         self._is_shared = is_shared
+        self._is_closed = False
         self._peers = peers
         self._by_id: dict[str, HttpSession] = {}
         self._by_user: dict[User, dict[str, HttpSession]] = {}
         """Each user's, the least recently used first."""
         self._peers.on(SessionEvent, self._receive)
 
+    @property
+    def is_awaiting_restart(self) -> bool:
+        """Whether this bridge is stopping, and no other can take its sessions over."""
+        return self._is_closed and not self._is_shared
+
     def __len__(self) -> int:
         return len(self._by_id)
 
     async def open(self, owner: User, version: str, capabilities: bytes) -> HttpSession:
         record = stored.Record(*owner, version, Raw(capabilities))
-        session = self._remember(os.urandom(16).hex(), record)
+        session = self._remember(new_id(record), record)
         session.unsaved = True
         with suppress(CallError):
             await self._save(session)
+        await self._archive.write_if_unusual(session.id, session.whole())
         return session
 
     async def find(self, id: str, owner: User) -> HttpSession:
         """Raises Refused. Another user's session looks like none."""
         session = self._by_id.get(id)
-        if session is None and _ID.fullmatch(id):
+        if session is None and is_id(id):
             session = await self._fetch(id, owner)
         elif session and session.owner == owner:
+            self.mark_used(session)  # So that it is not forgotten while the store answers.
             await self._sync(session)
         if session is None or session.owner != owner or self._by_id.get(id) is not session:
             raise Refused(404, "Session not found")
@@ -116,11 +132,14 @@ class Sessions:
         except CallError:
             session.unsaved = True
         self._peers.tell_all(SessionEvent(session.id, "change", stored.encode_change(change)))
+        async with session.archiving:
+            await self._archive.write(session.id, session.whole())
 
     async def end(self, id: str, owner: User) -> None:
         with suppress(CallError):
             await self._store.end(id, owner, self._settings().session_timeout)
         self._peers.tell_all(SessionEvent(id, "end"))
+        await self._archive.remove(id)
 
     async def cancel(self, session: HttpSession, id: types.RequestId) -> None:
         if not session.cancel(id):
@@ -160,7 +179,8 @@ class Sessions:
                     await self._sync(session)
 
     def close(self) -> None:
-        """Ends this bridge's streams. With a store, the sessions go on at other bridges."""
+        """Ends this bridge's streams. Their clients open them again, at another bridge or at the next."""
+        self._is_closed = True
         for session in self._by_id.values():
             if session.stream_ended:
                 session.stream_ended.set()
@@ -170,42 +190,48 @@ class Sessions:
             found = await self._store.use(id, owner, self._settings().session_timeout)
         except CallError as error:
             raise Refused(503, error.message, types.INTERNAL_ERROR) from None
+        if found is None:
+            return await self._reopen(id, owner)
         if not isinstance(found, stored.Stored):
             return None
         session = self._by_id.get(id) or self._remember(id, found.record)
         session.restore(found.changes)
         return session
 
+    async def _reopen(self, id: str, owner: User) -> HttpSession | None:
+        found = await self._archive.read(id, owner)
+        if found is None or id in self._by_id:  # Another of its requests may have been quicker.
+            return self._by_id.get(id)
+        session = self._remember(id, found.record)
+        session.restore(found.changes)
+        await self._sync(session)
+        return session
+
     async def _sync(self, session: HttpSession) -> None:
         """Makes the copy and the store agree, unless the store is down."""
-        timeout = self._settings().session_timeout
-        has_expired = time.monotonic() - session.last_used > timeout and not session.is_busy
         if not self._is_shared:
-            if has_expired:
-                self._forget(session)
             return
         with suppress(CallError):
-            found = await self._store.use(session.id, session.owner, timeout)
-            if found is stored.UNUSABLE or (has_expired and not isinstance(found, stored.Stored)):
+            found = await self._store.use(session.id, session.owner, self._settings().session_timeout)
+            if found is stored.UNUSABLE:
                 self._forget(session)
             elif found is None or session.unsaved:
-                # The store came back empty, or the session changed during an outage.
+                # The store has forgotten the session, or it changed during an outage.
                 await self._save(session)
             elif isinstance(found, stored.Stored):
                 session.restore(found.changes)
 
     async def _save(self, session: HttpSession) -> None:
         settings, owner = self._settings(), session.owner
-        whole = stored.Stored(session.record, session.changes())
         oldest = await self._store.save(
-            session.id, whole, settings.session_timeout, settings.sessions_per_user
+            session.id, session.whole(), settings.session_timeout, settings.sessions_per_user
         )
         session.unsaved = False
         for id in oldest:
             if id in self._by_id and self._by_id[id].is_busy:
                 await self._store.use(id, owner, settings.session_timeout)  # The next oldest will go.
             else:
-                await self.end(id, owner)
+                await self._store.drop(id, owner)
 
     def _remember(self, id: str, record: stored.Record) -> HttpSession:
         own = self._by_user.get(record.owner, {})
