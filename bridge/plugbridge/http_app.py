@@ -14,6 +14,7 @@ from plugbridge.admin.approvals import approval_routes
 from plugbridge.admin.confined import Sight
 from plugbridge.admin.console.activity import Activity
 from plugbridge.admin.console.page import CONSOLE_PATH, Page
+from plugbridge.admin.console.plugins import PluginRoutes
 from plugbridge.admin.console.routes import ConsoleRoutes
 from plugbridge.admin.console.sign_in import SignIn
 from plugbridge.admin.credentials import credential_routes
@@ -21,7 +22,7 @@ from plugbridge.admin.guard import guard
 from plugbridge.admin.instances import Stopper
 from plugbridge.admin.prometheus import Exporter
 from plugbridge.bridge import Bridge
-from plugbridge.config import Config
+from plugbridge.config import Config, is_loopback
 from plugbridge.connect.api import api_routes
 from plugbridge.connect.offers import Offers
 from plugbridge.connect.pages import Pages
@@ -116,6 +117,8 @@ async def serve_http(
     await bridge.peers.settled()
     log.info("listening on %s/mcp", address)
     tell_admin()
+    if console == "dev":
+        _tell_author(bridge.config, *listener.getsockname()[:2])
     expiring = keep_running(sessions.expire, "expiring sessions")
     try:
         async with relay or nullcontext():
@@ -144,9 +147,12 @@ def _admin_routes(bridge: Bridge, console: Console, version: str | None, session
     for_admins += Stopper(bridge.registry, bridge.peers).routes()
     for_admins += credential_routes(bridge.vault)
     if console != "off":
+        activity = Activity(keeps_contents=console == "dev")
+        for_admins += PluginRoutes(sight_of, bridge.registry, bridge.vault, activity).routes()
         for_admins += ConsoleRoutes(
             lambda: bridge.config,
             lambda: bridge.ready,
+            lambda: bridge.reload_error,
             sight_of,
             bridge.cancel,
             bridge.registry,
@@ -155,7 +161,7 @@ def _admin_routes(bridge: Bridge, console: Console, version: str | None, session
             bridge.tasks,
             bridge.approvals,
             bridge.budget,
-            Activity(keeps_contents=console == "dev"),
+            activity,
         ).routes()
     return [
         admin.status(sight_of, lambda: bridge.ready, lambda: bridge.reload_error, version, sessions),
@@ -179,6 +185,14 @@ def _tell_admin(config: Config, address: str, key: str, console: Console) -> Non
         _announce_once(f"to decide approvals: PLUGBRIDGE_TOKEN={key} plugbridge approvals {address}")
     elif config.auth is None:
         _log_once(f"to stop a plugin: PLUGBRIDGE_TOKEN={key} plugbridge stop {address} PLUGIN")
+
+
+def _tell_author(config: Config, host: str, port: int) -> None:
+    url = f"{link_to(host, port)}/mcp"
+    token = " with a token" if config.auth else ""
+    announce(f"connect a client to {url}{token}; for its entry: plugbridge client-config CLIENT --url {url}")
+    if not is_loopback(host):
+        log.warning("other machines can call, and `dev` shows admins every call's arguments and results")
 
 
 @cache

@@ -1,17 +1,19 @@
 """Signing in and connecting, in Chromium, at a real OpenID provider."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
 from playwright.sync_api import expect
 
-from harness import MODERN
+from harness import MODERN, WAIT
 from harness.bridge import bearer, plugin, token
 from harness.browser import Console, chromium
 from harness.cluster import behind_nginx
 from harness.connect import Visitor
 from harness.openid import CLIENT_ID, CLIENT_SECRET, PUBLIC_CLIENT_ID, OpenIdProvider, person_of
-from harness.programs import free_port
+from harness.programs import eventually, free_port
 
 PROVIDER_BUTTON = "Sign in with your organisation"
 KEY = "a-key-of-ones-own"
@@ -141,6 +143,28 @@ def test_an_admin_signs_in_to_the_console_at_the_provider(bridge, open_tab):
     expect(tab.page.get_by_role("article", name="accounts")).to_be_visible()
     expect(tab.page.locator(".identity")).to_contain_text("root")
     assert "code=" not in tab.page.url and not bridge.lines_with(CLIENT_SECRET)
+
+
+def test_a_link_into_the_console_outlasts_the_sign_in(bridge, open_tab):
+    link = bridge.url.replace("/mcp", "/console#/plugins/accounts")
+    tab = open_tab(link)
+    tab.button(PROVIDER_BUTTON).click()
+    at_provider(tab, "root")
+
+    expect(tab.link("Show all")).to_be_visible()
+    assert tab.page.url == link
+
+
+def test_only_so_many_returns_from_the_provider_are_checked_with_it(bridge):
+    url = bridge.url.replace("/mcp", "/console/sign-in/finish")
+    made_up = {"attempt": ["state", "v" * 43], "query": "state=state&code=made-up"}
+
+    def finish(_=None):
+        return client.post(url, json=made_up).text
+
+    with httpx2.Client(timeout=WAIT) as client, ThreadPoolExecutor(40) as pool:
+        assert any("Too many people are signing in" in each for each in list(pool.map(finish, range(40))))
+        eventually(lambda: "Too many" not in finish())
 
 
 def test_a_forwarded_link_connects_only_its_visitors_own_account_or_nothing(bridge, provider, open_tab):

@@ -16,7 +16,9 @@ from mcp.client import oauth as sdk
 
 from plugbridge.config.access import JwtConfig
 from plugbridge.config.address import is_loopback
+from plugbridge.config.units import Rate
 from plugbridge.core.errors import CallError
+from plugbridge.state.windows import LocalWindows
 from plugbridge.telemetry.log import log
 from plugbridge_kit._common.logfmt import one_line
 
@@ -26,11 +28,14 @@ DISCOVERY_TIMEOUT = 8.0
 DISCOVERY_SECONDS = 300.0
 # Nor while the provider is down. A person who tries again takes about this long.
 RETRY_SECONDS = 2.0
+# Anyone can also claim to have come back from the provider, which the bridge can only check by asking it.
+MAX_RETURNS = Rate(20, "second")
 # As much of a provider's own words as a visitor is shown.
 MAX_QUOTED_CHARACTERS = 300
 
 _UNUSABLE = "The identity provider cannot be used now. The bridge's log says why."
 _discovered: dict[str, tuple[sdk.AuthorizationServerMetadata | None, float]] = {}
+_returns = LocalWindows()
 
 
 class Attempt(NamedTuple):
@@ -71,6 +76,8 @@ class Provider:
 
     async def finish(self, attempt: Attempt, query: str) -> str:
         """`query` is what the browser came back with. The token has yet to be checked."""
+        if await _returns.take([(self._issuer, MAX_RETURNS)]):
+            raise CallError("unavailable", "Too many people are signing in. Try again in a few seconds.")
         with _explaining():
             secrets = {"state": attempt.state, "code_verifier": attempt.verifier}
             pending = (await self._start()).model_copy(update=secrets)

@@ -14,6 +14,9 @@ from plugbridge.plugins.registry import Registry
 from plugbridge.plugins.status import instances_of
 from plugbridge.telemetry.records import PRIVATE
 
+# In place of why a load failed, which names files, plugins and their settings.
+IN_THE_LOG = "the bridge's log says why"
+
 
 class Sight:
     """A caller sees what they may use. An operator needs no scopes for that, but is held to toolsets.

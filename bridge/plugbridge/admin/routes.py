@@ -8,7 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from plugbridge.access.authentication import MAX_ID_LENGTH
-from plugbridge.admin.confined import SightOf
+from plugbridge.admin.confined import IN_THE_LOG, SightOf
 from plugbridge.core import jsontext
 from plugbridge.core.errors import CallError
 from plugbridge.state.peers import Cancel
@@ -51,7 +51,7 @@ def status(
         sight = sight_of(identity.as_caller())
         plugins, reload_error = sight.status(), read_reload_error()
         if reload_error and not sight.sees_all:
-            reload_error = "the bridge's log says why"  # It names files, plugins and their settings.
+            reload_error = IN_THE_LOG
         for breaker in (each for plugin in plugins for each in plugin["open_breakers"]):
             if not sight.is_operator and breaker["tenant"] not in (identity.tenant, *identity.tenants):
                 breaker.update(tenant=None, fault=None)

@@ -131,15 +131,21 @@ def serve_command(console: bool, **options: Any) -> None:
 
 @main.command()
 @_SOURCES
+@click.option(
+    "--http",
+    metavar="[HOST:]PORT",
+    default="0",
+    help="Serve here, so that a client's entry outlasts a restart.  [default: a free port of 127.0.0.1]",
+)
 @_SET
 @_log_level("info")
 def dev_command(**options: Any) -> None:
     """Try the plugins in the console, reloading as you edit.
 
-    It serves on a free loopback port, and prints the console's link. The console shows the arguments
-    and results of recent calls, which are kept in memory.
+    It prints the console's link, and the URL for your own MCP client. The console shows the arguments
+    and results of every client's recent calls, which are kept in memory.
     """
-    _run("serve:serve", options | {"http": "0", "watch": True, "toolset": None, "console": "dev"})
+    _run("serve:serve", options | {"watch": True, "toolset": None, "console": "dev"})
 
 
 @main.command()

@@ -13,6 +13,7 @@ from plugbridge.config.credentials import Credential, ServerCredential
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.fair_table import FairTable, User
+from plugbridge.core.turns import in_turns
 from plugbridge.credentials.manifests import UsersManifests
 from plugbridge.credentials.sealing import Sealer
 from plugbridge.credentials.sources import Source, Status, Token
@@ -175,6 +176,13 @@ class Vault:
                 await self.visits.remove(Slot(visit.id, "", user, ""))
         names = sorted(each.name for each in await self._store.records() if (each.tenant, each.user) == user)
         return [name for name in names if await self.remove(user, name)]
+
+    async def users_by_name(self) -> dict[str, list[User]]:
+        """Who has stored each credential. It decrypts nothing."""
+        users: dict[str, list[User]] = {}
+        async for each in in_turns(await self._store.records()):
+            users.setdefault(each.name, []).append((each.tenant, each.user))
+        return users
 
     async def version(self, user: User, name: str) -> str:
         """It changes whenever the credential does, and is empty if the user has none."""

@@ -175,6 +175,10 @@ class Instance:
         return self.problem and self.problem + quoted
 
     @property
+    def last_lines(self) -> list[str]:
+        return next((supervisor.last_lines for supervisor in self._supervisors.values()), [])
+
+    @property
     def is_restarting(self) -> bool:
         return any(supervisor.state == "restarting" for supervisor in self._supervisors.values())
 

@@ -238,6 +238,11 @@ class Plugin:
         return self.problem and (first.diagnosis if first else self._failure[1] or self.problem)
 
     @property
+    def failure_report(self) -> str:
+        """The diagnosis, and then the end of what it printed, such as a traceback."""
+        return "\n".join([f"It {self.diagnosis}", *(self.first.last_lines if self.first else ())])
+
+    @property
     def viable(self) -> bool:
         """Whether it serves or could, or has served and is only restarting."""
         first = self.first

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from plugbridge.catalog import Catalog, owner_of
 from plugbridge.catalog.list_changes import list_changes, own_changes
@@ -32,6 +32,7 @@ from plugbridge.plugins.personal import PersonalPlugin
 from plugbridge.plugins.plugin import Plugin
 from plugbridge.plugins.replica import Blueprint
 from plugbridge.plugins.runners.surroundings import Surroundings
+from plugbridge.plugins.settings import Review
 from plugbridge.plugins.status import sandbox_status, status_of
 from plugbridge.plugins.stored_manifests import StoredManifest
 from plugbridge.state.records import Records
@@ -48,6 +49,11 @@ RECALL_WAIT = 10.0
 
 # What a bridge is started for: to serve, to make one call, or to say what its plugins offer.
 Purpose = Literal["http", "stdio", "call", "list"]
+
+
+class FailedReload(NamedTuple):
+    report: str
+    review: Review
 
 
 class Registry:
@@ -68,6 +74,8 @@ class Registry:
         """Requests wait `startup_wait` seconds from now for starting plugins."""
         self.catalog = Catalog(config)
         self.plugins: dict[str, Plugin] = {}
+        self.failed_reloads: dict[str, FailedReload] = {}
+        """The plugins whose old version goes on serving, because the new one did not start."""
         self.notices = notices
         self.config = config
         self.surroundings = Surroundings(config)
@@ -96,8 +104,6 @@ class Registry:
         """By id: a new version that is starting, and the task that will switch to it."""
         self._successors: set[Plugin] = set()
         """New versions whose old one was retired at once. Requests wait for them while they start."""
-        self._outdated: set[str] = set()
-        """The plugins whose old version goes on serving, because the new one did not start."""
         self._announced = self.catalog.lists(), self.toolsets.shared
         self._announcement_timer: asyncio.TimerHandle | None = None
         vault.listeners.append(self._on_credential_changed)
@@ -123,6 +129,10 @@ class Registry:
     def ready(self) -> bool:
         """A plugin that goes down later leaves this true: its callers are better off with an error."""
         return not self.starting and any(map(self.catalog.has_heard_from, self.plugins))
+
+    @property
+    def is_reloading(self) -> bool:
+        return bool(self._replacing)
 
     async def started(self, name: str = "") -> None:
         """Waits for the plugin whose prefix `name` has, else for all, while they may still be starting."""
@@ -187,12 +197,12 @@ class Registry:
         for id in ended:
             self.catalog.forget(id)
             self._cancel_replacement(id)
-            self._outdated.discard(id)
+            self.failed_reloads.pop(id, None)
             self._retire(self.plugins.pop(id))
             self._on_replaced(id)
         for id in stale:
             self._cancel_replacement(id)
-            self._outdated.discard(id)
+            self.failed_reloads.pop(id, None)
             new = self._launch(id)
             self.plugins.setdefault(id, new)
             if id in ended:
@@ -238,7 +248,7 @@ class Registry:
     def publish(self, plugin: Plugin) -> None:
         if self.plugins.get(plugin.id) is plugin and plugin.manifest:
             replacement, _ = self._replacing.get(plugin.id, (plugin, None))
-            is_old = replacement is not plugin or plugin.id in self._outdated
+            is_old = replacement is not plugin or plugin.id in self.failed_reloads
             self.catalog.publish(plugin.id, plugin.manifest, is_old_version=is_old)
             self._announce()
             self._on_described(plugin)
@@ -396,7 +406,7 @@ class Registry:
 
     def _is_current(self, id: str) -> bool:
         plugin = self._replacing[id][0] if id in self._replacing else self.plugins.get(id)
-        if plugin is None or id in self._outdated or (plugin.settled.is_set() and not plugin.viable):
+        if plugin is None or id in self.failed_reloads or (plugin.settled.is_set() and not plugin.viable):
             return False
         if plugin.has_many_owners != self._has_many_owners(id) or plugin.may_hold_back_an_entry:
             return False
@@ -413,7 +423,7 @@ class Registry:
         if old is not new and new.problem and old.viable:
             message = "plugin %s was not reloaded, and its old version goes on serving: it %s"
             log.error(message, new.id, new.problem)  # The details were logged as it failed.
-            self._outdated.add(new.id)
+            self.failed_reloads[new.id] = FailedReload(new.failure_report, new.review)
             self._retire(new)
         elif old is not new:
             for owner in old.owners_with_manifests:

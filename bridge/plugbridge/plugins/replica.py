@@ -315,9 +315,12 @@ class Replica:
             await asyncio.wait_for(self._probe_wanted.wait(), interval if self.connection.is_polled else None)
         self._probe_wanted.clear()
 
+    def last_lines(self) -> list[str]:
+        return self.runner.process.output.tail() if self.runner else []
+
     def last_output(self) -> str:
         """The end of what it printed, to follow the report of a failure."""
-        lines = self.runner.process.output.tail() if self.runner else []
+        lines = self.last_lines()
         return f"; its last output: {' | '.join(lines)}" if lines else ""
 
     async def retire(self) -> None:

@@ -36,6 +36,8 @@ class Supervisor:
         self.problem = "is still starting"
         self.quoted = ""
         """What the plugin itself said about the problem, which only the operator may see."""
+        self.last_lines: list[str] = []
+        """The end of what it printed before the problem, also for the operator alone."""
         self.refusal: Refusal | None = None
         """Set if the server turned the last start away."""
         self.restarts = 0
@@ -218,6 +220,7 @@ class Supervisor:
         elif not self._address or not self.problem or not self.tried:
             log.error("plugin %s %s%s%s", self._plugin, problem, quoted, replica.last_output())
         self.problem, self.quoted, self.tried = problem, quoted, True
+        self.last_lines = replica.last_lines()
 
 
 def _sandbox_hint(replica: Replica, failure: StartFailed) -> str:

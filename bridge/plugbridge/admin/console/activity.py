@@ -21,6 +21,8 @@ KEPT_CALLS = 1000
 MAX_RESULT_CHARACTERS = 8000
 KEPT_LINES = 200
 MAX_LINE_CHARACTERS = 1000
+# The most rows in one answer.
+MAX_ROWS = 200
 # The chart covers a quarter of an hour.
 STEP_SECONDS = 10
 STEPS = 90

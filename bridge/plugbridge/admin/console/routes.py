@@ -1,7 +1,6 @@
 """What the console's page reads. It lists and calls tools at /mcp, as any client does."""
 
 import dataclasses
-import heapq
 import time
 from collections.abc import Callable
 from importlib.metadata import version
@@ -12,17 +11,16 @@ import msgspec
 from starlette.requests import Request
 
 from plugbridge.admin.confined import SightOf
-from plugbridge.admin.console.activity import Activity
+from plugbridge.admin.console.activity import MAX_ROWS, Activity
 from plugbridge.admin.console.calls import CallRoutes
+from plugbridge.admin.console.plugins import load_failures
 from plugbridge.admin.guard import AdminRoute
 from plugbridge.approvals import Approvals
 from plugbridge.config import Config
-from plugbridge.config.placeholders import Owner
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.errors import CallError, cancelled_by_admin
 from plugbridge.history.writer import History
 from plugbridge.own_tools.definition import BRIDGE
-from plugbridge.plugins.instance import Instance
 from plugbridge.plugins.registry import Registry
 from plugbridge.quotas.budget import Budget
 from plugbridge.tasks.results import Results
@@ -30,8 +28,6 @@ from plugbridge.tasks.tasks import Tasks
 from plugbridge.telemetry.log import log, watch_output
 from plugbridge.telemetry.records import Recorder
 
-# The most rows in one answer.
-MAX_ROWS = 200
 # Small enough to encode in a few milliseconds.
 SAVED_PIECE_BYTES = 2**20
 
@@ -42,6 +38,7 @@ Offset = Annotated[int, msgspec.Meta(ge=0)]
 class ConsoleRoutes:
     config: Callable[[], Config]
     is_ready: Callable[[], bool]
+    reload_error: Callable[[], str]
     sight_of: SightOf
     cancel: Callable[[Call], None]
     registry: Registry
@@ -60,7 +57,6 @@ class ConsoleRoutes:
     def routes(self) -> list[AdminRoute]:
         return [
             ("GET", "bridge", self._overview),
-            ("GET", "plugins", self._plugins),
             ("GET", "activity", self._running),
             *CallRoutes(self.activity, self.history).routes(),
             ("GET", "results/{id}", self._result),
@@ -74,6 +70,8 @@ class ConsoleRoutes:
         return {
             "version": self._version,
             "ready": self.is_ready(),
+            "is_reloading": self.registry.is_reloading,
+            "failures": load_failures(self.sight_of(caller), self.registry, self.reload_error()),
             "time": time.time(),
             "tenant": caller.tenant,
             "user": caller.user,
@@ -93,27 +91,6 @@ class ConsoleRoutes:
         except CallError:
             return None
         return sum(caller.sees(each.origin.tool) for each in waiting)
-
-    async def _plugins(self, request: Request, caller: Caller) -> Any:
-        sight = self.sight_of(caller)
-        plugins = sight.status()
-        for status in plugins:
-            plugin = self.registry.plugins[status["id"]]
-            status["name"] = plugin.manifest.name if plugin.manifest else None
-            status["version"] = plugin.manifest.version if plugin.manifest else None
-            status["has_prefix"] = plugin.config.prefix
-            instances = heapq.nsmallest(MAX_ROWS, sight.instances(plugin.id), key=_need_of_attention)
-            status["instances"] = [each.status() for each in instances]
-            status["can_stop"] = caller.view is None and not plugin.config.addresses
-            if plugin.has_many_owners:
-                status["replicas"] = []  # They may be thousands, and each instance lists its own.
-            status["left_out"], status["output"] = [], []
-            if caller.view is None:  # These may name or quote what lies outside a toolset.
-                left_out = (each for each in self.registry.catalog.left_out if each.plugin == plugin.id)
-                status["left_out"] = list(map(dataclasses.asdict, islice(left_out, MAX_ROWS)))
-                status["output"] = list(self.activity.output.get(plugin.id, ()))
-                status["problem"] = plugin.diagnosis or None
-        return {"plugins": plugins}
 
     async def _running(self, request: Request, caller: Caller) -> Any:
         # The bridge's own tools are left out. One that waits for a task would look like a second run of it.
@@ -194,8 +171,3 @@ class ConsoleRoutes:
         refused = [each for each in report if self.budget.refuses(each)]
         others = [each for each in report if not self.budget.refuses(each)]
         return {"refused": refused, "others": others[:MAX_ROWS], "left_out": len(others[MAX_ROWS:])}
-
-
-def _need_of_attention(instance: Instance) -> tuple[bool, Owner]:
-    """Failing ones come first. The rest are in the order of their names, so that rows keep their places."""
-    return not instance.is_failing, instance.owner

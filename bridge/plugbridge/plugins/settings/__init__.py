@@ -1,15 +1,15 @@
 """Holds the operator's settings to the schema that a starting plugin describes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from plugbridge.config import PluginConfig
-from plugbridge.config.plugin_settings import SettingsTable
-from plugbridge.core.manifest import Manifest
+from plugbridge.config.plugin_settings import KeyPath, SettingsTable
+from plugbridge.core.manifest import Manifest, SettingsProblem
 from plugbridge.core.secrets import hiding
 from plugbridge.plugins.runners import Refusal, Runner, StartFailed
 from plugbridge.plugins.settings.conversion import converted
-from plugbridge.plugins.settings.mistakes import explained
+from plugbridge.plugins.settings.mistakes import all_mistakes, explained
 from plugbridge.plugins.settings.secrets import as_passwords, secret_values
 from plugbridge.schemas import SchemaError
 from plugbridge.schemas.settings import SettingsSchema, settings_schema
@@ -41,6 +41,8 @@ class Review:
         """What to start it with."""
         self.schema: SettingsSchema | None = None
         """The latest that it described, also if it then could not serve."""
+        self.mistakes: dict[KeyPath, str] = {}
+        """Those that its latest start found."""
 
     def learn(self, schema_json: str) -> None:
         """Gives the strings in `settings` the types that the plugin wants. Raises StartFailed."""
@@ -54,8 +56,7 @@ class Review:
     def check_first(self, schema_json: str) -> None:
         """With a schema that is known beforehand, wrong settings start nothing. Raises StartFailed."""
         self.learn(schema_json)
-        if mistakes := explained(self.settings, self.schema, ()):
-            raise NeedsSettings(mistakes)
+        self._check(())
 
     def hiding_secrets(self) -> AbstractContextManager[None]:
         """Those that are known by now. A package's schema is known before it starts."""
@@ -65,9 +66,15 @@ class Review:
     @contextmanager
     def accepting(self, manifest: Manifest, runner: Runner | None) -> Iterator[None]:
         """Hides the secrets for as long as the replica runs. Raises NeedsSettings."""
-        if mistakes := explained(self.settings, self.schema, manifest.settings_problems):
-            raise NeedsSettings(mistakes)
+        self._check(manifest.settings_problems)
         with self.hiding_secrets():
             if runner:
                 runner.process.output.mask = None  # The other values are now known to be no secrets.
             yield
+
+    def _check(self, reported: Sequence[SettingsProblem]) -> None:
+        self.mistakes = {}
+        if explanation := explained(self.settings, self.schema, reported):
+            if self.settings:
+                self.mistakes = all_mistakes(self.settings, self.schema, reported)
+            raise NeedsSettings(explanation)

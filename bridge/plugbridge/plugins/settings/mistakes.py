@@ -44,17 +44,14 @@ def explained(
     """Empty if all is well. With no `table`, the bridge did not start the plugin."""
     reported = reported[: MAX_MISTAKES + 1]
     if table is None:
-        said = [f"{_quoted('.'.join(each.path)) or VARIABLE}: {_quoted(each.message)}" for each in reported]
+        said = [f"{quoted('.'.join(each.path)) or VARIABLE}: {quoted(each.message)}" for each in reported]
         return "; ".join([*said, f"mend {VARIABLE} where it is started", _HELP]) if said else ""
     mask = Mask(table, schema)
     if schema is None and table.environment:
         place = _place(table, tuple(table.values)[:1], None, mask)
         return f"{place}: the plugin takes no settings; remove them all"
 
-    # The bridge's words come first, since they name the fix and are the same for every language.
-    mistakes = mistakes_in(table, schema, MAX_MISTAKES + 1) if schema else {}
-    for each in reported:
-        mistakes.setdefault(each.path, _quoted(mask(each.message[: MAX_QUOTED + MARGIN])) or "is not valid")
+    mistakes = all_mistakes(table, schema, reported)
     if not mistakes:
         return ""
 
@@ -69,23 +66,34 @@ def explained(
     return " | ".join([*lines, _HELP])
 
 
+def all_mistakes(
+    table: SettingsTable, schema: SettingsSchema | None, reported: Sequence[SettingsProblem]
+) -> dict[KeyPath, str]:
+    """The bridge's words come first, since they name the fix and are the same for every language."""
+    mask = Mask(table, schema)
+    mistakes = mistakes_in(table, schema, MAX_MISTAKES + 1) if schema else {}
+    for each in reported[: MAX_MISTAKES + 1]:
+        mistakes.setdefault(each.path, quoted(mask(each.message[: MAX_QUOTED + MARGIN])) or "is not valid")
+    return mistakes
+
+
 def mistakes_in(table: SettingsTable, schema: SettingsSchema, limit: int) -> dict[KeyPath, str]:
     values, found = table.values, {}
     for problem in schema.problems(values, limit):
         path = tuple(map(str, problem.path))
         shape = shape_at(schema.root, values, path)
         if problem.reason == REQUIRED:
-            meaning = _quoted(" ".join(shape.description.split()))
+            meaning = quoted(" ".join(shape.description.split()))
             found[path] = "is missing; add it" + (f" ({meaning})" if meaning else "")
         elif problem.reason == NOT_ALLOWED and path:
             known = shape_at(schema.root, values, path[:-1]).keys
-            found[path] = _quoted(unknown_key(path[-1], known)) if known else "is not allowed; remove it"
+            found[path] = quoted(unknown_key(path[-1], known)) if known else "is not allowed; remove it"
         elif (wrong := _WRONG_TYPE.fullmatch(problem.reason)) and shape.types:
             found[path] = _wrong_type(shape.types, wrong["found"])
         elif shape.is_secret and _may_have_choices(shape):
             found[path] = "does not match the plugin's schema"  # The reason may list the right values.
         else:
-            found[path] = _quoted(problem.reason)
+            found[path] = quoted(problem.reason)
     return found
 
 
@@ -100,12 +108,12 @@ def _wrong_type(wanted: list[str], found: str) -> str:
 
 
 def _place(table: SettingsTable, path: KeyPath, last_file: Path | None, mask: Mask) -> str:
-    file, key = table.file_of(path), _quoted(mask(table.key_of(path)))
+    file, key = table.file_of(path), quoted(mask(table.key_of(path)))
     if file == COMMAND_LINE:
         return f"--set {key}".rstrip()
     key = f"{table.key}.{key}" if key else table.key
     return key if file in (None, last_file) else f"{file}: {key}"
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return shorten(one_line(redact(text, MAX_QUOTED + 1)), MAX_QUOTED)

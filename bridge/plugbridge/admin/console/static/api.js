@@ -4,6 +4,8 @@ const STORED = "plugbridge-credential";
 // A bridge that says nothing for this long counts as lost. The slowest route takes about a second.
 const TIMEOUT_MS = 10_000;
 
+const requests = new AbortController();
+
 /** The bridge gave no answer. */
 export class Lost extends Error {}
 
@@ -28,11 +30,24 @@ export function forgetCredential() {
   sessionStorage.clear();
 }
 
+/** Nothing of one admin's must reach the next. This ends all requests, later ones too, and empties the storage. */
+export function disconnect() {
+  requests.abort();
+  const next = credential();
+  forgetCredential();
+  if (next) keepCredential(next);
+}
+
+export function isDisconnected() {
+  return requests.signal.aborted;
+}
+
 /** @param {string} path @param {RequestInit & {headers?: Record<string, string>}} options */
 export async function send(path, options) {
   const headers = { ...options.headers, Authorization: `Bearer ${credential()}` };
+  const signal = AbortSignal.any([requests.signal, options.signal ?? requests.signal]);
   try {
-    return await fetch(path, { ...options, headers, credentials: "omit", redirect: "error" });
+    return await fetch(path, { ...options, headers, signal, credentials: "omit", redirect: "error" });
   } catch {
     throw new Lost("The bridge does not answer.");
   }
@@ -61,12 +76,13 @@ export function timeout() {
 /** @param {string} method @param {string} path @returns {Promise<any>} */
 async function admin(method, path) {
   const response = await send(`/admin/${path}`, { method, signal: timeout() });
-  const body = await response.json().catch(() => {
-    // Such as a proxy's page of apology.
+  const body = await response.json().catch(() => undefined);
+  if (response.ok && body) return body;
+  // Such as a proxy's page of apology.
+  if (!body?.error_description)
     throw new Lost(`The answer, with status ${response.status}, is not the bridge's.`);
-  });
-  if (response.ok) return body;
-  if (response.status === 401 || body.error === "insufficient_scope")
+  // An admin who is denied one action stays signed in.
+  if (response.status === 401 || (response.status === 403 && body.error !== "permission_denied"))
     throw new Refused(body.error_description);
   throw new Error(body.error_description);
 }

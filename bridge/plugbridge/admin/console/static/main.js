@@ -1,15 +1,29 @@
 // The frame: navigation, signing in, and the one loop that polls the bridge.
+//
+// A page serves one admin. When their sign-in ends it is emptied, and the next sign-in loads it anew.
+// So a view may keep whatever it likes, and has nothing to clear.
 
-import { credential, forgetCredential, get, keepCredential, Lost, Refused } from "./api.js";
+import {
+  credential,
+  disconnect,
+  forgetCredential,
+  get,
+  isDisconnected,
+  keepCredential,
+  Lost,
+  Refused,
+} from "./api.js";
 import { approvalsView } from "./approvals.js";
 import { callsView } from "./calls.js";
 import { catalogView } from "./catalog.js";
 import { arrange, h, patch } from "./dom.js";
+import { failureNotices } from "./failures.js";
 import { messageOf, who } from "./format.js";
 import { isSupported } from "./json.js";
 import { PROMPTS, RESOURCES, TOOLS } from "./kinds.js";
 import { badge, button, empty, toast, toasts } from "./parts.js";
 import { pluginsView } from "./plugins.js";
+import { hasProvider } from "./provider.js";
 import { current, link } from "./route.js";
 import { signInForm } from "./sign-in.js";
 import { spendingView } from "./spending.js";
@@ -33,6 +47,7 @@ const views = new Map([
 const navigation = h("nav", { "aria-label": "Views" });
 const session = h("div", { class: "session" });
 const trouble = h("div", { role: "alert" });
+const failures = h("div", { class: "failures", role: "alert" });
 const signIn = signInForm(navigate);
 const main = h("main", { tabindex: -1 }, signIn.element, ...[...views.values()].map((view) => view.element));
 
@@ -40,13 +55,18 @@ const main = h("main", { tabindex: -1 }, signIn.element, ...[...views.values()].
 const places = new Map();
 /** @type {Overview | undefined} */
 let bridge;
-let isLost = false;
+/** Whose data the page holds. */
+let viewer = "";
+/** Why the last poll failed. @type {unknown} */
+let problem;
 let shown = "plugins";
 let wanted = Promise.withResolvers();
 
 function navigate() {
   if (location.hash.startsWith("#key=")) {
+    const before = credential();
     keepCredential(location.hash);
+    if (bridge?.has_auth && credential() !== before) clear();
     history.replaceState(null, "", places.get(shown) ?? link(shown));
   }
   if (!views.has(current().view)) history.replaceState(null, "", link(shown));
@@ -54,8 +74,11 @@ function navigate() {
   shown = route.view;
   // A link to one approval is for one visit.
   if (shown !== "approvals") places.set(shown, location.hash);
+  const focused = document.activeElement;
   drawFrame();
-  views.get(shown)?.show?.(route);
+  if (!isDisconnected()) views.get(shown)?.show?.(route);
+  // A link that went with its view would leave the keyboard at the top of the page.
+  if (credential() && focused?.closest("[hidden]")) main.focus({ preventScroll: true });
   wanted.resolve(undefined);
 }
 
@@ -72,61 +95,115 @@ function drawFrame() {
     );
   });
   signIn.element.hidden = signedIn;
-  main.classList.toggle("stale", isLost);
+  navigation.hidden = !signedIn;
+  main.classList.toggle("stale", signedIn && problem !== undefined);
   patch(navigation, tabs);
   patch(session, signedIn && sessionParts());
+  patch(failures, failureNotices(bridge?.failures ?? []));
+  patch(trouble, signedIn && problem !== undefined && h("p", { class: "notice bad" }, troubleText()));
   document.title = `${waiting ? `(${waiting}) ` : ""}${views.get(shown)?.title} · plugbridge`;
 }
 
+function troubleText() {
+  if (problem instanceof Lost) return "Lost the bridge. What you see may be out of date. Trying again…";
+  return messageOf(problem);
+}
+
 function sessionParts() {
-  if (isLost) return [badge("Offline", "bad")];
-  if (!bridge) return [badge("Connecting")];
   return [
-    h("span", { class: "muted identity" }, bridge.has_auth ? who(bridge) : `v${bridge.version}`),
-    badge("Connected", "good"),
-    bridge.has_auth && button("Sign out", signOut, "quiet"),
+    bridge && h("span", { class: "muted identity" }, bridge.has_auth ? who(bridge) : `v${bridge.version}`),
+    health(),
+    bridge?.has_auth !== false && button("Sign out", signOut, "quiet"),
   ];
+}
+
+function health() {
+  if (problem !== undefined) return badge(problem instanceof Lost ? "Offline" : "Out of date", "bad");
+  if (!bridge) return badge("Connecting");
+  if (bridge.failures.length) return badge("Load failed", "bad");
+  if (bridge.is_reloading) return badge("Reloading", "warn");
+  return bridge.ready ? badge("Connected", "good") : badge("Not ready", "warn");
+}
+
+/** Drops all that the admin has seen or typed. It needs no bridge. */
+function clear() {
+  disconnect();
+  arrange(main, signIn.element);
+  toasts.remove();
+  places.clear();
+  history.replaceState(null, "", link(shown));
+  bridge = undefined;
+  problem = undefined;
 }
 
 function signOut() {
   forgetCredential();
-  location.reload();
+  clear();
+  drawFrame();
+  signIn.focus();
+}
+
+/** @param {string} reason */
+function refused(reason) {
+  // Without [auth] there is only one person, who keeps what they typed when the bridge restarts.
+  const keyWorked = bridge?.has_auth === false;
+  if (bridge?.has_auth) clear();
+  forgetCredential();
+  bridge = undefined;
+  signIn.refused(reason, keyWorked);
+}
+
+/** Without the bridge, a reload would end on the browser's own error page. */
+async function startAfresh() {
+  try {
+    await hasProvider();
+    location.reload();
+    await new Promise(() => {});
+  } catch {
+    problem = new Lost();
+    drawFrame();
+  }
 }
 
 async function poll() {
   const used = credential();
-  let problem = "";
+  // If not, the admin has signed out or opened a new link meanwhile.
+  const isCurrent = () => credential() === used && !isDisconnected();
   try {
-    const before = bridge?.approvals ?? Number.POSITIVE_INFINITY;
     const overview = /** @type {Overview} */ (await get("bridge"));
-    bridge = overview;
-    if (isLost) toast("The bridge is back.", "good");
-    else if ((overview.approvals ?? 0) > before && shown !== "approvals") toast("A call waits for approval.");
-    isLost = false;
-    if (!document.hidden) await views.get(shown)?.refresh(overview);
+    if (!isCurrent()) return;
+    adopt(overview);
+    if (isCurrent() && !document.hidden) await views.get(shown)?.refresh(overview);
+    problem = undefined;
   } catch (error) {
-    // A new link was opened meanwhile, and its key has not been tried yet.
-    if (credential() !== used) return;
-    isLost = error instanceof Lost;
-    if (error instanceof Refused) {
-      forgetCredential();
-      signIn.refused(error.message, bridge?.has_auth === false);
-      bridge = undefined;
-    } else if (isLost) {
-      problem = "Lost the bridge. What you see may be out of date. Trying again…";
-    } else {
-      problem = messageOf(error);
-    }
+    if (!isCurrent()) return;
+    if (error instanceof Refused) refused(error.message);
+    else problem = error;
   }
-  patch(trouble, problem && h("p", { class: "notice bad" }, problem));
   drawFrame();
+}
+
+/** @param {Overview} overview */
+function adopt(overview) {
+  // A reload of the configuration can give a token to another user, or confine it.
+  const now = JSON.stringify([overview.has_auth, overview.tenant, overview.user, overview.is_confined]);
+  viewer ||= now;
+  if (viewer !== now) {
+    clear();
+    wanted.resolve(undefined);
+    return;
+  }
+  const before = bridge?.approvals ?? Number.POSITIVE_INFINITY;
+  bridge = overview;
+  if (problem instanceof Lost) toast("The bridge is back.", "good");
+  else if ((overview.approvals ?? 0) > before && shown !== "approvals") toast("A call waits for approval.");
 }
 
 /** Each poll begins after the last has ended, so they never overlap. */
 async function keepPolling() {
   for (;;) {
     wanted = Promise.withResolvers();
-    if (credential()) await poll();
+    if (credential()) await (isDisconnected() ? startAfresh() : poll());
     const timer = setTimeout(wanted.resolve, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
     await wanted.promise;
     clearTimeout(timer);
@@ -139,6 +216,7 @@ if (isSupported) {
     document.body,
     button("Skip to the content", () => main.focus(), "skip"),
     h("header", { class: "top" }, brand, navigation, session),
+    failures,
     main,
     h("div", { class: "overlay" }, trouble, toasts),
   );

@@ -42,6 +42,11 @@ export function block(label, text) {
   return h("pre", { class: "block", tabindex: 0, role: "group", "aria-label": label }, text);
 }
 
+/** `open` counts only at first. @param {string} title @param {Child} note @param {boolean} open @param {Child[]} content */
+export function disclosure(title, note, open, ...content) {
+  return h("details", { open, "data-key": title }, h("summary", {}, `${title} `, note), ...content);
+}
+
 /** @param {string} label @param {string[]} headings @param {HTMLElement[]} rows @param {string} kind */
 export function table(label, headings, rows, kind = "") {
   const head = headings.map((each) => h("th", { scope: "col" }, each));

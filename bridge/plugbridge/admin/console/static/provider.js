@@ -11,7 +11,7 @@ export async function hasProvider() {
 
 export async function leaveForProvider() {
   const { url, attempt } = await ask("/begin", {});
-  if (attempt) sessionStorage.setItem(STORED, JSON.stringify(attempt));
+  if (attempt) sessionStorage.setItem(STORED, JSON.stringify({ attempt, place: location.hash }));
   location.assign(url);
 }
 
@@ -26,9 +26,11 @@ export async function resumeSignIn() {
   if (!new URLSearchParams(search).has("state")) return false;
   // The code must not stay in the address bar or the history.
   history.replaceState(null, "", location.pathname);
-  const attempt = JSON.parse(sessionStorage.getItem(STORED) ?? "null");
+  const { attempt, place } = JSON.parse(sessionStorage.getItem(STORED) ?? "{}");
   sessionStorage.removeItem(STORED);
   if (!attempt) throw new Error("That sign-in began in another tab. Sign in again.");
+  // Such as the link to an approval, with which the admin came.
+  history.replaceState(null, "", location.pathname + place);
   return keepCredential((await ask("/finish", { attempt, query: search.slice(1) })).token);
 }
 

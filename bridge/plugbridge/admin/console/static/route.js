@@ -6,8 +6,12 @@
  * What /admin/bridge says.
  * @typedef {object} Overview
  * @property {string} version
+ * @property {boolean} ready
+ * @property {boolean} is_reloading
+ * @property {import("./failures.js").Failure[]} failures
  * @property {number} time
  * @property {string} user
+ * @property {string} user_name
  * @property {string} tenant
  * @property {boolean} is_confined
  * @property {boolean} has_auth

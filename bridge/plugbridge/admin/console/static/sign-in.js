@@ -75,5 +75,5 @@ export function signInForm(signedIn) {
   );
   resumeSignIn().then((hasToken) => hasToken && signedIn(), failed);
 
-  return { element, refused };
+  return { element, refused, focus: () => input.focus() };
 }
