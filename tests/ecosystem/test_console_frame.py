@@ -17,7 +17,7 @@ from harness.programs import Program, eventually, free_port, needs
 from harness.sites import Site
 from plugins.hostile import MARKUP
 
-VIEWS = "plugins", "tools", "calls", "approvals", "spending"
+VIEWS = "plugins", "tools", "resources", "prompts", "calls", "approvals", "spending"
 ADMIN = ["mcp", "plugbridge:admin"]
 ADAS_TOKEN = token("ada-secret", scopes=ADMIN)
 SHOP = '''
@@ -217,15 +217,20 @@ def seen_everything(console, bridge):
 
 def holds_nothing(console):
     typed = console.page.locator("input, textarea").evaluate_all("all => all.map(each => each.value)")
-    return not re.search("payroll|h__", f"{console.page.content()} {console.page.url} {typed}")
+    stored = console.page.evaluate("JSON.stringify(sessionStorage)")
+    return not re.search("payroll|h__", f"{console.page.content()} {console.page.url} {typed} {stored}")
 
 
-def test_a_refusal_clears_everything_and_a_late_answer_brings_nothing_back(signed_in, bridge, reload):
+@pytest.mark.parametrize(
+    "edit",
+    [(ADAS_TOKEN, ""), ("[state]", '[auth]\nblocked_users = ["ada"]\n[state]')],
+    ids=["revoked", "blocked"],
+)
+def test_a_refusal_clears_everything(signed_in, bridge, reload, edit):
     console = signed_in("ada")
     seen_everything(console, bridge)
-    late = bridge.get("/admin/approvals", **bearer("ada-secret"))[1]
 
-    reload(ADAS_TOKEN, "")
+    reload(*edit)
 
     shows(console.view, "The bridge refuses that")
     expect(console.field("Link or token")).to_be_focused()
@@ -233,8 +238,13 @@ def test_a_refusal_clears_everything_and_a_late_answer_brings_nothing_back(signe
     console.page.keyboard.type("help-secret\n")
     shows(console.page.locator(".identity"), "help")
     assert holds_nothing(console)
+    console.excuse("status of 40[13]")
 
-    held = []
+
+def test_a_late_answer_brings_nothing_back(signed_in, bridge):
+    console = signed_in("root")
+    seen_everything(console, bridge)
+    late, held = bridge.get("/admin/approvals", **bearer("root-secret"))[1], []
     console.page.route("**/admin/approvals*", lambda route: held.append(route), times=1)
     console.go("approvals")
     eventually(lambda: console.page.title() and held)  # Playwright hears only while it is called.
@@ -242,7 +252,6 @@ def test_a_refusal_clears_everything_and_a_late_answer_brings_nothing_back(signe
     held[0].fulfill(body=late, content_type="application/json")
     shows(console.view, "Sign in")
     assert holds_nothing(console)
-    console.excuse("status of 401")
 
 
 def test_another_admins_link_clears_everything(signed_in, bridge):
