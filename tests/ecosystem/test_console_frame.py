@@ -185,7 +185,7 @@ def test_a_plugin_shows_its_settings_sandbox_package_and_who_has_connected(signe
 
 
 def test_a_mistake_stands_beside_its_key_and_a_confined_admin_learns_none_of_it(signed_in, bridge, reload):
-    console = signed_in("root")
+    console = signed_in("root", viewport={"width": 800, "height": 800})
     shows(console.view, "3 of 3 ready")
 
     reload("settings.title", f'settings.rows = "many"\nsettings.pasword = "{MISPLACED}"\nsettings.title')
@@ -196,6 +196,7 @@ def test_a_mistake_stands_beside_its_key_and_a_confined_admin_learns_none_of_it(
     shows(card.get_by_role("row", name=re.compile("^rows")), '"many"', "must be a whole number")
     shows(card.get_by_role("row", name="pasword"), "hidden", "unknown")
     assert MISPLACED not in console.page.content()
+    assert console.page.evaluate("document.documentElement.scrollWidth") <= 800
 
     def as_confined(route):
         return json.loads(bridge.get(f"/admin/{route}", **bearer("help-secret"))[1])

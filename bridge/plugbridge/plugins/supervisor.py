@@ -220,7 +220,7 @@ class Supervisor:
         elif not self._address or not self.problem or not self.tried:
             log.error("plugin %s %s%s%s", self._plugin, problem, quoted, replica.last_output())
         self.problem, self.quoted, self.tried = problem, quoted, True
-        self.last_lines = replica.last_lines()
+        self.last_lines = [] if problem == PROBLEM else replica.last_lines()
 
 
 def _sandbox_hint(replica: Replica, failure: StartFailed) -> str:

@@ -73,7 +73,7 @@ export function sandboxPart({ sandbox }, isAlone) {
     false,
     isAlone,
     rows.length
-      ? table("Sandbox", ["It may", "What"], rows, "by-name")
+      ? table("Sandbox", ["It may", "What"], rows)
       : h("p", { class: "muted" }, "It reaches only its own code and data folder."),
   );
 }
@@ -95,12 +95,7 @@ export function credentialsPart({ credentials }, isAlone, connected) {
       typeof connected === "string" ? connected : usersOf(connected.find((each) => each.name === name)),
     ),
   );
-  return disclosure(
-    "Credentials",
-    false,
-    isAlone,
-    table("Credentials", ["Name", "Connected by"], rows, "by-name"),
-  );
+  return disclosure("Credentials", false, isAlone, table("Credentials", ["Name", "Connected by"], rows));
 }
 
 /** @param {Connected | undefined} credential */
