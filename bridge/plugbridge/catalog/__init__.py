@@ -26,7 +26,10 @@ __all__ = ["Catalog", "owner_of"]
 MAX_VIEWS = 256
 
 # The shared keys whose defaults or rules differ between the kinds of plugin.
-_KEYS_BY_KIND = {"instance_per", "absolute_uris", "unknown_arguments", "credentials"}
+_KEYS_BY_KIND = {
+    *("instance_per", "on_demand", "idle_timeout", "max_instances"),
+    *("absolute_uris", "unknown_arguments", "credentials", "insecure"),
+}
 
 # What a read of a linked URI is called in logs and metrics. It is not published, and matches no URI.
 _LINK = ResourceManifest(
@@ -274,7 +277,7 @@ class Catalog(Index):
 
 
 def _of_the_old_kind(old: PluginConfig, new: PluginConfig) -> PluginConfig:
-    """For a package that is not open, and so cannot say what kind of plugin it holds."""
+    """For an entry with an obstacle, such as a package that is not open, which has no kind of its own."""
     shared = {key: getattr(new, key) for key in PluginConfig.__struct_fields__ if key not in _KEYS_BY_KIND}
     return replace(
         old, **shared, credentials=tuple(each for each in old.credentials if each in new.credentials)

@@ -225,6 +225,17 @@ def lock_command(**options: Any) -> None:
 
 @main.command()
 @_SOURCES
+def validate_command(**options: Any) -> None:
+    """Check the configuration and the lock, and start nothing.
+
+    It needs no secret, and says which variables the bridge will need. Exits 2 for what `serve` would refuse,
+    and 1 for a name that matches nothing.
+    """
+    _run("validate:validate", options)
+
+
+@main.command()
+@_SOURCES
 @_log_level("info")
 def fetch_command(**options: Any) -> None:
     """Fetch packages and dependencies ahead of time.

@@ -21,10 +21,14 @@ UNTIL_STARTED = 24 * 3600.0
 def load(sources: Sequence[str], assignments: Sequence[str] = (), preferred: str = "") -> config.Config:
     loaded = config.load(sources, assignments=assignments, preferred=preferred)
     if not loaded.plugins:
-        raise BadUsage(
-            f'{loaded.sources[-1]}: no plugin is enabled; add [plugins.notes] with python = "notes.py"'
-        )
+        raise no_plugin_in(loaded)
     return loaded
+
+
+def no_plugin_in(loaded: config.Config) -> config.ConfigError:
+    return config.ConfigError(
+        f'{loaded.sources[-1]}: no plugin is enabled; add [plugins.notes] with python = "notes.py"'
+    )
 
 
 def load_for_calls(

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from .address import is_loopback
-from .fields import Check, File, KeyRuleError, Parse, matching, must, not_empty
+from .fields import Check, File, KeyRuleError, Parse, SecretFile, matching, must, not_empty
 from .units import Rate, parse_rate
 
 # Every caller over HTTP needs it, unless `required_scope` names another for JWTs.
@@ -82,10 +82,9 @@ BlockedUser = Annotated[
     Name, must(_folded, 'write a user\'s id, or "tenant/id"'), Check(lambda name, _folder: _folded(name))
 ]
 ClientSecret = Annotated[str, matching("[ -~]+", "must be one line of ASCII, and not empty", secret=True)]
-SigningKey = Annotated[File, Check(_private_key)]
-PemFile = Annotated[
-    File, must(lambda file: b"-----BEGIN" in _contents(file), "the file is not PEM; convert it with openssl")
-]
+SigningKey = Annotated[SecretFile, Check(_private_key)]
+_IS_PEM = must(lambda file: b"-----BEGIN" in _contents(file), "the file is not PEM; convert it with openssl")
+PemFile = Annotated[File, _IS_PEM]
 _HASH_FIX = "must be the token's hash in 64 hex digits; see plugbridge token new"
 
 
@@ -180,7 +179,7 @@ class TlsConfig(Struct, frozen=True, kw_only=True):
 
     ca: PemFile | None = None
     cert: PemFile | None = None
-    key: PemFile | None = None
+    key: Annotated[SecretFile, _IS_PEM] | None = None
     server_name: Name | None = None
 
     def __post_init__(self) -> None:

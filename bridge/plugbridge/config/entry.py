@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,16 @@ class ConfigError(Exception):
     """A configuration that cannot be used. Its text names the file, the key and the fix."""
 
 
+class LackError(ConfigError):
+    """A variable that is not set, or a secret's file that cannot be read. Another machine may have it."""
+
+    def __init__(self, entry: "Entry", problem: str, what: str = "", *, quote: bool = False) -> None:
+        super().__init__(f"{entry.place(quote=quote)}: {problem}")
+        self.key, self.problem = entry.key, problem
+        self.what = what or f"the file that {entry.key} names"
+        """It holds no path, so any caller may be told."""
+
+
 @dataclass(slots=True)
 class Entry:
     """`value` is a dict of entries, a list of entries or a TOML scalar with its variables unexpanded."""
@@ -20,6 +31,8 @@ class Entry:
     value: Any
     file: Path
     key: str = ""
+    stand_in: str | None = None
+    """What it is read as, if it has a reference that cannot be filled in."""
 
     @classmethod
     def of(cls, value: object, file: Path, key: str = "") -> "Entry":
@@ -36,6 +49,12 @@ class Entry:
 
     def under(self, key: str) -> dict[str, "Entry"]:
         return self.table[key].table if key in self.table else {}
+
+    def walk(self) -> Iterator["Entry"]:
+        """Itself and all that it holds, at any depth."""
+        yield self
+        for item in self.value if isinstance(self.value, list) else self.table.values():
+            yield from item.walk()
 
     def overridden_by(self, later: "Entry") -> "Entry":
         """Merge tables key by key. Any other value, a list included, is replaced whole."""

@@ -28,6 +28,10 @@ class KeyRuleError(ValueError):
         self.key = key
 
 
+class UnavailableError(ValueError):
+    """Raised for a variable that is not set, or a secret's file that cannot be read."""
+
+
 class Parse(NamedTuple):
     """Read the value with this function, in place of the rule for its type."""
 
@@ -109,6 +113,16 @@ def _command(words: tuple[str, ...], folder: Path) -> tuple[str, ...]:
     return (program, *words[1:])
 
 
+def _secret_file(file: Path, _folder: Path) -> Path:
+    if "-----BEGIN" in str(file):
+        raise ValueError(f"holds a key where its file belongs; {_PATH_FIX}")
+    if not os.path.isfile(file):  # noqa: PTH113
+        raise UnavailableError(f"no such file; {_PATH_FIX}")
+    if not os.access(file, os.R_OK):
+        raise UnavailableError("cannot be read: Permission denied")
+    return file
+
+
 def _absolute_pattern(pattern: str, folder: Path) -> str:
     return str(resolve_path(pattern, Path(glob.escape(str(folder)))))
 
@@ -121,6 +135,7 @@ Size = Annotated[int, Parse(parse_size)]
 Count = Annotated[int, between(1, _MAX_COUNT)]
 # os.path answers False where Path's methods raise, as for a name that is too long.
 File = Annotated[Path, must(os.path.isfile, f"no such file; {_PATH_FIX}")]
+SecretFile = Annotated[Path, Check(_secret_file)]
 Folder = Annotated[Path, must(os.path.isdir, f"no such folder; {_PATH_FIX}")]
 Glob = Annotated[str, Check(_absolute_pattern)]
 Command = Annotated[tuple[str, ...], Hint(_COMMAND_FIX), Placeholders((FOLDER,)), Check(_command)]

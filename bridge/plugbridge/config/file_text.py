@@ -4,7 +4,7 @@ import os
 import stat
 from pathlib import Path
 
-from .fields import resolve_path
+from .fields import UnavailableError, resolve_path
 
 # Far more than a key or a bundle of certificates.
 MAX_BYTES = 2**20
@@ -21,19 +21,25 @@ def text_of(file: Path) -> str:
     try:
         # A pipe would block the bridge, and a reload could not read it again.
         if not stat.S_ISREG(os.stat(file).st_mode):  # noqa: PTH116
-            raise ValueError(f"{file} is not a plain file; ${{file:...}} takes no folder, pipe or device")
+            raise UnavailableError(
+                f"{file} is not a plain file; ${{file:...}} takes no folder, pipe or device"
+            )
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
     except FileNotFoundError:
-        raise ValueError(f"there is no file {file}; create it, or correct the path") from None
+        raise UnavailableError(f"there is no file {file}; create it, or correct the path") from None
     except OSError as error:
-        raise ValueError(f"{file} cannot be read: {error.strerror}") from None
+        raise UnavailableError(f"{file} cannot be read: {error.strerror}") from None
     if len(data) > MAX_BYTES:
-        raise ValueError(f"{file} is larger than the 1 MiB that ${{file:...}} takes; give its path instead")
+        raise UnavailableError(
+            f"{file} is larger than the 1 MiB that ${{file:...}} takes; give its path instead"
+        )
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         text = None
     if text is None or "\0" in text:
-        raise ValueError(f"{file} is not UTF-8 text; save it again as UTF-8, or encode it, as with base64")
+        raise UnavailableError(
+            f"{file} is not UTF-8 text; save it again as UTF-8, or encode it, as with base64"
+        )
     return text.removesuffix("\n").removesuffix("\r")

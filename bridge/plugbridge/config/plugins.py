@@ -16,10 +16,10 @@ from .entry import Entry
 from .fields import (
     Count,
     Duration,
-    File,
     Folder,
     Glob,
     KeyRuleError,
+    SecretFile,
     Size,
     VariableName,
     VariableValue,
@@ -146,6 +146,16 @@ class PluginConfig(Struct, frozen=True, kw_only=True):
     """Not a key: `debugged` sets it."""
     obstacle: str = ""
     """Not a key: why it cannot start under this configuration. It is for the operator alone."""
+
+    @property
+    def obstacle_for_callers(self) -> str:
+        """As much of `obstacle` as anyone may be told."""
+        return "cannot start"
+
+    @property
+    def has_known_policy(self) -> bool:
+        """If not, nobody can say what an old version may still do, so none goes on serving."""
+        return True
 
     @property
     def call_timeout(self) -> float:
@@ -281,7 +291,7 @@ class LaunchedPlugin(PluginConfig, frozen=True, kw_only=True):
 
     cwd: Folder = field(default_factory=Path.cwd)
     env: dict[VariableName, VariableValue] = {}
-    env_file: File | None = None
+    env_file: SecretFile | None = None
     pass_env: tuple[VariableName, ...] = ()
     replicas: Annotated[int, between(1, MAX_REPLICAS)] = 1
     transport: Literal["unix", "tcp"] = "unix"

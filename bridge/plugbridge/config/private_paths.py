@@ -1,6 +1,5 @@
 """The files and folders that no sandbox may see, even under a path that it is granted."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -37,18 +36,6 @@ def state_paths(config: Config) -> list[Path]:
 def files_of_secrets(source: Entry) -> list[Path]:
     """All that a source names, even for a disabled plugin or in a key that a later source overrides."""
     return [*files_named_in(source), *_files_in_keys(source)]
-
-
-def check_grants(config: Config, root: Entry) -> None:
-    for id, plugin in config.plugins.items():
-        sandbox, table = plugin.confinement, root.under("plugins")[id].under("sandbox")
-        for key, paths in (("read", sandbox.read), ("write", sandbox.write)) if sandbox else ():
-            for number, path in enumerate(paths):
-                if any(
-                    path.resolve().is_relative_to(os.path.realpath(each)) for each in config.private_paths
-                ):
-                    problem = "is the bridge's configuration, a secret or its state, which no sandbox may see"
-                    raise table[key].value[number].error(problem, quote=True)
 
 
 def _files_in_keys(entry: Entry) -> Iterator[Path]:

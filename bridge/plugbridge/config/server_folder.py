@@ -32,6 +32,11 @@ def private_folder(plugin: str, sources: Sequence[Path], owner: Owner | None = N
     return make_private(last / name)
 
 
+def unmade_private_folder(plugin: str, sources: Sequence[Path]) -> Path:
+    """It stands for `private_folder` while the configuration is only being checked."""
+    return Path("/plugbridge", private_folder_name(plugin, sources))
+
+
 def private_folder_name(plugin: str, sources: Sequence[Path], owner: Owner | None = None) -> str:
     """Within one of `private_roots`."""
     parts = [*map(os.fsencode, sources), *([] if owner is None else [ascii(owner).encode()])]

@@ -9,13 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .access import ADMIN_SCOPE, BASE_SCOPE, METRICS_SCOPE, AuthConfig, IdentityConfig, Network, Url
-from .address import http_host, is_local, is_loopback, is_store_url
+from .address import http_host, is_loopback, is_store_url
 from .credentials import Credential, CredentialConfig, CredentialName
-from .fields import Choose, Count, Duration, KeyRuleError, PluginId, Size, between, must
+from .fields import Choose, Count, Duration, PluginId, Size, between, must
 from .guardrails import GuardrailConfig
 from .kinds import choose_type
 from .plugins import PluginConfig
-from .spending import BudgetConfig, LlmConfig, LlmGrant, ModelConfig
+from .spending import BudgetConfig, LlmConfig
 from .toolsets import ToolsetConfig, ToolsetName
 
 # The MCP SDK's parser and serialiser give up soon after this.
@@ -192,40 +192,6 @@ class Config(Struct, frozen=True, kw_only=True):
     """Those of `${file:PATH}`."""
     private_paths: tuple[Path, ...] = ()
     """What no sandbox may see."""
-
-    def __post_init__(self) -> None:
-        for id, plugin in self.plugins.items():
-            if plugin.llm:
-                self._check_grant(id, plugin, plugin.llm)
-        for token in self.auth.tokens if self.auth else ():
-            for name in set(token.toolsets or ()) - self.toolsets.keys():
-                raise KeyRuleError("auth", f"a token of {token.user} names no known toolset in {name!r}")
-        for name, toolset in self.toolsets.items():
-            if toolset.groups and not (self.auth and self.auth.jwt and self.auth.jwt.groups_claim):
-                raise KeyRuleError(
-                    "toolsets", f"{name}.groups would confine nobody; set groups_claim under [auth.jwt]"
-                )
-        if all(plugin.prefix for plugin in self.plugins.values()):
-            for rule in self.guardrails:
-                if rule.tool and rule.tool.partition("__")[0] not in self.plugins:
-                    raise KeyRuleError(
-                        "guardrails", f'no enabled plugin has {rule.tool}; write "<plugin id>__<tool>"'
-                    )
-
-    def _check_grant(self, id: str, plugin: PluginConfig, grant: LlmGrant) -> None:
-        if self.llm is None:
-            raise ValueError(f"plugins.{id}.llm grants models, but there is no [llm]; add it, with base_url")
-        is_remote = not all(map(is_local, plugin.addresses))
-        if is_remote and not self.llm.listen:
-            raise KeyRuleError(
-                "llm", f"plugin {id} is on another machine; add listen, so that it can connect"
-            )
-        for name in grant.models if self.budget and self.budget.limits_cost else ():
-            model = self.llm.models.get(name) or ModelConfig()
-            if model.input_price is None or model.output_price is None:
-                raise KeyRuleError(
-                    "llm", f"the budget limits cost, so models.{name} needs input_price and output_price"
-                )
 
     def blocks(self, tenant: str, user: str) -> bool:
         return self.auth is not None and self.auth.blocks(tenant, user)

@@ -6,7 +6,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from .entry import ConfigError, Entry
+from .entry import ConfigError, Entry, LackError
 from .fields import PLUGIN_ID, PLUGIN_ID_RULE, VARIABLE_NAME
 
 DEFAULT_SOURCE = "plugbridge.toml"
@@ -92,9 +92,12 @@ def read_env_file(file: Path, entry: Entry) -> dict[str, str]:
             raise ConfigError(f"{name}: line {line} cannot be read; write NAME=value, and close any quotes")
         for part in parse_variables(binding.value or ""):
             if isinstance(part, Variable) and part.default is None and part.name not in known:
-                raise ConfigError(
-                    f"{name}: line {line} has a ${{NAME}} that is not set; set it, or write ${{NAME:-}}. "
-                    'If that is part of the value, move it to `env`, where "$${" is a literal "${"'
+                raise LackError(
+                    entry,
+                    f"line {line} has a ${{NAME}} that is not set; set it, or write ${{NAME:-}}. "
+                    'If that is part of the value, move it to `env`, where "$${" is a literal "${"',
+                    f"a variable on line {line} of its env_file",
+                    quote=True,
                 )
         if binding.key:
             known.add(binding.key)

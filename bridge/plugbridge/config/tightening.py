@@ -19,6 +19,7 @@ from msgspec.structs import asdict, replace
 
 from .access import AuthConfig, JwtConfig, RateLimit, TokenConfig
 from .entry import ConfigError, Entry
+from .kinds.lacking import LackingPlugin
 from .plugins import Approve, PluginConfig, PromptConfig, ToolConfig
 from .private_paths import files_of_secrets
 from .reader import fields_of, read
@@ -244,7 +245,7 @@ def _plugin(id: str, old: PluginConfig, sources: _Sources) -> PluginConfig:
 def _confined(plugin: PluginConfig, entry: Entry) -> PluginConfig:
     """With the narrower of its sandboxes. A new one with a mistake grants only what can be read of it."""
     launch, written, old = plugin.launch, entry.table.get("sandbox"), plugin.confinement
-    if not (launch and written):
+    if not (written and (launch or isinstance(plugin, LackingPlugin))):
         return plugin
     try:
         new = read(bool | SandboxConfig, written)
@@ -255,6 +256,8 @@ def _confined(plugin: PluginConfig, entry: Entry) -> PluginConfig:
     sandbox = SandboxConfig() if new is True else new
     if old and (sandbox := old.common(sandbox)) == old:
         return plugin
+    if launch is None:  # An old version may still be running.
+        return replace(plugin, sandbox=sandbox)
     # The bridge cannot reach a port in a sandbox that has its own network.
     return replace(launch, sandbox=sandbox, transport=launch.transport if sandbox.network is True else "unix")
 

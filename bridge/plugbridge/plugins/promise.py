@@ -57,5 +57,5 @@ class _PackagesPromise(Promise):
 def promise_of(config: PluginConfig) -> Promise:
     """Raises StartFailed if it has no package to run from, or something else stands in its way."""
     if config.obstacle:
-        raise StartFailed("cannot start", f": {config.obstacle}")
+        raise StartFailed(config.obstacle_for_callers, f": {config.obstacle}")
     return _PackagesPromise(config.unpacked) if config.unpacked else Promise()

@@ -323,6 +323,8 @@ class Registry:
             return True
         if plugin.id not in self.config.plugins or self._trusts_a_lone_user(plugin):
             return False
+        if not self.config.plugins[plugin.id].has_known_policy:
+            return False
         old, new = plugin.config.confinement, self.config.plugins[plugin.id].confinement
         if new and not (old and old.is_within(new)):
             return False  # If the new version cannot start, the old one must not keep what it has lost.

@@ -140,9 +140,9 @@ def test_files_saved_on_windows_read_the_same():
     assert config.plugins["notes"].env == {"A": "файл", "B": "x y", "C": "env"}
 
 
-def test_an_unset_variable_in_an_env_file_is_an_error_and_not_an_empty_string():
+def test_an_unset_variable_in_an_env_file_is_an_obstacle_and_not_an_empty_string():
     write(".env", "A=1\nB=${A}${NO_SUCH_NAME:-}\nPASSWORD='hun${ter}2'\n")
-    message = refusal(NOTES + 'env_file = ".env"')
+    message = read(NOTES + 'env_file = ".env"').plugins["notes"].obstacle
     assert "line 3 has a ${NAME} that is not set" in message
     assert "ter}" not in message
 
@@ -170,7 +170,7 @@ def test_a_bad_line_in_an_env_file_is_named_but_not_shown():
         ('[plugins.a]\ncommand = "node a.js"', '["node", "plugin.js"]'),
         ('[plugins.a]\ncommand = ["node a.js"]', "no shell"),
         ("[plugins.a]\ncommand = []", "names no program"),
-        (NOTES + 'env.A = "${UNSET}"', "plugins.notes.env.A: the variable UNSET is not set"),
+        ('heartbeat = "${UNSET}"', "heartbeat: the variable UNSET is not set"),
         (NOTES + 'env.A = "${UNSET"', "${NAME}"),
         (NOTES + "env.PORT = 80", "put it in quotes"),
         (NOTES + 'env."A=B" = "1"', "NUL"),
@@ -205,10 +205,7 @@ def test_a_mistake_is_refused_with_the_file_the_key_and_the_fix(content, expecte
 @pytest.mark.parametrize(
     "content",
     [
-        *(
-            NOTES + key + ' = "${SECRET}"'
-            for key in ("timeout", "cwd", "env_file", "schemas", "prefix", "env")
-        ),
+        *(NOTES + key + ' = "${SECRET}"' for key in ("timeout", "cwd", "schemas", "prefix", "env")),
         NOTES + 'tools.a.rename = "${SECRET}!"',
         '[plugins.a]\ncommand = ["x ${SECRET}"]',
         REMOTE + '"${SECRET}"',
@@ -217,6 +214,12 @@ def test_a_mistake_is_refused_with_the_file_the_key_and_the_fix(content, expecte
 )
 def test_no_error_shows_a_variables_value(content):
     assert "hunter2" not in refusal(content)
+
+
+def test_no_obstacle_shows_a_variables_value():
+    obstacle = read(NOTES + 'env_file = "${SECRET}"').plugins["notes"].obstacle
+    assert 'env_file = "${SECRET}": no such file' in obstacle
+    assert "hunter2" not in obstacle
 
 
 def test_addresses(tmp_path):

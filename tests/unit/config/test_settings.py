@@ -126,12 +126,12 @@ def test_a_variable_named_file_still_takes_a_default():
         (lambda file: file.write_bytes(b"hunter2\0credential:x\0"), "is not UTF-8 text"),
         (lambda file: file.write_text("hunter2", "utf-16"), "is not UTF-8 text"),
         (lambda file: file.write_text("x" * (file_text.MAX_BYTES + 1)), "is larger than"),
-        (lambda file: file.write_text("hunter2"), 'timeout = "${file:key}"'),
+        (lambda file: file.write_text("hunter2"), 'heartbeat = "${file:key}"'),
     ],
 )
 def test_a_file_that_will_not_do_is_named_and_never_quoted(make, words):
     make(Path("key"))
-    assert words in refusal(NOTES + 'timeout = "${file:key}"')
+    assert words in refusal('heartbeat = "${file:key}"')
 
 
 def test_a_swapped_link_to_a_mounted_secret_counts_as_a_change():

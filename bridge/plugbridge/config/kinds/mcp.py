@@ -13,7 +13,7 @@ from plugbridge.config.entry import Entry
 from plugbridge.config.fields import Command, HeaderValue, KeyRuleError, matching
 from plugbridge.config.placeholders import CREDENTIAL, Owner, credentials_in, fill, mark
 from plugbridge.config.plugins import InstancePer, LaunchedPlugin
-from plugbridge.config.server_folder import anchored_command, anchored_env, is_private, private_folder
+from plugbridge.config.server_folder import anchored_command, anchored_env, is_private, unmade_private_folder
 
 HeaderName = Annotated[
     str,
@@ -100,17 +100,12 @@ class McpPlugin(LaunchedPlugin, frozen=True, kw_only=True):
         env = plugin.env
         if "PYTHONPATH" in self.pass_env and "PYTHONPATH" in os.environ:
             env = {"PYTHONPATH": os.environ["PYTHONPATH"]} | env
-        try:
-            return structs.replace(
-                plugin,
-                mcp=anchored_command(self.mcp, folder),
-                env=anchored_env(env, self.mcp, folder),
-                cwd=private_folder(id, sources),
-            )
-        except OSError as error:
-            raise entry.error(
-                f"has no private folder to work in: {error}; set XDG_STATE_HOME to a writable folder, or cwd"
-            ) from None
+        return structs.replace(
+            plugin,
+            mcp=anchored_command(self.mcp, folder),
+            env=anchored_env(env, self.mcp, folder),
+            cwd=unmade_private_folder(id, sources),
+        )
 
     @property
     def header_credentials(self) -> tuple[str, ...]:
