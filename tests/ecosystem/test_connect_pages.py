@@ -147,7 +147,7 @@ def test_an_admin_signs_in_to_the_console_at_the_provider(bridge, open_tab):
 
 def test_a_link_into_the_console_outlasts_the_sign_in(bridge, open_tab):
     link = bridge.url.replace("/mcp", "/console#/plugins/accounts")
-    tab = open_tab(link)
+    tab = open_tab(link.replace("127.0.0.1", "localhost"))
     tab.button(PROVIDER_BUTTON).click()
     at_provider(tab, "root")
 

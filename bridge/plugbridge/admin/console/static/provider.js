@@ -10,16 +10,18 @@ export async function hasProvider() {
 }
 
 export async function leaveForProvider() {
+  const place = location.hash;
   const { url, attempt } = await ask("/begin", {});
-  if (attempt) sessionStorage.setItem(STORED, JSON.stringify({ attempt, place: location.hash }));
-  location.assign(url);
+  if (attempt) sessionStorage.setItem(STORED, JSON.stringify({ attempt, place }));
+  // With no attempt, the URL is this page under another name of loopback, which has its own storage.
+  location.assign(attempt ? url : url + place.slice(1));
 }
 
 /** Goes on with a sign-in, if this page was opened as a step of one. Says whether that gave a token. */
 export async function resumeSignIn() {
   const { search, hash } = location;
-  if (hash === "#sign-in") {
-    history.replaceState(null, "", location.pathname);
+  if (hash.startsWith("#sign-in")) {
+    history.replaceState(null, "", hash.replace("sign-in", ""));
     await leaveForProvider();
     return false;
   }
