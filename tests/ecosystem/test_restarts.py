@@ -25,6 +25,8 @@ from harness.typescript import TypeScriptClient
 pytestmark = pytest.mark.timeout(300)
 # The calls that each of the four clients has running at once. Raise it for a heavier load.
 AT_ONCE = int(os.environ.get("RESTART_TEST_CALLS", "4"))
+# The clients, bridges and plugins all share the machine.
+PATIENCE = 4 * WAIT
 SHARED = ["shared__note", "shared__confirm_and_note"]
 OWN = ["own__note", "own__confirm_and_note"]
 
@@ -62,7 +64,11 @@ class Load:
         """Returns when every client has made some more calls of each tool."""
         before = self._counts.copy()
         kinds = list(itertools.product(("python", "typescript"), ERAS, self.tools))
-        eventually(lambda: self.failed or all(self._counts[each] >= before[each] + AT_ONCE for each in kinds))
+
+        def is_enough():
+            return self.failed or all(self._counts[each] >= before[each] + AT_ONCE for each in kinds)
+
+        eventually(is_enough, within=PATIENCE)
         assert not self.failed
 
     def calls(self):
@@ -132,7 +138,7 @@ def restarted(bridge, serve, config):
     assert bridge.stop() == 0
     assert not bridge.lines_with("ERROR")
     new = serve(config, folder=bridge.folder, flags=["--http", str(urlsplit(bridge.url).port)])
-    eventually(lambda: new.get("/readyz")[0] == 200)
+    eventually(lambda: new.get("/readyz")[0] == 200, within=PATIENCE)
     return new
 
 
