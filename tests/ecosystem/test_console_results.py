@@ -143,6 +143,7 @@ def test_one_request_searches_a_bounded_part_of_the_history(bridge):
 
 def test_a_confined_token_finds_its_calls_behind_all_the_others(console):
     console.page.goto(f"{console.address}#key=help-secret")
+    shows(console.page.locator(".identity"), "help")
     console.go("calls")
     shows(console.field("Calls").get_by_role("row").last, "bob")
     expect(console.view).not_to_contain_text("ada")
