@@ -33,6 +33,7 @@ include = ["r__unlike"]
 {plugin("r", "reports")}
 tools.long.preview = "2KB"
 tools.unlike.cost = 0.4
+tools.crawl.approve = "admin"
 {token("root-secret", scopes=ADMIN)}
 {token("help-secret", scopes=ADMIN, toolsets=["old"])}
 {token("eve-secret")}
@@ -51,7 +52,9 @@ async def write_earlier_calls(folder):
         for n in range(1, EARLIER_CALLS)
     ]
     usual |= {"correlation_id": "Ticket-77", "outcome": "bad_token", "failed": True}
-    entries.append(Entry(**usual, id="0", time=start, user="bob", name="r__unlike"))
+    entries.append(
+        Entry(**usual, id="0", time=start, user="bob", user_name="Robert Ødegård", name="r__unlike")
+    )
     store = SqliteHistory(folder)
     for first in range(0, len(entries), 1000):
         await store.write(encode(entries[first : first + 1000]), 86_400, 2**30)
@@ -122,12 +125,18 @@ def test_earlier_calls_are_listed_after_a_restart_and_older_turns_page_after_pag
 
 
 def test_filters_match_as_people_type_however_far_back_the_call_is(console):
-    typed = [("User", "Bo "), ("Tool", " UNLI"), ("Outcome", "Bad tok"), ("Correlation id", "ticket-7")]
+    typed = [
+        ("User", "Bo "),
+        ("User", "ødeg"),
+        ("Tool", " UNLI"),
+        ("Outcome", "Bad tok"),
+        ("Correlation id", "ticket-7"),
+    ]
     for field, text in typed:
         console.go("calls")
         expect(names_in(console)).to_have_count(100)
         console.field(field).fill(text)
-        shows(console.field("Calls").get_by_role("row").last, "bob")
+        shows(console.field("Calls").get_by_role("row").last, "bob “Robert Ødegård”")
         expect(console.field(field)).to_have_value(text)
     console.polled("admin/calls")
     expect(names_in(console)).to_have_text(["r__unlike"])
@@ -149,6 +158,17 @@ def test_a_confined_token_finds_its_calls_behind_all_the_others(console):
     expect(console.view).not_to_contain_text("ada")
     console.go("calls/1")
     shows(console.field("Call"), "not kept")
+
+
+def test_a_decision_on_an_approval_is_listed_with_who_made_it(console, bridge):
+    id = bridge.client(MODERN, bearer("eve-secret")).call("r__crawl").error()["details"]["approval_id"]
+    root = bridge.client(MODERN, bearer("root-secret"))
+    assert root.exchange("POST", b"", f"/admin/approvals/{id}/deny").getresponse().status == 200
+
+    console.go("calls?outcome=denied&within=900")
+    shows(console.field("Calls"), "r__crawl approval", "Decided by root", "approval_denied")
+    names_in(console).click()
+    shows(console.field("Call"), f"Approval id {id}")
 
 
 def test_an_exception_leads_to_its_own_traceback(console, bridge):
@@ -206,6 +226,7 @@ def test_a_followed_task_shows_its_count_has_one_row_and_is_stopped_from_it(cons
 
     shows(console.field("Calls"), "An admin cancelled the call.")
     expect(rows).to_have_count(0)
+    assert console.page.evaluate("document.activeElement !== document.body")
     console.go("tools/r__job")
     shows(console.result, "An admin cancelled the call.")
 

@@ -38,8 +38,14 @@ import { link } from "./route.js";
 
 /** @param {Call} call */
 export function outcomeBadge({ outcome, failed }) {
-  if (["cancelled", "approval_required", "input_required"].includes(outcome)) return badge(outcome, "warn");
+  if (["cancelled", "approval_required", "input_required", "unfinished"].includes(outcome))
+    return badge(outcome, "warn");
   return badge(outcome, failed ? "bad" : "good");
+}
+
+/** An admin's decision on an approval is listed among the calls, though nothing ran. @param {Call} call */
+export function isDecision({ kind }) {
+  return kind === "approval";
 }
 
 /** The card of the call that the route names, by its id or its correlation id. */
@@ -90,14 +96,15 @@ function detailParts({ call, result, output, problem }) {
     call.error && h("pre", { class: "notice bad" }, call.error),
     ...(call.outcome === "internal" && output ? tracebackParts(call.plugin, output) : []),
     facts([
-      ["Ended", moment(call.time)],
-      ["Took", duration(call.duration_ms)],
+      [isDecision(call) ? "Decided" : "Ended", moment(call.time)],
+      ["Took", !isDecision(call) && duration(call.duration_ms)],
       ["User", h("a", { href: link("calls", "", { user: call.user }) }, call.user)],
       ["User's name", call.user_name],
       ["Tenant", call.tenant],
       ["Plugin", call.plugin],
       ["Kind", call.kind],
       ["Decided by", call.decided_by],
+      ["Approval id", isDecision(call) && code(call.id)],
       ["Correlation id", h("a", { href: sameId }, code(call.correlation_id))],
       ["Session id", call.session_id && code(call.session_id)],
       ["Trace id", call.trace_id && code(call.trace_id)],

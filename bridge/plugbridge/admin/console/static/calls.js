@@ -1,7 +1,7 @@
 // The view of calls: the charts, what runs now, and what has ended.
 
 import { get } from "./api.js";
-import { callDetail, outcomeBadge } from "./call-detail.js";
+import { callDetail, isDecision, outcomeBadge } from "./call-detail.js";
 import { CallPage } from "./call-pages.js";
 import { charts } from "./chart.js";
 import { h, patch } from "./dom.js";
@@ -19,7 +19,7 @@ const USUAL_OUTCOMES = ["ok", "failed", "cancelled", "internal", "deadline_excee
 export function callsView() {
   const filters = filterForm();
   const figures = h("div", { class: "charts" });
-  const running = h("div", { class: "stack" });
+  const running = h("div", { class: "stack", tabindex: -1 });
   const trouble = h("div");
   const list = h("div", { class: "stack master", tabindex: -1 });
   const detail = callDetail();
@@ -69,10 +69,8 @@ export function callsView() {
 
   function draw() {
     if (!shown) return;
-    const hadFocus = list.contains(document.activeElement);
     list.classList.toggle("stale", shown !== wanted);
-    patch(list, listParts(shown, route.item, hasHistory), pager(shown));
-    if (hadFocus && !list.contains(document.activeElement)) list.focus({ preventScroll: true });
+    redraw(list, [...listParts(shown, route.item, hasHistory), pager(shown)]);
   }
 
   /** It runs beside the polling, so that a slow history holds up nothing else. @param {number} now */
@@ -101,10 +99,17 @@ export function callsView() {
     if (!isReading) read(bridge.time);
     const activity = await get("activity");
     patch(figures, activity.chart && charts(activity.chart));
-    patch(running, runningParts(activity, bridge.time));
+    redraw(running, runningParts(activity, bridge.time));
   }
 
   return { title: "Calls", element, show, refresh };
+}
+
+/** If what had the focus goes, the keyboard keeps its place. @param {HTMLElement} area @param {import("./dom.js").Leaf[]} parts */
+function redraw(area, parts) {
+  const hadFocus = area.contains(document.activeElement);
+  patch(area, parts);
+  if (hadFocus && !area.contains(document.activeElement)) area.focus({ preventScroll: true });
 }
 
 /** @param {CallPage} page @param {string} chosen @param {boolean} hasHistory */
@@ -121,10 +126,11 @@ function listParts(page, chosen, hasHistory) {
         h("a", { ...target, class: "mono" }, call.name),
         call.kind !== "tool" && h("span", {}, " ", badge(call.kind)),
         call.error && h("div", { class: "muted clip" }, call.error),
+        isDecision(call) && h("div", { class: "muted clip" }, `Decided by ${call.decided_by}`),
       ],
       who(call),
       outcomeBadge(call),
-      duration(call.duration_ms),
+      !isDecision(call) && duration(call.duration_ms),
     );
   });
   return [
