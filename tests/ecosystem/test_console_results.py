@@ -178,7 +178,7 @@ def test_an_exception_leads_to_its_own_traceback(console, bridge):
 
     traceback = console.field("Call").get_by_role("group", name="Traceback")
     shows(traceback, "return 1 / by", "ZeroDivisionError")
-    assert traceback.inner_text().count("Traceback (most recent") == 1
+    assert traceback.inner_text().count("correlation_id=") == 1
 
 
 def test_files_are_saved_under_their_own_names(console):

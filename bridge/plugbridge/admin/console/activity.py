@@ -74,13 +74,13 @@ class Activity:
     def hear(self, plugin: str, lines: list[str]) -> None:
         self.output[plugin].extend(line[:MAX_LINE_CHARACTERS] for line in lines[-KEPT_LINES:])
 
-    def output_of(self, entry: Entry) -> list[str]:
-        """The kept lines that its plugin logged with its correlation id, each with any traceback below it."""
+    def errors_of(self, entry: Entry) -> list[str]:
+        """The errors that its plugin logged with its correlation id, each with any traceback below it."""
         field = f" {fields(correlation_id=entry.correlation_id)} "
         lines, is_wanted = [], False
         for line in self.output.get(entry.plugin, ()):
             if not _BELOW_A_RECORD.match(line):
-                is_wanted = field in f"{line} "
+                is_wanted = field in f"{line} " and " level=error " in line.lower()
             if is_wanted:
                 lines.append(line)
         return lines

@@ -5,6 +5,7 @@ import fnmatch
 import glob
 import math
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -25,8 +26,9 @@ from plugbridge.state.history import Entry, Query
 PAGE = 100
 # The stores index no part of a text, so a search reads entries, this many at a time.
 ENTRIES_IN_STEP = 1000
-# One request takes at most this many steps. The page then asks for more, from where it stopped.
+# One request takes at most this many steps, and begins none after this long. The page then asks for more.
 MAX_STEPS = 20
+SEARCH_SECONDS = 1.0
 # Less than the page waits, so that a history that hangs is not taken for a lost bridge.
 STEP_SECONDS = 3.0
 # As an outcome, it stands for every error's code.
@@ -104,6 +106,7 @@ class CallRoutes:
         """What it found, and the time at which it stopped, unless it reached the end."""
         found: list[Entry] = []
         before, failed = search.before, _folded(search.outcome) == FAILED
+        until = time.monotonic() + SEARCH_SECONDS
         for _ in range(MAX_STEPS):
             entries = await self._read(
                 Query(since=search.since, before=before, failed=failed, limit=ENTRIES_IN_STEP)
@@ -112,7 +115,7 @@ class CallRoutes:
             if len(entries) < ENTRIES_IN_STEP:
                 return found, None
             before = entries[-1].time
-            if len(found) > PAGE:
+            if len(found) > PAGE or time.monotonic() > until:
                 break
         return found, before
 
@@ -131,7 +134,7 @@ class CallRoutes:
         if entry is None or not caller.sees(entry.name):
             return {"call": None, "problem": problem}
         # Output may quote what lies outside a toolset.
-        output = self.activity.output_of(entry) if caller.view is None else None
+        output = self.activity.errors_of(entry) if caller.view is None else None
         return {"call": entry, "result": result, "output": output, "problem": problem}
 
     def _recall(self, id: str) -> Recent | None:

@@ -32,7 +32,7 @@ import { link } from "./route.js";
  * @typedef {object} Detail
  * @property {Call | null} call
  * @property {string | null} [result]
- * @property {string[] | null} [output] What its plugin logged for it; null for a confined token.
+ * @property {string[] | null} [output] The errors that its plugin logged for it; null for a confined token.
  * @property {string | null} problem Why the history cannot be read.
  */
 
@@ -126,9 +126,9 @@ function detailParts({ call, result, output, problem }) {
 
 /** A kit logs an exception's traceback with the call's correlation id. @param {string} plugin @param {string[]} output */
 function tracebackParts(plugin, output) {
-  if (output.length) return section("Traceback", output.join("\n"));
+  if (output.length) return [h("div", { class: "stack traceback" }, section("Traceback", output.join("\n")))];
   const recent = h("a", { href: link("plugins", plugin) }, "the plugin's recent output");
-  const advice = ["No line in ", recent, " has this call's correlation id. Look in the bridge's log."];
+  const advice = ["No error in ", recent, " has this call's correlation id. Look in the bridge's log."];
   return [h("p", { class: "muted small" }, advice)];
 }
 

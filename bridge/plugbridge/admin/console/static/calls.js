@@ -58,7 +58,7 @@ export function callsView() {
     element.classList.toggle("chosen", next.item !== "");
     detail.show(next);
     draw();
-    if (next.filters.before !== previous.filters.before) element.scrollIntoView();
+    if (next.filters.before !== previous.filters.before) scrollTo(0, 0);
     if (next.item && next.item !== previous.item) detail.element.focus();
     else if (!next.item && previous.item)
       list
@@ -192,7 +192,7 @@ function filterForm() {
     tool: search("Part of a name, or crm__*"),
     user: search("Anyone"),
     tenant: search("Any"),
-    outcome: search("Such as failed", "outcomes"),
+    outcome: search("Any", "outcomes"),
     correlation: search("Any"),
     within: h(
       "select",

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, number } from "./format.js";
-import { isNumber, isObject, textOf } from "./json.js";
+import { isObject, textOf } from "./json.js";
 import { table } from "./parts.js";
 
 // A table is for a look. The JSON beside it has everything.
@@ -63,7 +63,7 @@ function tableOf(name, list, all) {
 /** @param {unknown} value */
 function cell(value) {
   const kind = typeof value === "string" ? undefined : "mono";
-  return h("td", { class: isNumber(value) ? "mono figure" : kind }, clipped(textOf(value)));
+  return h("td", { class: kind }, h("div", { class: "cell" }, clipped(textOf(value))));
 }
 
 /** @param {string} text */
