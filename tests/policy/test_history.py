@@ -204,5 +204,5 @@ def test_state_that_is_removed_under_a_bridge_is_made_again(host):
     bridge.stop()
     for name in ("history.sqlite", "records.sqlite", "plugbridge-spending.sqlite"):
         assert len(bridge.lines_with("WARNING", f"{name} was removed")) == 1
-    assert sorted(outcomes()) == ["approval_required", "ok"]
+    assert sorted(outcomes()) == ["approval_granted", "approval_required", "ok"]
     assert (folder / "records.sqlite").exists() and bridge.spent("default") == (0, 500_000)
