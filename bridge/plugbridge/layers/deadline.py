@@ -1,10 +1,15 @@
 """Ends a call early: when its time is up, or when someone cancels it from outside the request."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 
 from plugbridge.core.call import Call, CallState, Handler
 from plugbridge.core.errors import CallError, cancelled_by_admin
 from plugbridge.core.outcome import Outcome
+
+# An error that was made beforehand would form a cycle with its traceback, and keep the request in memory.
+MakeError = Callable[..., CallError]
 
 
 class Deadlines:
@@ -13,22 +18,22 @@ class Deadlines:
     def __init__(self) -> None:
         self._running: dict[tuple[str, str, str], dict[asyncio.Timeout, CallState]] = {}
         """By tenant, user and correlation id."""
-        self._cancelled: dict[asyncio.Timeout, CallError] = {}
+        self._cancelled: dict[asyncio.Timeout, MakeError] = {}
 
     def cancel(self, tenant: str, user: str, correlation_id: str) -> None:
         """Ends a user's running calls with this id."""
         for timeout in self._running.get((tenant, user, correlation_id), {}):
-            self._end(timeout, CallError("cancelled", "The call was cancelled."))
+            self._end(timeout, partial(CallError, "cancelled", "The call was cancelled."))
 
     def cancel_as_admin(self, call: Call) -> None:
         for timeout, state in self._running.get(_key(call), {}).items():
             if state is call.state:
-                self._end(timeout, cancelled_by_admin(may_have_run=state.sent))
+                self._end(timeout, cancelled_by_admin)
 
-    def _end(self, timeout: asyncio.Timeout, error: CallError) -> None:
+    def _end(self, timeout: asyncio.Timeout, make_error: MakeError) -> None:
         """Makes a call's time run out now."""
         if not timeout.expired():
-            self._cancelled[timeout] = error
+            self._cancelled[timeout] = make_error
             timeout.reschedule(0)
 
     async def enforce(self, call: Call, inner: Handler) -> Outcome:
@@ -39,9 +44,8 @@ class Deadlines:
                 timeouts[timeout] = call.state
                 return await inner(call)
         except TimeoutError:
-            if error := self._cancelled.get(timeout):
-                error.may_have_run = call.state.sent
-                raise error from None
+            if make_error := self._cancelled.get(timeout):
+                raise make_error(may_have_run=call.state.sent) from None
             raise _deadline_exceeded(call) from None
         finally:
             self._cancelled.pop(timeout, None)
