@@ -1,8 +1,8 @@
-"""The names that the gRPC adapter gives to methods."""
+"""The names that the adapters give to methods and operations."""
 
 import pytest
 
-from plugbridge.adapters.grpc.methods import _snake_case
+from plugbridge.adapters.selection import snake_case
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from plugbridge.adapters.grpc.methods import _snake_case
     ],
 )
 def test_names_are_in_snake_case(method, tool):
-    assert _snake_case(method) == tool
+    assert snake_case(method) == tool

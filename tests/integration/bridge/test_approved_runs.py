@@ -44,4 +44,7 @@ def test_an_approved_task_has_one_record_even_if_the_bridge_is_killed(serve, tmp
         bridge.wait()
         calls = json.loads(command("history", bridge.config, "--json").stdout)["calls"]
     runs = [(call["name"], call["outcome"], call["decided_by"]) for call in calls if call["decided_by"]]
-    assert runs == [("jobs__build", "unfinished", "root"), ("jobs__build", "ok", "root")]
+    assert runs == [
+        ("jobs__build", outcome, "root")
+        for outcome in ("unfinished", "approval_granted", "ok", "approval_granted")
+    ]

@@ -66,7 +66,7 @@ def test_a_server_that_mishandles_pings_stays_in_service(bridge, client, habit):
     pid, before = client.call(f"{habit}__facts").value()["pid"], count_probes()
     call = client.call(f"{habit}__hang").started()
     call.cancel()
-    call.response()
+    assert eventually(lambda: not client.open_streams)
     assert eventually(lambda: count_probes() > before)
     assert client.call(f"{habit}__facts").value()["pid"] == pid
 
@@ -83,10 +83,10 @@ def test_a_url_is_asked_only_when_a_call_gets_no_answer_and_a_refusal_shows_it_a
     monkeypatch.setattr(connection, "RELIST_SECONDS", 0.2)
     monkeypatch.setattr(handshake, "SILENCE_SECONDS", 60)  # A slow handshake would bring a ping.
     with StrayServer() as server:
-        bridge = host(mcp_plugin("far", f"{server.url}/plain", 'probe_interval = "0.02s"'))
+        bridge = host(mcp_plugin("far", f"{server.url}/plain", 'probe_interval = "0.25s"'))
         client, state = bridge.client(), server.paths["plain"]
         session = client.call("far__run").value()["session"]
-        time.sleep(0.3)  # Nothing is to happen, so there is no event to wait for.
+        time.sleep(0.8)  # Nothing is to happen, so there is no event to wait for.
         assert (server.count("plain", "ping"), server.count("plain", "tools/list")) == (0, 1)
         call = client.call("far__run", wait=True)
         assert eventually(lambda: len(state.ran) == 2)
