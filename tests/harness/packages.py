@@ -45,7 +45,8 @@ def write_package(file, files=None, **fields):
     contents = {"plugbridge-package.json": json.dumps(manifest(**fields))} | (files or {"plugin.py": GREETER})
     with zipfile.ZipFile(file, "w") as archive:
         for name, text in contents.items():
-            archive.writestr(name, text)
+            # With a fixed date, the same package always has the same hash.
+            archive.writestr(zipfile.ZipInfo(name, (2020, 1, 1, 0, 0, 0)), text)
     return file
 
 
