@@ -59,9 +59,6 @@ async def serve_http(
     def config() -> Config:
         return bridge.config
 
-    def console_url() -> str:
-        return (bridge.config.http.public_origin or bridge.vault.listening_at) + CONSOLE_PATH
-
     def tell_admin() -> None:
         _tell_admin(bridge.config, address, admin_key, console)
 
@@ -99,7 +96,8 @@ async def serve_http(
     others = _admin_routes(bridge, console, mcp.version, sessions) + api_routes(config, offers, bridge.vault)
     pages = [Pages(config, offers, bridge.vault).find]
     if console != "off":
-        bridge.webhook.own_console = console_url
+        # Not at `public_url`, where a proxy often passes no admin route.
+        bridge.webhook.own_console = bridge.vault.listening_at + CONSOLE_PATH
         pages += [SignIn(config, bridge.vault.listening_at).find, Page().find]
     routes = Routes(
         mcp=Endpoint(mcp, sessions, bridge.notices, config, relay).serve,

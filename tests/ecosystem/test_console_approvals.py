@@ -26,7 +26,9 @@ def chat():
 
 @pytest.fixture(scope="module")
 def bridge(serve_for_module, chat):
-    return serve_for_module(CONFIG + chat.config, flags=["--console"])
+    # The proxy at that URL need not pass /console, so the links must not lead there.
+    public = '[http]\npublic_url = "https://mcp.example.com/mcp"\n'
+    return serve_for_module(CONFIG + chat.config + public, flags=["--console"])
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +69,7 @@ def card(console, id):
 def test_the_announced_link_leads_through_sign_in_to_a_card_that_a_keyboard_grants(bridge, chat, open_at):
     id = ask(bridge, "announced")
     link = chat.texts[chat.ids(1).index(id)].split("\n")[-1]
+    assert link == f"{link_of(bridge)}#/approvals/{id}"
     console = open_at(link)
     expect(card(console, id).get_by_role("link", name=id)).to_be_visible()
     grant = console.button("Grant")

@@ -10,7 +10,7 @@ from harness import MODERN
 from harness.bridge import bearer, plugin, token
 from harness.chat import SECRET_PATH, Chat
 from harness.in_process import command
-from harness.programs import free_port
+from harness.programs import eventually, free_port
 from plugbridge.approvals import Approval, webhook
 from plugbridge.approvals.announcement import announcement
 from plugbridge.config.settings import ApprovalsConfig
@@ -96,6 +96,17 @@ def test_a_failure_is_logged_without_the_url_and_repeated_only_if_nothing_was_po
     bridge.reload(BASE + chat.config.replace(str(chat.server_port), str(free_port())))
     bridge.line_with(f"approval {ask(bridge, 'ada', 'down')} is not announced: the bridge cannot connect")
     assert not bridge.lines_with(SECRET_PATH)
+
+
+def test_a_webhook_without_tls_goes_through_no_proxy(host, chat, monkeypatch):
+    bridge = host(BASE + chat.config)
+    with Chat() as proxy:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("no_proxy", "")
+        id = ask(bridge, "ada", 1)
+        eventually(lambda: chat.texts or proxy.texts)
+    assert not proxy.texts
+    assert chat.ids(1) == [id]
 
 
 def test_users_text_is_no_mention_link_markup_or_line():

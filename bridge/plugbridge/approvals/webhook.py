@@ -50,8 +50,8 @@ class _Window:
 
 class Webhook:
     def __init__(self, config: Callable[[], Config]) -> None:
-        self.own_console: Callable[[], str] = lambda: ""
-        """Gives the URL of this bridge's console, if it has one."""
+        self.own_console = ""
+        """The URL of this bridge's console, if it has one."""
         self._config = config
         # By user, in the order in which they end.
         self._windows = OrderedDict[str, _Window]()
@@ -74,7 +74,7 @@ class Webhook:
         note = ""
         if requests == POSTS_PER_USER:
             note = f"This user's further requests are not announced for up to {WINDOW_MINUTES} minutes."
-        console = settings.console_url or self.own_console()
+        console = settings.console_url or self.own_console
         self._queue.append(_Post(approval.id, announcement(approval, settings, console, note)))
         if self._sending is None or self._sending.done():
             self._sending = spawn(self._send_queue(), "announcing approvals")
@@ -117,7 +117,9 @@ class Webhook:
         # Importing it and loading the certificates would each hold up every call.
         httpx2 = await asyncio.to_thread(importlib.import_module, "httpx2")
         try:
-            client = await asyncio.to_thread(httpx2.AsyncClient, timeout=None)
+            # Without TLS, a proxy would read the secret URL, and take loopback to be its own machine.
+            may_use_proxy = url.startswith("https://")
+            client = await asyncio.to_thread(httpx2.AsyncClient, timeout=None, trust_env=may_use_proxy)
             async with (
                 client,
                 asyncio.timeout(POST_SECONDS),
