@@ -63,6 +63,17 @@ def test_a_missing_secret_file_keeps_its_plugin_down_until_it_appears(host, line
     assert client.call("good__same", text="a").value() == "a"
 
 
+def test_a_missing_tls_key_leaves_no_address_to_reach_without_it(tmp_path):
+    (tmp_path / "cert.pem").write_text("-----BEGIN CERTIFICATE-----")
+    (file := tmp_path / "plugbridge.toml").write_text(
+        '[plugins.a]\naddress = "127.0.0.1:1"\ntls = { cert = "cert.pem", key = "key.pem" }'
+    )
+    lacking = load([str(file)]).plugins["a"]
+    assert "plugins.a.tls.key" in lacking.obstacle_for_callers
+    assert not lacking.addresses
+    assert tmp_path / "key.pem" in lacking.files()
+
+
 @pytest.mark.parametrize(("prefix", "name"), [("true", "judge__judge"), ("false", "judge")])
 def test_a_judge_that_is_down_refuses_the_calls_that_it_guards(host, prefix, name):
     judge = plugin("judge", "good", f'env.A = "${{UNSET}}"\nprefix = {prefix}')

@@ -195,6 +195,25 @@ def test_a_block_applies_beside_a_typo_in_auth(bridge, issuer, configure):
     assert sees(bridge, issuer.sign()) == sees(bridge, issuer.sign(sub="ada")) == BLOCKED
 
 
+@pytest.mark.parametrize("mistake", ["${PLUGBRIDGE_TEST_UNSET}", 7])
+def test_a_limit_applies_beside_a_mistake_in_its_own_list(bridge, issuer, configure, mistake):
+    toolset = '[toolsets.care]\ninclude = ["jobs__build", "jobs__finish", "jobs__plain"]\n'
+    configure(rest=toolset)
+    limits = f"exclude = {json.dumps(['jobs__build', mistake])}\n"
+    limits += f"[plugins.jobs.tools.plain]\nscopes = {json.dumps(['other', mistake])}"
+    configure(blocked=["grace", mistake], rest=toolset + limits, succeeds=False)
+    assert sees(bridge, issuer.sign()) == BLOCKED
+    assert sees(bridge, issuer.sign(sub="ada"), "/mcp/care") == ["jobs__finish"]
+
+
+def test_the_log_says_once_that_an_entry_is_a_name_and_so_blocks_nobody(bridge, issuer, configure):
+    configure('name_claim = "email"', blocked=["Ada@example.com"])
+    for _ in range(2):
+        assert sees(bridge, issuer.sign(sub="u9", email="ada@example.com")) != BLOCKED
+    bridge.line_with("user acme/u9 is let in, though blocked_users has their name")
+    assert len(bridge.lines_with("user acme/u9 is let in")) == 1
+
+
 @pytest.mark.parametrize("entries", ['"grace"', '[" "]', "[7]"])
 def test_an_entry_that_could_block_nobody_is_a_mistake(tmp_path, entries):
     (file := tmp_path / "plugbridge.toml").write_text(f"[auth]\nblocked_users = {entries}")

@@ -1,16 +1,23 @@
 """Whether the configuration in force lets an identity in, and to which toolsets."""
 
+from functools import lru_cache
+
 from plugbridge.access.authentication import Identity, Refusal
 from plugbridge.config import Config
 from plugbridge.config.access import BASE_SCOPE, METRICS_SCOPE
+from plugbridge.telemetry.log import log
 
 _MONITORING_PATHS = ("/status", "/metrics")
+# The log is told of a user again only after this many others.
+MAX_WARNED_USERS = 1024
 
 
 def admit(identity: Identity, path: str, config: Config) -> tuple[str, ...] | None:
     """The toolsets that a request for this path is confined to, if it is. Raises Refusal."""
     if config.blocks(identity.tenant, identity.user):
         raise Refusal(403, "forbidden", "this user is blocked")
+    if identity.user_name and config.blocks(identity.tenant, identity.user_name):
+        _warn_of_blocked_name(identity.tenant, identity.user)
     # A monitor's token need not be able to call tools.
     if not (path in _MONITORING_PATHS and METRICS_SCOPE in identity.scopes):
         _check_required_scope(identity)
@@ -25,6 +32,11 @@ def admit(identity: Identity, path: str, config: Config) -> tuple[str, ...] | No
         if scope not in identity.scopes:
             raise _lacks_scope(scope)
     return (asked_for,)
+
+
+@lru_cache(MAX_WARNED_USERS)
+def _warn_of_blocked_name(tenant: str, user: str) -> None:
+    log.warning("user %s/%s is let in, though blocked_users has their name; only an id blocks", tenant, user)
 
 
 def _check_required_scope(identity: Identity) -> None:

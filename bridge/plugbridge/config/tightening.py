@@ -23,6 +23,7 @@ from .kinds.lacking import LackingPlugin
 from .plugins import Approve, PluginConfig, PromptConfig, ToolConfig
 from .private_paths import files_of_secrets
 from .reader import fields_of, read
+from .reading import Reading
 from .sandbox import SandboxConfig
 from .settings import Config
 from .sources import python_plugin, read_source
@@ -71,6 +72,7 @@ def _higher_approver(old: Approve | None, new: Approve, inherited: Approve = Fal
     return new if _APPROVERS.index(new) > _APPROVERS.index(inherited if old is None else old) else old
 
 
+_AUTH: Rules = {"allow_ips": _common, "blocked_users": _union}
 _TOKEN: Rules = {"scopes": _common, "tenants": _common, "toolsets": _common, "expires": _earlier}
 _TOOLSET: Rules = {"include": _common, "exclude": _union, "scopes": _union, "groups": _common}
 _PLUGIN_OR_ITEM: Rules = {
@@ -164,12 +166,16 @@ def _valid(kind: type[S], entry: Entry | None) -> S | None:
         return None
 
 
-def _readable(kind: type[Struct], table: Mapping[str, Entry]) -> dict[str, Any]:
-    """The keys of a table that are valid, even if the whole is not."""
+def _readable(kind: type[Struct], table: Mapping[str, Entry], rules: Rules | None = None) -> dict[str, Any]:
+    """The keys of a table that are valid, even if the whole is not.
+
+    Where `rules` make each item of a list a limit of its own, the valid items count beside a mistaken one.
+    """
     fields, values = fields_of(kind), {}
     for key in table.keys() & fields.keys():
+        by_item = Reading() if rules and rules.get(key) is _union else None
         with suppress(ConfigError):
-            values[key] = read(fields[key].type, table[key])
+            values[key] = read(fields[key].type, table[key], reading=by_item)
     return values
 
 
@@ -193,7 +199,7 @@ def _auth(old: AuthConfig | None, sources: _Sources) -> AuthConfig | None:
     kept = replace(
         old, allow_ips=allow_ips, tokens=_tokens(old.tokens, table.get("tokens"), sources), jwt=jwt
     )
-    return _stricter(kept, _readable(AuthConfig, table), {"allow_ips": _common, "blocked_users": _union})
+    return _stricter(kept, _readable(AuthConfig, table, _AUTH), _AUTH)
 
 
 def _still_confining(jwt: JwtConfig | None, old: AuthConfig | None) -> JwtConfig | None:
@@ -222,7 +228,8 @@ def _toolsets(old: Mapping[str, ToolsetConfig], sources: _Sources) -> dict[str, 
     for name, toolset in old.items():
         if name in table:
             new = _valid(ToolsetConfig, table[name]) if sources.is_valid_toml else None
-            toolsets[name] = new or _stricter(toolset, _readable(ToolsetConfig, table[name].table), _TOOLSET)
+            readable = _readable(ToolsetConfig, table[name].table, _TOOLSET)
+            toolsets[name] = new or _stricter(toolset, readable, _TOOLSET)
         elif sources.may_have(name):
             toolsets[name] = toolset
     return toolsets
@@ -235,7 +242,8 @@ def _plugin(id: str, old: PluginConfig, sources: _Sources) -> PluginConfig:
         return old if sources.may_have(id) else replace(old, hidden=True)
     if "package" in entry.table and sources.is_valid_toml:  # With no key, it has the narrowest sandbox.
         entry.table.setdefault("sandbox", Entry.of(True, entry.file, f"{entry.key}.sandbox"))
-    new = _stricter(_confined(old, entry), _readable(PluginConfig, entry.table), _PLUGIN_OR_ITEM)
+    readable = _readable(PluginConfig, entry.table, _PLUGIN_OR_ITEM)
+    new = _stricter(_confined(old, entry), readable, _PLUGIN_OR_ITEM)
     rules: Rules = {**_PLUGIN_OR_ITEM, "approve": partial(_higher_approver, inherited=new.approve)}
     tools = _items(old.tools, ToolConfig(), entry.under("tools"), rules)
     prompts = _items(old.prompts, PromptConfig(), entry.under("prompts"), rules)
@@ -265,7 +273,7 @@ def _confined(plugin: PluginConfig, entry: Entry) -> PluginConfig:
 def _items(old: Mapping[str, S], default: S, table: Mapping[str, Entry], rules: Rules) -> dict[str, S]:
     items = dict(old)
     for name, entry in table.items():
-        item = _stricter(old.get(name, default), _readable(type(default), entry.table), rules)
+        item = _stricter(old.get(name, default), _readable(type(default), entry.table, rules), rules)
         if item != default:
             items[name] = item
     return items
