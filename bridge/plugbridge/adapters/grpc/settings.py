@@ -39,11 +39,13 @@ class Settings(ServiceSettings, kw_only=True):
             "grpc.http2.bdp_probe": 0,
         }
         target = relay_for(self.grpc) or self.grpc
-        authority = self.tls and self.tls.server_name
+        authority = server_name = self.tls and self.tls.server_name
         if not authority and target.startswith("unix:"):
             authority = "localhost" if self.grpc.startswith("unix:") else self.grpc
         if authority:
-            options["grpc.default_authority"] = options["grpc.ssl_target_name_override"] = authority
+            options["grpc.default_authority"] = authority
+            # gRPC sends this as the TLS server name, which may not have a port.
+            options["grpc.ssl_target_name_override"] = server_name or authority.rsplit(":", 1)[0]
         if self.tls is None:
             return api.insecure_channel(target, list(options.items()))
         files = (

@@ -45,8 +45,11 @@ def open_channel(
         options.append(("grpc.default_authority", authority))
     if tls is None:
         return grpc.aio.insecure_channel(address, options)
-    # The certificate must be for the configured name, not for the address that it resolved to.
-    options.append(("grpc.ssl_target_name_override", authority or address))
+    if authority:
+        # The certificate must be for the configured name, not for the address that it resolved to.
+        # gRPC sends this as the TLS server name, which may not have a port.
+        name = tls.server_name or authority.rsplit(":", 1)[0]
+        options.append(("grpc.ssl_target_name_override", name))
     credentials = grpc.ssl_channel_credentials(*(file.read_bytes() if file else None for file in tls.files))
     return grpc.aio.secure_channel(address, credentials, options)
 
