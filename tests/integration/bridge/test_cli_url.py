@@ -16,7 +16,8 @@ from plugbridge.cli.clients.http import Endpoint
 
 GOOD = PLUGINS / "good.py"
 SECRET = "ada-0123456789abcdef0123456789abcdef"
-CONFIG = plugin("good") + token(SECRET)
+BLOCKED = "eve-0123456789abcdef0123456789abcdef"
+CONFIG = '[auth]\nblocked_users = ["eve"]\n' + plugin("good") + token(SECRET) + token(BLOCKED)
 ENV = {"PLUGBRIDGE_TOKEN": SECRET}
 
 
@@ -116,6 +117,13 @@ def test_a_missing_or_refused_token_is_named(bridge, secret, message):
     done = command("call", "good__steps", "--url", bridge.url, env={"PLUGBRIDGE_TOKEN": secret})
     assert done.returncode == 1
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("words", [("list", "--url"), ("status",)])
+def test_a_refusal_gives_the_bridges_own_reason(bridge, words):
+    done = command(*words, bridge.url, env={"PLUGBRIDGE_TOKEN": BLOCKED})
+    assert done.returncode == 1
+    assert done.stderr.endswith("HTTP Error 403: this user is blocked\n")
 
 
 def test_a_bridge_that_is_down_gets_one_line():

@@ -78,9 +78,7 @@ class Endpoint:
             response = await http.request(
                 method, self._base + path, json=body, follow_redirects=not (self._headers or body)
             )
-        answer = {}
-        with suppress(ValueError, TypeError):
-            answer = {**response.json()}
+        answer = _json_object(response)
         if response.is_error and path.startswith(("/admin/", "/connect/")) and "error_description" in answer:
             status = 401 if response.status_code == 401 else None
             raise self.failure(answer["error_description"], path, status)
@@ -102,9 +100,8 @@ class Endpoint:
             self._client(self._mcp_path, None) as http,
             http.stream("POST", url, content=body, headers=headers) as response,
         ):
-            is_refusal = response.has_redirect_location or response.status_code in (401, 403)
             # Some JSON-RPC errors come with a status of their own.
-            if is_refusal or (not response.is_success and b'"jsonrpc"' not in await response.aread()):
+            if not response.is_success and b'"jsonrpc"' not in await response.aread():
                 raise self._refusal(self._mcp_path, response)
             async for text in _messages(response):
                 try:
@@ -136,7 +133,8 @@ class Endpoint:
             raise self.failure(str(error) or type(error).__name__, path) from None
 
     def _refusal(self, path: str, response: httpx2.Response) -> click.ClickException:
-        reason = f"HTTP Error {response.status_code}: {response.reason_phrase}"
+        why = _json_object(response).get("error_description", response.reason_phrase)
+        reason = f"HTTP Error {response.status_code}: {why}"
         if response.has_redirect_location:
             reason += f"; redirects are not followed, and this is to {response.headers['location']}"
         return self.failure(reason, path, response.status_code)
@@ -147,13 +145,18 @@ class Endpoint:
             fix = "; the token in PLUGBRIDGE_TOKEN is refused"
         elif status == 401:
             fix = "; put a token in PLUGBRIDGE_TOKEN"
-        elif status == 403 and self._headers:
-            fix = "; the token in PLUGBRIDGE_TOKEN may lack a scope"
         elif status == 404 and path.startswith(("/status", "/admin/")):
             fix = "; a proxy may not pass this path, so try a bridge's own address"
         elif status == 404 and path == self._mcp_path != "/mcp":
             fix = "; the bridge has no such toolset, or the token may not use it"
         return click.ClickException(one_line(f"{self._base}{path or self._mcp_path}: {reason}{fix}"))
+
+
+def _json_object(response: httpx2.Response) -> Json:
+    """Empty if the body is anything else, such as a proxy's page."""
+    with suppress(ValueError, TypeError):
+        return {**response.json()}
+    return {}
 
 
 def _mcp_headers(method: str, params: Json, schema: Json | None) -> dict[str, str]:
