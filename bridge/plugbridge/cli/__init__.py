@@ -34,7 +34,7 @@ def _set_option(which: str = "") -> Callable[[Any], Any]:
     )
 
 
-_SET = _set_option("If several plugins have python or command, write PLUGIN:NAME=VALUE. ")
+_SET = _set_option("If several plugins take settings, write PLUGIN:NAME=VALUE. ")
 
 
 class BadUsage(click.ClickException):
@@ -94,7 +94,7 @@ def _log_level(default: str) -> Callable[[Any], Any]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="plugbridge", message="%(package)s %(version)s")
 def main() -> None:
-    """Serve gRPC plugins, written in any language, as MCP tools.
+    """Serve plugins in any language, MCP servers, and gRPC and REST services from one MCP endpoint.
 
     A SOURCE is a TOML file (default: ./plugbridge.toml) or a Python plugin file. Later sources
     override earlier ones key by key.
