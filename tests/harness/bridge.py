@@ -151,7 +151,7 @@ class Bridge(BridgeUnderTest, Program):
 
     def request_reload(self):
         if self.transport == "http":
-            self.line_with("listening on")  # SIGHUP ends a process that has yet to install its handler.
+            self.line_with("listening on")  # SIGHUP ends a Python that is only just starting.
         self.process.send_signal(signal.SIGHUP)
 
     def descendants(self):

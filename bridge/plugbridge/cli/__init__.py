@@ -1,6 +1,7 @@
 """The command line. Each command names the function that does its work."""
 
 import gc
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
@@ -55,6 +56,13 @@ def _run(function: str, options: dict[str, Any]) -> None:
         resolve_name(f"{__name__}.{function}")(**options)
     except ConfigError as error:
         raise BadUsage(str(error)) from None
+
+
+def _serve(options: dict[str, Any]) -> None:
+    """SIGHUP would end a bridge that is still loading, so it is noted until the bridge can reload."""
+    hangups: set[int] = set()
+    signal.signal(signal.SIGHUP, lambda number, frame: hangups.add(number))
+    _run("serve:serve", options | {"hangups": hangups})
 
 
 def _log_level(default: str) -> Callable[[Any], Any]:
@@ -126,7 +134,7 @@ def serve_command(console: bool, **options: Any) -> None:
     """
     # Imports leave little garbage, so the collector is off for a quicker start. Serving turns it on again.
     gc.set_threshold(0)
-    _run("serve:serve", options | {"console": "on" if console else "off"})
+    _serve(options | {"console": "on" if console else "off"})
 
 
 @main.command()
@@ -145,7 +153,7 @@ def dev_command(**options: Any) -> None:
     It prints the console's link, and the URL for your own MCP client. The console shows the arguments
     and results of every client's recent calls, which are kept in memory.
     """
-    _run("serve:serve", options | {"watch": True, "toolset": None, "console": "dev"})
+    _serve(options | {"watch": True, "toolset": None, "console": "dev"})
 
 
 @main.command()

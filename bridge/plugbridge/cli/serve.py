@@ -36,6 +36,7 @@ def serve(
     watch: bool,
     toolset: str | None,
     console: "Console",
+    hangups: set[int],
     assignments: Sequence[str] = (),
 ) -> None:
     if toolset is not None and http is not None:
@@ -49,9 +50,9 @@ def serve(
         schedule_in_batches()
         listener = _listen(http, config)
         transport = partial(_on_http, listener, console)
-        run(_serve(config, load, "http", transport, watch, port=listener.getsockname()[1]))
+        run(_serve(config, load, "http", transport, watch, hangups, port=listener.getsockname()[1]))
     with claim_stdio() as (stdin, stdout):
-        run(_serve(config, load, "stdio", partial(_on_stdio, stdin, stdout, toolset), watch))
+        run(_serve(config, load, "stdio", partial(_on_stdio, stdin, stdout, toolset), watch, hangups))
 
 
 async def _serve(
@@ -60,6 +61,7 @@ async def _serve(
     purpose: Purpose,
     transport: Transport,
     watch: bool,
+    hangups: set[int],
     port: int | None = None,
 ) -> int:
     reloader = Reloader(config, load, watch=watch)
@@ -73,6 +75,8 @@ async def _serve(
             hurry.set_result(None)
 
     loop.add_signal_handler(signal.SIGHUP, reloader.request)
+    if hangups:
+        reloader.request()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop, number)
 

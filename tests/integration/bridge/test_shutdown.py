@@ -1,6 +1,7 @@
 """Health, readiness and the end of a bridge."""
 
 import json
+import os
 import signal
 from contextlib import closing
 from http.client import HTTPConnection
@@ -55,6 +56,18 @@ def test_a_draining_bridge_serves_one_more_call_on_a_connection_that_was_open(se
         assert json.load(response)["result"]["content"][0]["text"] == "late"
         assert response.headers["connection"] == "close"
     assert bridge.wait() == 0
+
+
+def test_a_hangup_while_the_bridge_loads_is_a_reload(serve, tmp_path):
+    # The bridge cannot go on until this pipe has been written.
+    pipe = tmp_path / "slow.toml"
+    os.mkfifo(pipe)
+    bridge = serve(plugin("good"), flags=[str(pipe)])
+    with pipe.open("w"):
+        bridge.process.send_signal(signal.SIGHUP)
+        (tmp_path / "empty").touch()
+        (tmp_path / "empty").replace(pipe)
+    bridge.line_with("INFO reloaded")
 
 
 def test_a_second_interrupt_skips_the_grace(serve):
