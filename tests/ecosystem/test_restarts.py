@@ -5,8 +5,10 @@ import itertools
 import os
 import signal
 import threading
+import time
 from collections import Counter
-from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager
+from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import psutil
@@ -16,11 +18,12 @@ from mcp_types import ElicitResult
 
 from harness import ERAS, LEGACY, MODERN, WAIT
 from harness.bridge import plugin
-from harness.cluster import behind_nginx
+from harness.cluster import behind_nginx, listens
 from harness.programs import eventually
 from harness.released import release
 from harness.rpc import HttpClient
 from harness.typescript import TypeScriptClient
+from plugbridge.web.server import LINGER
 
 pytestmark = pytest.mark.timeout(300)
 # The calls that each of the four clients has running at once. Raise it for a heavier load.
@@ -29,6 +32,18 @@ AT_ONCE = int(os.environ.get("RESTART_TEST_CALLS", "4"))
 PATIENCE = 4 * WAIT
 SHARED = ["shared__note", "shared__confirm_and_note"]
 OWN = ["own__note", "own__confirm_and_note"]
+
+
+@pytest.fixture
+def serve(serve):
+    """Under load, a bridge takes far longer to start."""
+
+    def start(*arguments, **options):
+        bridge = serve(*arguments, **options)
+        bridge.line_with("listening on", within=PATIENCE)
+        return bridge
+
+    return start
 
 
 def tally(id, file, settings=""):
@@ -56,6 +71,7 @@ class Load:
         self.tools = tools
         self.succeeded = []
         self.failed = []
+        self.in_typescript = []
         self.is_over = False
         self._counts = Counter()
         self._tags = itertools.count()
@@ -120,6 +136,7 @@ def under_load(url, folder, tools):
                 trust = {"NODE_EXTRA_CA_CERTS": str(folder / "ca.pem")}
                 client = stack.enter_context(TypeScriptClient(era, url, env=trust))
                 assert client.answer(0) == era
+                load.in_typescript.append(client)
                 threads += [load.thread(load.call_in_typescript, client, era) for _ in range(AT_ONCE)]
                 threads.append(load.thread(asyncio.run, load.call_in_python(url, era)))
             load.go_on()
@@ -146,10 +163,12 @@ def test_a_rolling_restart_fails_no_call_and_runs_none_twice(serve, valkey, tmp_
     config = 'shutdown_grace = "10s"\n' + tally("shared", tmp_path / "tally")
     config += tally("own", tmp_path / "tally", 'instance_per = "user"') + team(valkey)
     bridges = [serve(config), serve(config)]
-    with behind_nginx(bridges, tmp_path, monkeypatch) as url, under_load(url, tmp_path, SHARED + OWN):
+    with behind_nginx(bridges, tmp_path, monkeypatch) as url, under_load(url, tmp_path, SHARED + OWN) as load:
         # With no pause between them. One of these restarts is of the bridge that holds the user's instance.
         for turn in (0, 1, 0):
             bridges[turn] = restarted(bridges[turn], serve, config)
+        for client in load.in_typescript:
+            assert not client.reports.matching(lambda report: "onerror" in report)
 
 
 def test_a_call_is_not_repeated_when_its_bridge_crashes(serve, valkey, tmp_path, monkeypatch):
@@ -161,6 +180,24 @@ def test_a_call_is_not_repeated_when_its_bridge_crashes(serve, valkey, tmp_path,
         running.process.kill()
         assert call.response()["status"] == 502
     assert sum(len(each.lines_with("once started")) for each in bridges) == 1
+
+
+def test_a_request_that_comes_while_a_draining_bridge_is_held_up_is_served(serve):
+    bridge = serve('shutdown_grace = "1h"\n' + plugin("good"))
+    bridge.client().tools()
+    port = urlsplit(bridge.url).port
+    with closing(HTTPConnection("127.0.0.1", port, timeout=WAIT)) as kept:
+        kept.request("GET", "/healthz")
+        kept.getresponse().read()
+        bridge.process.terminate()
+        eventually(lambda: not listens(port))
+        bridge.process.send_signal(signal.SIGSTOP)
+        try:
+            time.sleep(LINGER)
+            kept.request("GET", "/healthz")
+        finally:
+            bridge.process.send_signal(signal.SIGCONT)
+        assert kept.getresponse().status == 200
 
 
 def test_a_question_is_answered_while_its_bridge_drains_and_streams_move(serve, valkey):
@@ -207,7 +244,7 @@ def test_a_rolling_upgrade_from_the_release_fails_no_call(
 
 @pytest.mark.anyio
 async def test_clients_go_on_after_a_lone_bridge_restarts(serve, tmp_path):
-    config = tally("shared", tmp_path / "tally") + plugin("good")
+    config = tally("shared", tmp_path / "tally")
     bridge, changed = serve(config), asyncio.Event()
 
     async def hear(message):
@@ -219,16 +256,13 @@ async def test_clients_go_on_after_a_lone_bridge_restarts(serve, tmp_path):
         listener = await stack.enter_async_context(Client(bridge.url, mode="legacy", message_handler=hear))
         in_typescript = [stack.enter_context(TypeScriptClient(era, bridge.url)) for era in ERAS]
         assert [await asyncio.to_thread(each.answer, 0) for each in in_typescript] == list(ERAS)
-        await asyncio.to_thread(restarted, bridge, serve, config)
+        await listener.list_tools()
+        changed.clear()
+        await asyncio.to_thread(restarted, bridge, serve, config + plugin("good"))
         for client in in_python:
             assert (await client.call_tool(SHARED[1], {"tag": "after"})).content[0].text == "after"
         for client in in_typescript:
             assert client.call(SHARED[1], tag="after")["content"][0]["text"] == "after"
-        # The session's stream comes back by itself, and hears of what changes from then on.
-        changed.clear()
-        async with asyncio.timeout(WAIT):
-            for number in itertools.count():
-                await listener.call_tool("good__toggle", {"name": f"fresh{number}", "on": True})
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), 0.5)
-                    break
+        # The session's stream comes back by itself, and says that the tools may have changed.
+        await asyncio.wait_for(changed.wait(), WAIT)
+        assert "good__same" in [tool.name for tool in (await listener.list_tools()).tools]

@@ -28,9 +28,6 @@ MAX_PIPELINED_BYTES = 64 * 1024
 MAX_GATHERED_BYTES = 64 * 1024
 CHECK_INTERVAL = 0.25
 WARNING_INTERVAL = 10.0
-# A draining bridge closes a connection that has been idle for this long. Other bridges and deploy/nginx.conf
-# stop using one sooner, since they cannot repeat a POST that meets a closing connection.
-LINGER = 1.5
 # The key of a request's Connection, in its scope's "state".
 CONNECTION = "plugbridge.connection"
 
@@ -65,10 +62,9 @@ class Connections:
             for connection in list(self.open):
                 connection.check_time_limits(now)
 
-    def close_unused(self) -> None:
-        now = time.monotonic()
+    def close_unused(self, since: float) -> None:
         for connection in list(self.open):
-            if connection.is_idle and not connection.requests and now - connection.last_used > LINGER:
+            if connection.is_idle and not connection.requests and connection.last_used < since:
                 connection.abort()
 
     def make_room(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import selectors
 import socket
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,9 @@ CLOSE_WAIT = 2
 # Longer than the minute for which clients and proxies reuse a connection, so none meets a closed one.
 KEEP_ALIVE = 75
 DRAIN_CHECK_INTERVAL = 0.02
+# A draining bridge closes a connection that has been idle for this long. Other bridges and deploy/nginx.conf
+# stop using one sooner, since they cannot repeat a POST that meets a closing connection.
+LINGER = 1.5
 
 
 class _Uvicorn(uvicorn.Server):
@@ -83,8 +87,10 @@ class Server:
         await asyncio.sleep(DRAIN_CHECK_INTERVAL)  # The last to be accepted are not in `open` at once.
         while self._connections.open:
             end_streams()
-            self._connections.close_unused()
+            # The time is taken first, so that a request that came while the bridge was held up is read.
+            unused_since = time.monotonic() - LINGER
             await asyncio.sleep(DRAIN_CHECK_INTERVAL)
+            self._connections.close_unused(unused_since)
 
     async def _stop_listening(self) -> None:
         """Closing resets the connections that wait to be accepted, so it is done when there are none."""

@@ -1,5 +1,6 @@
 """Older clients' sessions, in one bridge and across two that share a store."""
 
+import asyncio
 import json
 import signal
 
@@ -12,6 +13,7 @@ from harness import LEGACY
 from harness.bridge import Bridge, bearer, plugin, token
 from harness.programs import eventually
 from harness.rpc import HttpClient
+from plugbridge.mcp_edge.transports.http.session_archive import Archive
 from plugbridge.mcp_edge.transports.http.session_ids import new_id, record_in
 from plugbridge.state.sessions import Record
 
@@ -89,6 +91,8 @@ def test_a_session_outlasts_a_lone_bridge_with_its_capabilities_and_settings(hos
     new = host(CONFIG, folder=old.folder)
     assert [status(at(new, each, **BOB)) for each in (plain, busy)] == [404, 404]
     plain, busy = at(new, plain), at(new, busy).listen()
+    for kind in ("tools", "prompts", "resources"):
+        busy.hear(f"notifications/{kind}/list_changed")
     plain.call("good__erase", what="it")
     assert plain.hear("elicitation/create")["params"]["message"] == "Erase it?"
     assert levels_heard(busy) == ["error"]
@@ -96,6 +100,20 @@ def test_a_session_outlasts_a_lone_bridge_with_its_capabilities_and_settings(hos
     assert busy.hear("notifications/resources/updated")["params"] == {"uri": STATS}
     assert busy.exchange("DELETE").getresponse().status == 200
     assert status(busy) == 404
+
+
+def test_a_request_that_is_opening_a_session_again_does_not_undo_its_end(host, monkeypatch):
+    bridge, read = host(CONFIG), Archive.read
+    id = new_id(Record("default", "ada", LEGACY, Raw(b"{}")))
+    client = HttpClient(bridge.url, LEGACY, headers=ADA | {"Mcp-Session-Id": id})
+
+    async def read_while_it_is_ended(*arguments):
+        monkeypatch.setattr(Archive, "read", read)
+        await asyncio.to_thread(lambda: client.exchange("DELETE").getresponse())
+        return await read(*arguments)
+
+    monkeypatch.setattr(Archive, "read", read_while_it_is_ended)
+    assert [status(client), status(client)] == [404, 404]
 
 
 def test_a_session_that_only_an_emptied_store_had_opens_again(pair, valkey):

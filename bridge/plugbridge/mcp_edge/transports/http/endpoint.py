@@ -174,6 +174,10 @@ class Endpoint:
                 self._notices, trip.identity.as_caller(), session.watched, send, session.wants_log
             ):
                 await trip.start_stream()
+                if session.has_stale_lists:
+                    session.has_stale_lists = False
+                    for kind in ("tools", "prompts", "resources"):
+                        await send(f"notifications/{kind}/list_changed", None)
                 await ended.wait()
         if self._sessions.is_awaiting_restart:
             await trip.delay_reconnection(RESTART_WAIT)

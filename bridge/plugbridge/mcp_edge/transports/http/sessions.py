@@ -43,6 +43,8 @@ class HttpSession(Session):
         """Whether it changed while the store was down."""
         self.stream_ended: asyncio.Event | None = None
         self.stream_began = 0.0
+        self.has_stale_lists = False
+        """Whether it was opened again, and has had no stream since. A restart often changes the lists."""
         self.archiving = asyncio.Lock()
         self._sessions = sessions
 
@@ -106,7 +108,7 @@ class Sessions:
         session = self._by_id.get(id)
         if session is None and is_id(id):
             session = await self._fetch(id, owner)
-        elif session and session.owner == owner:
+        elif session and session.owner == owner and self._is_shared:
             self.mark_used(session)  # So that it is not forgotten while the store answers.
             await self._sync(session)
         if session is None or session.owner != owner or self._by_id.get(id) is not session:
@@ -204,13 +206,12 @@ class Sessions:
             return self._by_id.get(id)
         session = self._remember(id, found.record)
         session.restore(found.changes)
-        await self._sync(session)
+        session.has_stale_lists = True
+        await self._sync(session)  # It may have been ended while the archive was read.
         return session
 
     async def _sync(self, session: HttpSession) -> None:
         """Makes the copy and the store agree, unless the store is down."""
-        if not self._is_shared:
-            return
         with suppress(CallError):
             found = await self._store.use(session.id, session.owner, self._settings().session_timeout)
             if found is stored.UNUSABLE:
