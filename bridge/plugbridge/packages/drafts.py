@@ -1,11 +1,12 @@
 """The folders in which fetches work. Each is locked by its process, so one that is not was left by a kill."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from plugbridge.core.folder_lock import locked
 
 _PREFIX = ".draft-"
 
@@ -47,9 +48,7 @@ def _locking(folder: Path) -> Iterator[bool]:
     """Says whether this holds the lock of the folder that has the name now."""
     with ExitStack() as stack:
         try:
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-            stack.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            descriptor = stack.enter_context(locked(folder))
             is_held = os.path.samestat(os.fstat(descriptor), folder.stat())
         except (BlockingIOError, FileNotFoundError):
             is_held = False

@@ -1,6 +1,5 @@
 """Runs a plugin as a plain child process, which only the bridge can reach."""
 
-import fcntl
 import functools
 import os
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from plugbridge.config.plugins import DATA_DIR, LaunchedPlugin
 from plugbridge.config.server_folder import is_private, make_private
+from plugbridge.core.folder_lock import locked
 from plugbridge.core.secrets import new_token
 from plugbridge.plugins.runners import Endpoint, StartFailed
 from plugbridge.plugins.runners.environment import plugin_environment
@@ -161,7 +161,7 @@ def socket_folder() -> Iterator[str]:
     except OSError:  # TMPDIR may have been removed since the bridge started.
         folder = tempfile.mkdtemp(prefix=_PREFIX, dir=_FALLBACK_PARENT)
     try:
-        with _locked(Path(folder)):
+        with locked(Path(folder), follow_link=False):
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
@@ -176,18 +176,8 @@ def socket_parent() -> str:
         with suppress(OSError):
             facts = folder.lstat()
             if facts.st_uid == os.getuid() and facts.st_mtime < time.time() - _STALE_AFTER:
-                with _locked(folder):
+                with locked(folder, follow_link=False):
                     for each in folder.glob("*.sock"):
                         each.unlink()
                     folder.rmdir()
     return parent
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)

@@ -1,17 +1,17 @@
 """A SQLite file of state, which only its owner can read and which several bridges may share."""
 
 import asyncio
-import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from plugbridge.core.errors import CallError
+from plugbridge.core.folder_lock import locked
 from plugbridge.state.folder import make_state_folder
 from plugbridge.telemetry.log import log
 
@@ -138,7 +138,7 @@ class Database:
         file = next(iter(self._inodes))
         if _inode(file) == self._inodes[file]:
             log.warning("a side file of %s was removed; making it again, with nothing lost", self.file)
-            with _locked(file.parent):
+            with locked(file.parent, wait=True):
                 if _inode(file) == self._inodes[file]:  # Another bridge may have been quicker.
                     _replace_with_copy(file, self._connection)
         else:
@@ -196,21 +196,10 @@ def _inode(path: Path) -> int | None:
         return None
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Lets one bridge at a time make or replace a file in it."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _create(file: Path) -> None:
     """Leaves an existing file unopened, since closing a descriptor drops this process's locks on it."""
     make_state_folder(file.parent)
-    with _locked(file.parent):
+    with locked(file.parent, wait=True):  # One bridge at a time makes or replaces a file there.
         if file.exists():
             return
         _remove_side_files(file)

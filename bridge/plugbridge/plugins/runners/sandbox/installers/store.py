@@ -8,7 +8,6 @@ PLUGIN-DIGEST/lock           held while installing
 """
 
 import asyncio
-import fcntl
 import hashlib
 import json
 import os
@@ -23,6 +22,7 @@ from typing import NamedTuple
 import msgspec
 
 from plugbridge.config.package_caches import own_cache
+from plugbridge.core.folder_lock import locked
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.install_steps import acquire, no_cache
 from plugbridge.plugins.runners.sandbox.installers.request import NOT_INSTALLED, Request
@@ -119,10 +119,9 @@ class _Store:
             return None
         folder = self._root / record.folder
         try:
-            descriptor = _lock(folder, fcntl.LOCK_SH)
+            self._request.cleanup.enter_context(locked(folder, shared=True))
         except (FileNotFoundError, BlockingIOError):
             return None
-        self._request.cleanup.callback(os.close, descriptor)
         if not ((folder / "packages").is_dir() and Path(record.made.interpreter).exists()):
             return None
         return Installation(folder / "packages", record.made)
@@ -152,10 +151,8 @@ class _Store:
         current = {record.folder for record in map(_read, self._root.glob("*.json")) if record}
         for folder in self._root.glob("*-*"):
             if folder.name not in current:
-                with suppress(OSError):
-                    descriptor = _lock(folder, fcntl.LOCK_EX)
+                with suppress(OSError), locked(folder):
                     _remove(folder)
-                    os.close(descriptor)
 
 
 def _read(file: Path) -> _Record | None:
@@ -163,16 +160,6 @@ def _read(file: Path) -> _Record | None:
         return msgspec.json.decode(file.read_bytes(), type=_Record)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
-
-
-def _lock(folder: Path, kind: int) -> int:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except OSError:
-        os.close(descriptor)
-        raise
-    return descriptor
 
 
 def _remove(folder: Path) -> None:
