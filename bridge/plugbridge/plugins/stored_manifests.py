@@ -27,22 +27,14 @@ from plugbridge.plugins.settings.conversion import converted
 from plugbridge.plugins.settings.secrets import PASSWORD, secret_values, without_secret_values
 from plugbridge.schemas import SchemaError
 from plugbridge.schemas.settings import settings_schema
-from plugbridge.state.records import FORMAT, Records, Room, Table
+from plugbridge.state.manifests import ManifestTable
+from plugbridge.state.records import Records, Room
 from plugbridge.telemetry.log import log
 
 # Each start renews it. A plugin that nobody calls is asked again after this long.
 KEEP = 30 * 86_400.0
 # Room for hundreds of large manifests, of which one plugin may have a quarter.
 MAX_BYTES = 256 * 2**20
-
-
-class _Record(msgspec.Struct):
-    """Its body is the manifest, as JSON."""
-
-    format: int
-    settings: str
-    """A digest of all that decides how the plugin runs, less its secrets."""
-    size: int
 
 
 class _Settings(NamedTuple):
@@ -59,7 +51,7 @@ class StoredManifest:
         self, records: Records, id: str, config: PluginConfig, sources: Sequence[Path], is_shared: bool
     ) -> None:
         """`is_shared` keeps what many users see apart from what a lone user's own instance listed."""
-        self._table = Table(records, "manifest", _Record)
+        self._table = ManifestTable(records, "manifest")
         self._id = id
         self._config = config
         self._name = id, list(map(str, sources)), is_shared
@@ -67,15 +59,8 @@ class StoredManifest:
 
     async def load(self, features: Features | None) -> Manifest | None:
         """The one that was listed for a client with these features; with None, the latest."""
-        id = self._record_id(features)
-        with suppress(CallError, msgspec.DecodeError, SchemaError):
-            found = await self._table.get(id)
-            if found:
-                body = await self._table.read_body(id, 0, found.record.size)
-                manifest = msgspec.json.decode(body or b"", type=Manifest)
-                # Only its schema says which settings are secrets, and so no part of the digest.
-                if found.record.settings == self.digest_for(manifest):
-                    return manifest
+        with suppress(CallError, SchemaError):
+            return await self._table.load(self._record_id(features), self.digest_for)
         return None
 
     def digest_for(self, manifest: Manifest) -> str:
@@ -95,16 +80,16 @@ class StoredManifest:
     async def _save(self, manifest: Manifest, earlier: asyncio.Task[None] | None) -> None:
         if earlier:
             await asyncio.wait([earlier])
-        body = msgspec.json.encode(manifest)
-        record = _Record(FORMAT, self.digest_for(manifest), len(body))
+        body, digest = msgspec.json.encode(manifest), self.digest_for(manifest)
+        room = Room(len(body), self._id, MAX_BYTES // 4, MAX_BYTES)
         problem = ""
         if self.quotes_a_secret(manifest, body.decode()):
             problem = "it quotes one of the plugin's secrets"
         try:
             for id in {self._record_id(None), self._record_id(manifest.listed_for)}:
-                await self._table.remove(id)
-                room = Room(len(body), self._id, MAX_BYTES // 4, MAX_BYTES)
-                if not problem and await self._table.add(id, record, KEEP, room, body):
+                if problem:
+                    await self._table.remove(id)
+                elif await self._table.put(id, body, digest, KEEP, room):
                     problem = "there is no room"
         except CallError as error:
             problem = error.message
