@@ -15,7 +15,7 @@ from plugbridge.cli.lifecycle import run
 from plugbridge.config.kinds.python import ScriptPlugin
 from plugbridge.plugins.runners import StartFailed
 from plugbridge.plugins.runners.dependencies import interpreter_for
-from plugbridge.plugins.runners.environment import plugin_environment
+from plugbridge.plugins.runners.environment import first_on_path, plugin_environment
 from plugbridge.plugins.runners.script_metadata import OWN_NAMES
 
 
@@ -45,15 +45,16 @@ async def _run(script: Path, command: Sequence[str], packages: Sequence[str]) ->
         python = await interpreter_for(script.stem, script, for_uv, packages)
     except StartFailed as failure:
         raise click.ClickException(f"{script.name} {failure}{failure.quoted}") from None
-    path = os.pathsep.join([str(Path(python).parent), os.environ.get("PATH") or os.defpath])
+    environment = first_on_path(Path(python).parent, os.environ)
     # Outside a virtual environment, that folder may have no `python`, or another one.
-    program = python if command[0] in ("python", "python3") else shutil.which(command[0], path=path)
+    is_python = command[0] in ("python", "python3")
+    program = python if is_python else shutil.which(command[0], path=environment["PATH"])
     if program is None:
         raise BadUsage(f"{command[0]}: no such program. If a package has it, add --with PACKAGE.")
     # Python ignores these, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execve(program, [program, *command[1:]], os.environ | {"PATH": path})
+        os.execve(program, [program, *command[1:]], environment)
     except OSError as error:
         raise BadUsage(f"{command[0]}: {error.strerror}.") from None

@@ -8,6 +8,8 @@ from plugbridge.core.errors import CallError
 from plugbridge.core.secrets.credentials import without_any_credential
 from plugbridge.plugins.runners.process import Process
 
+NOT_INSTALLED = "could not install its dependencies"
+
 
 @dataclass(frozen=True)
 class Refusal:

@@ -18,7 +18,7 @@ from uv import find_uv_bin
 import plugbridge_kit
 import plugbridge_proto
 from plugbridge.config.package_caches import own_cache
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
 from plugbridge.plugins.runners.install_steps import acquire, finish, no_cache, without_credentials
 from plugbridge.plugins.runners.process import Process
 from plugbridge.plugins.runners.script_metadata import (
@@ -46,7 +46,6 @@ _SOURCE_VARIABLES = re.compile(
 )
 _INSTALLED = re.compile(r"(\w[\w.]*)-(\d[\w.!+]*)\.dist-info")
 
-_NOT_INSTALLED = "could not install its dependencies"
 
 # Runs uv on the environment, with these arguments. The first says what has failed if uv does.
 RunUv = Callable[..., Awaitable[None]]
@@ -142,7 +141,7 @@ async def _install(plugin: str, plan: Plan, environment: dict[str, str], folder:
             Process(plugin, command, environment | {"VIRTUAL_ENV": str(folder)}, beside), "uv", failure
         )
 
-    await uv(_NOT_INSTALLED, "venv", "--quiet", "--no-project", folder)
+    await uv(NOT_INSTALLED, "venv", "--quiet", "--no-project", folder)
     await fill(plugin, plan, next(folder.glob("lib/*/site-packages")), folder, uv)
 
 
@@ -157,7 +156,7 @@ async def fill(plugin: str, plan: Plan, site_packages: Path, notes: Path, uv: Ru
     for package in SUPPLIED:
         (site_packages / package.name).symlink_to(package)
 
-    failure, locked = _NOT_INSTALLED, None
+    failure, locked = NOT_INSTALLED, None
     if (lock := lock_of(plan.script)).exists():
         skipped = [f"--no-install-package={name}" for name in OWN_NAMES]
         await sync(f"could not install what {lock.name} lists", plan.script, "--frozen", *skipped)
@@ -184,7 +183,7 @@ async def fill(plugin: str, plan: Plan, site_packages: Path, notes: Path, uv: Ru
 def _versions_in(site_packages: Path) -> dict[str, str]:
     """From the names of its entries alone, since a package's build may have left links there."""
     if site_packages.resolve() != site_packages:
-        raise StartFailed(_NOT_INSTALLED, f": a package's build has put a link in place of {site_packages}")
+        raise StartFailed(NOT_INSTALLED, f": a package's build has put a link in place of {site_packages}")
     found = (_INSTALLED.fullmatch(each.name) for each in site_packages.iterdir())
     return {match[1]: match[2] for match in found if match}
 

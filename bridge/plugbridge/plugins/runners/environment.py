@@ -3,6 +3,7 @@
 import functools
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,12 +14,12 @@ from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.server_folder import private_folder
 from plugbridge.telemetry.log import log
 
-_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _ALLOWED = frozenset(
     (
         *("PATH", "HOME", "USER", "LOGNAME", "SHELL", "TZ", "LANG", "LANGUAGE", "TMPDIR", "TEMP", "TMP"),
-        *_PROXIES,
-        *(name.upper() for name in _PROXIES),
+        *PROXY_VARIABLES,
+        *(name.upper() for name in PROXY_VARIABLES),
         *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
     )
 )
@@ -66,6 +67,11 @@ def plugin_environment(config: LaunchedPlugin) -> dict[str, str]:
     if not config.on_stdio:  # An MCP server knows nothing of the contract's variables.
         own["PLUGBRIDGE_LOG_LEVEL"] = logging.getLevelName(log.getEffectiveLevel()).lower()
     return {**own, **inherited, **config.launch_env}
+
+
+def first_on_path(programs: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """A script can then run the programs that its dependencies bring."""
+    return {**environment, "PATH": os.pathsep.join([str(programs), environment.get("PATH") or os.defpath])}
 
 
 def _with_uv(path: str) -> str:

@@ -16,8 +16,8 @@ from plugbridge.config.plugins import DATA_DIR, LaunchedPlugin
 from plugbridge.config.server_folder import is_private, make_private
 from plugbridge.core.folder_lock import locked
 from plugbridge.core.secrets import new_token
-from plugbridge.plugins.runners import Endpoint, StartFailed
-from plugbridge.plugins.runners.environment import plugin_environment
+from plugbridge.plugins.runners import NOT_INSTALLED, Endpoint, StartFailed
+from plugbridge.plugins.runners.environment import first_on_path, plugin_environment
 from plugbridge.plugins.runners.process import NO_USERS_PART, Process, UsersPart, Wrapper
 from plugbridge.plugins.settings.secrets import Mask
 
@@ -44,7 +44,7 @@ class LocalRunner:
         try:
             await self._install_ahead(plugin_environment(self._config))
         except OSError as error:
-            raise StartFailed("could not install its dependencies", f": {error}") from None
+            raise StartFailed(NOT_INSTALLED, f": {error}") from None
         finally:
             await self.stop()
 
@@ -86,7 +86,7 @@ class LocalRunner:
             from plugbridge.plugins.runners.packaged.install import command_in, programs_for
 
             if programs := await programs_for(self._plugin, self._config, unpacked.python, for_uv):
-                return command_in(programs, command), _first_on_path(programs, environment)
+                return command_in(programs, command), first_on_path(programs, environment)
             return command, environment
         if not (script and b"# /// script" in script.read_bytes()):
             return command, environment
@@ -95,7 +95,7 @@ class LocalRunner:
 
         python = await interpreter_for(self._plugin, script, for_uv)
         if python != sys.executable:
-            environment = _first_on_path(Path(python).parent, environment)
+            environment = first_on_path(Path(python).parent, environment)
         return (python, *command[1:]), environment
 
     async def _launch(self, command: Sequence[str], environment: dict[str, str]) -> None:
@@ -141,11 +141,6 @@ class LocalRunner:
         if (settings := config.given_settings) and settings.environment:
             process.output.mask = Mask(settings)
         return process
-
-
-def _first_on_path(programs: Path, environment: dict[str, str]) -> dict[str, str]:
-    """A script can then run the programs that its dependencies bring."""
-    return environment | {"PATH": os.pathsep.join([str(programs), environment.get("PATH") or os.defpath])}
 
 
 def _free_port() -> int:

@@ -14,7 +14,7 @@ from plugbridge.config.unpacked import PythonNeeds
 from plugbridge.packages.format import BadPackage
 from plugbridge.packages.runtimes import no_python
 from plugbridge.packages.versions import find_python
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
 from plugbridge.plugins.runners.dependencies import SUPPLIED, RunUv, for_uv, kept_environment
 from plugbridge.plugins.runners.install_steps import finish
 from plugbridge.plugins.runners.packaged.plan import Plan, plan_for, unusable
@@ -22,7 +22,6 @@ from plugbridge.plugins.runners.process import Process
 
 WHAT = "its package's dependencies"
 
-_NOT_INSTALLED = "could not install its dependencies"
 _NOT_AS_LOCKED = "could not install the files that its package has locked"
 _CONFLICT = "could not install the kit's requirements beside the versions that its package has locked"
 
@@ -44,7 +43,7 @@ async def programs_for(
             await finish(Process(plugin, command, variables, Path("/")), "uv", failure)
 
         python = await python_for(plan, variables)
-        await uv(_NOT_INSTALLED, "venv", "--quiet", "--no-project", f"--python={python}", folder)
+        await uv(NOT_INSTALLED, "venv", "--quiet", "--no-project", f"--python={python}", folder)
         await fill(plan, folder, folder, uv)
 
     return (await kept_environment(plugin, f"package-{plan.key(environment)}", WHAT, make)) / "bin"
@@ -53,7 +52,7 @@ async def programs_for(
 def check_settings_file(environment: dict[str, str]) -> None:
     """A package works in a folder whose files are its own, and those must not pass for the operator's."""
     if (named := for_uv(environment).get("UV_CONFIG_FILE")) and not Path(named).is_absolute():
-        raise StartFailed(_NOT_INSTALLED, ": for a package, UV_CONFIG_FILE must be an absolute path")
+        raise StartFailed(NOT_INSTALLED, ": for a package, UV_CONFIG_FILE must be an absolute path")
 
 
 def command_in(programs: Path, command: Sequence[str]) -> tuple[str, ...]:
@@ -92,7 +91,7 @@ async def fill(plan: Plan, environment: Path, notes: Path, uv: RunUv) -> None:
     if locked:
         await install(_NOT_AS_LOCKED, "--require-hashes", "--no-deps", "--requirements", lock)
     if plan.unlocked or plan.kit_requirements:
-        failure = _CONFLICT if locked and plan.kit_requirements else _NOT_INSTALLED
+        failure = _CONFLICT if locked and plan.kit_requirements else NOT_INSTALLED
         await install(failure, "--requirements", others, "--constraints", lock)
     if plan.project:
         await install("could not build its package's project", "--no-deps", source)

@@ -12,11 +12,11 @@ from contextlib import AsyncExitStack
 from functools import partial
 
 from plugbridge.config.sandbox import Destination
+from plugbridge.plugins.runners.environment import PROXY_VARIABLES
 from plugbridge.plugins.runners.sandbox import forwarding
 from plugbridge.plugins.runners.sandbox.dialer import Dialer
 from plugbridge.plugins.runners.sandbox.proxy import Proxy, Serve, relay_to
 from plugbridge.plugins.runners.sandbox.routes import Routes, address_in
-from plugbridge.plugins.runners.sandbox.upstream import PROXY_VARIABLES
 
 # Not 127.0.0.1, whose ports may be wanted for the machine's own services.
 PROXY = Destination("127.0.0.254", 3128)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from plugbridge.config.sandbox import Destination, destinations_of
+from plugbridge.plugins.runners.environment import PROXY_VARIABLES
 from plugbridge.plugins.runners.sandbox.routes import address_in
 
-PROXY_VARIABLES = "http_proxy", "https_proxy", "all_proxy", "no_proxy"
 _PORTS = {"http": 80, "https": 443}
 _SCHEME = re.compile(r"\w+://")
 

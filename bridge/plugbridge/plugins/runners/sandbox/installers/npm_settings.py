@@ -4,7 +4,6 @@ They may hold tokens for other registries, and name a cache, a proxy or a shell 
 """
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,7 +14,7 @@ from urllib.parse import urlsplit
 from plugbridge.plugins.runners.install_steps import without_credentials
 from plugbridge.plugins.runners.sandbox.installers.authors_files import check_links
 from plugbridge.plugins.runners.sandbox.installers.request import Request, unsupported
-from plugbridge.plugins.runners.sandbox.runtime.looking import real
+from plugbridge.plugins.runners.sandbox.runtime.looking import home_in, real
 
 # A key that ends in "[]" has several values.
 Settings = dict[str, list[str]]
@@ -44,8 +43,8 @@ class NpmSettings:
             if value and name.lower().startswith("npm_config_")
         }
         given |= from_command
-        home = request.environment.get("HOME") or os.path.expanduser("~")  # noqa: PTH111
-        users_file = request.config.cwd / given.get("userconfig", [f"{home}/.npmrc"])[0]
+        home = home_in(request.environment)
+        users_file = request.config.cwd / given.get("userconfig", [str(home / ".npmrc")])[0]
         user = self._read(users_file)
         self._all = user | (self._read(project / ".npmrc") if project else {}) | given
         self._users = [self._expanded(user[key][0]) for key in user if REGISTRY.fullmatch(key)]

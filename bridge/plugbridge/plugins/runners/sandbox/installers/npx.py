@@ -8,17 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from plugbridge.config.server_folder import is_private
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
 from plugbridge.plugins.runners.install_steps import without_credentials
 from plugbridge.plugins.runners.sandbox.installers import authors_files, npm_settings
 from plugbridge.plugins.runners.sandbox.installers.npm_settings import NpmSettings, Settings
 from plugbridge.plugins.runners.sandbox.installers.options import Syntax, parse
-from plugbridge.plugins.runners.sandbox.installers.request import (
-    NOT_INSTALLED,
-    Installed,
-    Request,
-    unsupported,
-)
+from plugbridge.plugins.runners.sandbox.installers.request import Installed, Request, unsupported
 from plugbridge.plugins.runners.sandbox.installers.step import Step, hosts_of, routes_to
 from plugbridge.plugins.runners.sandbox.installers.store import Made, Place, installation
 from plugbridge.plugins.runners.sandbox.mounts import Files

@@ -11,11 +11,10 @@ from typing import NamedTuple
 from plugbridge.config.package_caches import package_paths
 from plugbridge.config.plugins import LaunchedPlugin
 from plugbridge.config.sandbox import SandboxConfig
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
+from plugbridge.plugins.runners.environment import first_on_path
 from plugbridge.plugins.runners.sandbox.runtime import program_files
 from plugbridge.plugins.runners.surroundings import Surroundings
-
-NOT_INSTALLED = "could not install its dependencies"
 
 
 class Installed(NamedTuple):
@@ -58,7 +57,7 @@ class Request(NamedTuple):
     def environment_with(self, programs: Path, without: re.Pattern[str]) -> dict[str, str]:
         """The plugin's, with a folder first on its PATH, and less what was meant for its installer."""
         kept = {name: value for name, value in self.environment.items() if not without.fullmatch(name)}
-        return kept | {"PATH": os.pathsep.join([str(programs), kept.get("PATH") or os.defpath])}
+        return first_on_path(programs, kept)
 
     async def files_of(self, *programs: object) -> list[Path]:
         """All that they need in order to run."""

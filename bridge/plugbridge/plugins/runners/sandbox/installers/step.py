@@ -11,11 +11,12 @@ from urllib.parse import urlsplit
 
 from plugbridge.config.package_caches import bridge_in_cache
 from plugbridge.config.sandbox import Destination, destinations_of
+from plugbridge.plugins.runners import NOT_INSTALLED
 from plugbridge.plugins.runners.install_steps import finish
 from plugbridge.plugins.runners.local import socket_parent
 from plugbridge.plugins.runners.process import Process, Wrapper
 from plugbridge.plugins.runners.sandbox.box import Box, start_in
-from plugbridge.plugins.runners.sandbox.installers.request import NOT_INSTALLED, Request
+from plugbridge.plugins.runners.sandbox.installers.request import Request
 from plugbridge.plugins.runners.sandbox.machine import system_secrets
 from plugbridge.plugins.runners.sandbox.mounts import Files
 from plugbridge.plugins.runners.sandbox.routes import Refused, Routes

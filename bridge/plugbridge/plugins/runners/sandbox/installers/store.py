@@ -23,9 +23,9 @@ import msgspec
 
 from plugbridge.config.package_caches import own_cache
 from plugbridge.core.folder_lock import locked
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
 from plugbridge.plugins.runners.install_steps import acquire, no_cache
-from plugbridge.plugins.runners.sandbox.installers.request import NOT_INSTALLED, Request
+from plugbridge.plugins.runners.sandbox.installers.request import Request
 from plugbridge.telemetry.log import log, relay
 
 # A package with no fixed version is installed anew after this long. At each start, every user would wait.

@@ -13,11 +13,11 @@ import tomli_w
 from uv import find_uv_bin
 
 from plugbridge.config.sandbox import Destination
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
 from plugbridge.plugins.runners.install_steps import finish
 from plugbridge.plugins.runners.process import Process
 from plugbridge.plugins.runners.sandbox.installers import authors_files, copying
-from plugbridge.plugins.runners.sandbox.installers.request import NOT_INSTALLED, Request, unsupported
+from plugbridge.plugins.runners.sandbox.installers.request import Request, unsupported
 from plugbridge.plugins.runners.sandbox.installers.step import HOME, Step, hosts_of, routes_to
 from plugbridge.plugins.runners.sandbox.installers.store import Place
 from plugbridge.plugins.runners.sandbox.installers.uv_settings import Index, UvSettings

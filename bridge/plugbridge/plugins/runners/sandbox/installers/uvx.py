@@ -11,16 +11,11 @@ from packaging.utils import canonicalize_name
 
 from plugbridge.config.files import stamps_of
 from plugbridge.config.server_folder import is_private
-from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners import NOT_INSTALLED, StartFailed
 from plugbridge.plugins.runners.dependencies import user_settings
 from plugbridge.plugins.runners.install_steps import without_credentials
 from plugbridge.plugins.runners.sandbox.installers.options import Syntax, parse
-from plugbridge.plugins.runners.sandbox.installers.request import (
-    NOT_INSTALLED,
-    Installed,
-    Request,
-    unsupported,
-)
+from plugbridge.plugins.runners.sandbox.installers.request import Installed, Request, unsupported
 from plugbridge.plugins.runners.sandbox.installers.step import HOME
 from plugbridge.plugins.runners.sandbox.installers.store import Made, Place, installation
 from plugbridge.plugins.runners.sandbox.installers.uv import ARCHIVES, Uv
