@@ -17,7 +17,7 @@ from anyio.abc import ByteStream
 
 from plugbridge.config.sandbox import Destination, destinations_of
 from plugbridge.plugins.runners.sandbox.dialer import Dialer, Link
-from plugbridge.plugins.runners.sandbox.routes import Refused
+from plugbridge.plugins.runners.sandbox.routes import Refused, authority_of
 from plugbridge.plugins.runners.sandbox.wire import LOST, Wire, splice
 
 # A client may connect ahead of need, but not hold a place for ever.
@@ -33,7 +33,6 @@ MAX_NAME_LENGTH = 253
 MAX_LABEL_LENGTH = 63
 
 _HEAD_END = re.compile(rb"\n\r?\n")
-_PORTS = {"http": 80, "https": 443}
 _FOR_ONE_HOP = (
     b"connection",
     b"keep-alive",
@@ -180,11 +179,9 @@ def _target_of(request: h11.Request) -> _Target:
     if request.method == b"CONNECT":
         return _Target(_destination(target))
     url = urlsplit(target, allow_fragments=False)
-    if url.scheme not in _PORTS:
-        raise ValueError
+    destination = _destination(authority_of(url))
     host = url.netloc.rpartition("@")[2]
     path = target[len(f"{url.scheme}://{url.netloc}") :]
-    destination = _destination(f"{host}:{_PORTS[url.scheme]}" if url.port is None else host)
     return _Target(destination, url.scheme, host, path if path.startswith("/") else f"/{path}")
 
 

@@ -6,6 +6,7 @@ import re
 import socket
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
+from urllib.parse import SplitResult
 
 from plugbridge.config.sandbox import Destination
 
@@ -15,6 +16,7 @@ IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 _NUMERIC = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
 # A connection to the first of these goes to loopback, and some systems treat the rest alike.
 _THIS_NETWORK = ipaddress.ip_network("0.0.0.0/8")
+_PORTS = {"http": 80, "https": 443}
 
 
 class Refused(Exception):
@@ -65,6 +67,14 @@ class Routes(NamedTuple):
             return False
         address = address_in(wanted.name)
         return address is not None and _is_this_machine(address)
+
+
+def authority_of(url: SplitResult) -> str:
+    """Its host, with its port or else that of its scheme. Raises ValueError unless it is http or https."""
+    if url.scheme not in _PORTS:
+        raise ValueError
+    host = url.netloc.rpartition("@")[2]
+    return host if url.port else f"{host}:{_PORTS[url.scheme]}"
 
 
 def address_in(name: str) -> IpAddress | None:

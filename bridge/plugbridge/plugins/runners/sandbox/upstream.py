@@ -9,9 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from plugbridge.config.sandbox import Destination, destinations_of
 from plugbridge.plugins.runners.environment import PROXY_VARIABLES
-from plugbridge.plugins.runners.sandbox.routes import address_in
+from plugbridge.plugins.runners.sandbox.routes import address_in, authority_of
 
-_PORTS = {"http": 80, "https": 443}
 _SCHEME = re.compile(r"\w+://")
 
 
@@ -34,10 +33,8 @@ def upstream_for(wanted: Destination, scheme: str, environment: Mapping[str, str
         return None
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        usual_port = _PORTS[parts.scheme]
-        host = parts.netloc.rpartition("@")[2]
-        address = destinations_of(host if parts.port else f"{host}:{usual_port}")[0]
-    except (ValueError, KeyError):  # Their messages may quote the password.
+        address = destinations_of(authority_of(parts))[0]
+    except ValueError:  # Its message may quote the password.
         raise OSError(f"{name} must be the URL of an HTTP proxy, such as http://proxy.example:3128") from None
     authorization = ""
     if parts.username is not None:

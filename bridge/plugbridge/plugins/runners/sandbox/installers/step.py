@@ -19,14 +19,13 @@ from plugbridge.plugins.runners.sandbox.box import Box, start_in
 from plugbridge.plugins.runners.sandbox.installers.request import Request
 from plugbridge.plugins.runners.sandbox.machine import system_secrets
 from plugbridge.plugins.runners.sandbox.mounts import Files
-from plugbridge.plugins.runners.sandbox.routes import Refused, Routes
+from plugbridge.plugins.runners.sandbox.routes import Refused, Routes, authority_of
 
 # Each step has an empty one of its own.
 HOME = Path("/tmp")
 
 CERTIFICATES = re.compile(r"SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|GIT_SSL_CAINFO")
 _LOCALE = re.compile(r"PATH|LANG|LC_ALL|LC_CTYPE|TZ")
-_PORTS = {"http": 80, "https": 443}
 
 
 class Step(NamedTuple):
@@ -100,9 +99,7 @@ def hosts_of(urls: Iterable[str]) -> list[Destination]:
     """What is not an http or https URL is left out. The installer says so itself, if that matters."""
     found: list[Destination] = []
     for text in urls:
-        with suppress(ValueError, KeyError):
-            url = urlsplit(text)
-            host, usual_port = url.netloc.rpartition("@")[2], _PORTS[url.scheme]
-            if "*" not in host:
-                found += destinations_of(host if url.port else f"{host}:{usual_port}")
+        with suppress(ValueError):
+            if "*" not in (host := authority_of(urlsplit(text))):
+                found += destinations_of(host)
     return found
