@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
-from typing import Any
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+Key = TypeVar("Key")
 
 # The pause before failed work starts again, so that a lasting fault does not fill the log.
 RESTART_DELAY = 1.0
@@ -41,6 +44,26 @@ def keep_running(work: Callable[[], Awaitable[None]], what: str) -> asyncio.Task
             await asyncio.sleep(RESTART_DELAY)
 
     return spawn(run(), what)
+
+
+async def wait_up_to(event: asyncio.Event, seconds: float | None) -> bool:
+    """Whether it was set in time. With None, it waits for ever."""
+    try:
+        return await asyncio.wait_for(event.wait(), seconds)
+    except TimeoutError:
+        return False
+
+
+@contextmanager
+def counting(counts: Counter[Key], key: Key) -> Iterator[None]:
+    """Counts one more for the length of the block. A key whose count is back at zero is removed."""
+    counts[key] += 1
+    try:
+        yield
+    finally:
+        counts[key] -= 1
+        if not counts[key]:
+            del counts[key]
 
 
 class InFlight:

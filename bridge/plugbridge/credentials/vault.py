@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from plugbridge.config import Config
 from plugbridge.config.credentials import Credential, ServerCredential
-from plugbridge.core.concurrency import keep_running
+from plugbridge.core.concurrency import counting, keep_running, wait_up_to
 from plugbridge.core.errors import CallError, UnknownName
 from plugbridge.core.fair_table import FairTable, User
 from plugbridge.core.turns import in_turns
@@ -192,16 +192,10 @@ class Vault:
         """Waits until the user has another credential than at `version`. False if too many calls do so."""
         if self._waiting[user] >= MAX_WAITING_PER_USER:
             return False
-        self._waiting[user] += 1
-        try:
+        with counting(self._waiting, user):
             while not await self._has_connected(user, name, version):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._is_stopping.wait(), POLL_SECONDS)
+                if await wait_up_to(self._is_stopping, POLL_SECONDS):
                     raise CallError("unavailable", "The bridge is shutting down.", retryable=True)
-        finally:
-            self._waiting[user] -= 1
-            if not self._waiting[user]:
-                del self._waiting[user]
         self._cache.discard(user, name)
         return True
 

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from plugbridge.core.capabilities import Features, features_of
+from plugbridge.core.concurrency import wait_up_to
 
 
 class Declared:
@@ -23,8 +23,7 @@ class Declared:
 
     async def get(self) -> Features:
         if self.features is None and self._patience:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._heard.wait(), self._patience)
+            await wait_up_to(self._heard, self._patience)
         return self.features or frozenset()
 
 

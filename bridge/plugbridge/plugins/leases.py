@@ -7,8 +7,7 @@ thousands of leases.
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -17,7 +16,7 @@ import msgspec
 
 from plugbridge.config.placeholders import Owner
 from plugbridge.core.call import Call
-from plugbridge.core.concurrency import keep_running
+from plugbridge.core.concurrency import counting, keep_running, wait_up_to
 from plugbridge.core.errors import CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.plugins.plugin import Plugin
@@ -78,16 +77,9 @@ class Leases:
             task.cancel()
         await self.roster.leave()
 
-    @contextmanager
-    def pinned(self, owner: Owner) -> Iterator[None]:
+    def pinned(self, owner: Owner) -> AbstractContextManager[None]:
         """Keeps the lease for a request that may wait, as for approval, before it starts an instance."""
-        self._requests[owner] += 1
-        try:
-            yield
-        finally:
-            self._requests[owner] -= 1
-            if not self._requests[owner]:
-                del self._requests[owner]
+        return counting(self._requests, owner)
 
     def holds(self, owner: Owner) -> bool:
         return owner in self._held
@@ -199,8 +191,7 @@ class Leases:
             if self._holds_any.is_set():
                 await asyncio.sleep(HEARTBEAT)
             else:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._holds_any.wait(), IDLE_HEARTBEAT)
+                await wait_up_to(self._holds_any, IDLE_HEARTBEAT)
 
     async def _tend(self) -> None:
         """Renews the leases that are in use, and gives up the rest. A draining bridge's are free anyway."""

@@ -15,7 +15,7 @@ from plugbridge.config import Config, PluginConfig
 from plugbridge.config.placeholders import Owner
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.capabilities import ALL_FEATURES
-from plugbridge.core.concurrency import spawn
+from plugbridge.core.concurrency import spawn, wait_up_to
 from plugbridge.core.errors import CallError
 from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
@@ -143,14 +143,11 @@ class Registry:
         await self._described(name)
 
     async def _described(self, name: str) -> None:
-        for plugin in [
-            each for each in self._launched_at_start if each.id == owner_of(name)
-        ] or self._launched_at_start:
-            if not plugin.settled.is_set():
-                try:
-                    await asyncio.wait_for(plugin.settled.wait(), self._startup_ends - time.monotonic())
-                except TimeoutError:
-                    return
+        named = [each for each in self._launched_at_start if each.id == owner_of(name)]
+        for plugin in named or self._launched_at_start:
+            seconds = self._startup_ends - time.monotonic()
+            if not (plugin.settled.is_set() or await wait_up_to(plugin.settled, seconds)):
+                return
         # Each of these has a time limit of its own.
         while again := [
             each.describing

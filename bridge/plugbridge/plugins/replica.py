@@ -11,6 +11,7 @@ from typing import NamedTuple
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.config.placeholders import Owner, credentials_in
 from plugbridge.core.call import Call
+from plugbridge.core.concurrency import wait_up_to
 from plugbridge.core.errors import CallError
 from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
@@ -311,8 +312,7 @@ class Replica:
         self._probe_wanted.set()
 
     async def until_probe(self, interval: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._probe_wanted.wait(), interval if self.connection.is_polled else None)
+        await wait_up_to(self._probe_wanted, interval if self.connection.is_polled else None)
         self._probe_wanted.clear()
 
     def last_lines(self) -> list[str]:

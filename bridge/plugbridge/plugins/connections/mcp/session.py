@@ -12,6 +12,7 @@ from msgspec.json import decode
 from plugbridge.core import jsontext
 from plugbridge.core.call import Caller, Credentials
 from plugbridge.core.capabilities import QUESTION_METHODS, Features, check_can_answer
+from plugbridge.core.concurrency import wait_up_to
 from plugbridge.core.errors import CallError
 from plugbridge.core.manifest import ToolManifest
 from plugbridge.core.outcome import Log, Progress, Questions
@@ -193,8 +194,7 @@ class Session:
     async def back_off(self, seconds: float) -> None:
         """The pause after a stream has failed. New credentials end it: they may be all that it lacked."""
         self._has_new_credentials.clear()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._has_new_credentials.wait(), seconds)
+        await wait_up_to(self._has_new_credentials, seconds)
 
     def notify(self, method: str, params: Object) -> None:
         self.transport.send({"jsonrpc": "2.0", "method": method, "params": params})

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from msgspec.json import decode
 
 from plugbridge.core import uris
-from plugbridge.core.concurrency import keep_running
+from plugbridge.core.concurrency import keep_running, wait_up_to
 from plugbridge.plugins.connections.mcp.exchange import METHOD_NOT_FOUND, RpcError, Unreachable
 from plugbridge.plugins.connections.mcp.session import Session
 from plugbridge.plugins.feed import Feed
@@ -89,8 +89,7 @@ class Subscriptions:
         pause, failed_at = RETRY_SECONDS, -math.inf
         failure: Exception | None = None
         while not (isinstance(failure, RpcError) and failure.code == METHOD_NOT_FOUND):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), pause if failure else None)
+            await wait_up_to(self._changed, pause if failure else None)
             self._changed.clear()
             failure = await update(session, set(self._feed.watched))
             if failure:
@@ -144,8 +143,7 @@ class Subscriptions:
                 params = {"notifications": {"resourceSubscriptions": sorted(wanted)}}
                 self._stream = asyncio.create_task(session.request("subscriptions/listen", params))
                 self._stream.add_done_callback(self._on_stream_end)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._acknowledged.wait(), ANSWER_SECONDS)
+                await wait_up_to(self._acknowledged, ANSWER_SECONDS)
         finally:
             if old:
                 old.cancel()
