@@ -4,11 +4,10 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from plugbridge.core.shares import User
+
 K = TypeVar("K")
 V = TypeVar("V")
-
-# A tenant, and a user in it.
-User = tuple[str, str]
 
 
 class FairTable(Generic[K, V]):

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 Key = TypeVar("Key")
-
-# A tenant and a user's name.
+# A tenant, and a user in it.
 User = tuple[str, str]
 
 

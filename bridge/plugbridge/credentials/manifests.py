@@ -2,8 +2,8 @@
 
 import msgspec
 
-from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
+from plugbridge.core.shares import User
 from plugbridge.state.manifests import ManifestTable, SettingsDigest
 from plugbridge.state.records import Records, Room, id_from
 

@@ -13,7 +13,7 @@ from mcp.client import oauth as sdk
 
 from plugbridge.config.credentials import OAuthConfig, ServerCredential
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
+from plugbridge.core.shares import User
 from plugbridge.credentials.sources import Source, Status, Token
 from plugbridge.credentials.store import FOREVER, SealedStore, Slot, slot_of
 from plugbridge.telemetry.log import log

@@ -5,7 +5,7 @@ import re
 from typing import Literal, NamedTuple
 
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
+from plugbridge.core.shares import User
 from plugbridge.credentials.store import SealedStore, slot_of
 
 # A shorter key could not be told from an ordinary word in a log. A longer one fits in few servers' headers.

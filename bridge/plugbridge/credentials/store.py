@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
+from plugbridge.core.shares import User
 from plugbridge.core.turns import in_turns
 from plugbridge.credentials.sealing import Sealer
 from plugbridge.state.records import FORMAT, Found, Records, Room, Table, id_from

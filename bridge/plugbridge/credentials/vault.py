@@ -12,7 +12,8 @@ from plugbridge.config import Config
 from plugbridge.config.credentials import Credential, ServerCredential
 from plugbridge.core.concurrency import counting, keep_running, wait_up_to
 from plugbridge.core.errors import CallError, UnknownName
-from plugbridge.core.fair_table import FairTable, User
+from plugbridge.core.fair_table import FairTable
+from plugbridge.core.shares import User
 from plugbridge.core.turns import in_turns
 from plugbridge.credentials.manifests import UsersManifests
 from plugbridge.credentials.sealing import Sealer

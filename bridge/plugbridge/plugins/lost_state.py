@@ -10,8 +10,9 @@ import msgspec
 
 from plugbridge.core.call import Call
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import FairTable, User
+from plugbridge.core.fair_table import FairTable
 from plugbridge.core.outcome import Content
+from plugbridge.core.shares import User
 from plugbridge.state.records import FORMAT, Records, Room, Table, id_from
 
 # The pairs of a user and a plugin that are remembered. One that is forgotten only goes untold.

@@ -8,8 +8,8 @@ import msgspec
 
 from plugbridge.core.concurrency import spawn
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
+from plugbridge.core.shares import User
 from plugbridge.credentials.vault import Vault
 from plugbridge.plugins.stored_manifests import StoredManifest
 from plugbridge.telemetry.log import log

@@ -17,9 +17,10 @@ from plugbridge.config.placeholders import Owner
 from plugbridge.core.call import Call, Caller
 from plugbridge.core.concurrency import keep_running
 from plugbridge.core.errors import CallError, RefusedCredential
-from plugbridge.core.fair_table import FairTable, User
+from plugbridge.core.fair_table import FairTable
 from plugbridge.core.manifest import WANTS_CREDENTIAL, Manifest
 from plugbridge.core.outcome import Content, Outcome
+from plugbridge.core.shares import User
 from plugbridge.credentials.vault import Vault
 from plugbridge.plugins.connections import unavailable
 from plugbridge.plugins.fleet import Fleet

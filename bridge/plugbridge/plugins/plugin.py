@@ -20,9 +20,9 @@ from plugbridge.core.call import Call, Caller
 from plugbridge.core.capabilities import ALL_FEATURES, Features, features_of
 from plugbridge.core.concurrency import InFlight, spawn
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
+from plugbridge.core.shares import User
 from plugbridge.plugins.connections import unavailable
 from plugbridge.plugins.declared import NOTHING_DECLARED, Declared
 from plugbridge.plugins.feed import Feed

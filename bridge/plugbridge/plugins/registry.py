@@ -17,9 +17,9 @@ from plugbridge.core.call import Call, Caller
 from plugbridge.core.capabilities import ALL_FEATURES
 from plugbridge.core.concurrency import spawn, wait_up_to
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.notices import Audience, ListChanged
+from plugbridge.core.shares import User
 from plugbridge.credentials.vault import Vault
 from plugbridge.packages.opening import NOT_FETCHED
 from plugbridge.plugins.connections import Connect, Sign, connect

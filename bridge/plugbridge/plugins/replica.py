@@ -13,9 +13,9 @@ from plugbridge.config.placeholders import Owner, credentials_in
 from plugbridge.core.call import Call
 from plugbridge.core.concurrency import wait_up_to
 from plugbridge.core.errors import CallError
-from plugbridge.core.fair_table import User
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
+from plugbridge.core.shares import User
 from plugbridge.plugins.connections import (
     Connect,
     Connection,
