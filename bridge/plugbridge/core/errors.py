@@ -14,6 +14,8 @@ from plugbridge.core.outcome import Content, without_metas
 MAX_QUOTED_NAME = 200
 # An error is sent twice. Cut to this many characters a part, it cannot reach any client's limit.
 MAX_ERROR_PART = 128 * 1024
+# The suggestion for a call that may have run, and is not safe to repeat.
+CHECK_FIRST = "Check whether the call took effect before repeating it."
 
 
 class RefusedCredential(NamedTuple):

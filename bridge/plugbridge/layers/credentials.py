@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from plugbridge.core.call import Call, Credentials, Handler
 from plugbridge.core.concurrency import spawn
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CHECK_FIRST, CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.secrets.credentials import given_out
 from plugbridge.credentials.asking import CredentialRequired
@@ -60,7 +60,7 @@ async def handle_refusal(vault: Vault, call: Call, inner: Handler) -> Outcome:
             "unauthenticated",
             f"The user's credential {names[0]} was refused during the call. The bridge now has a new token.",
             may_have_run=True,
-            suggestion="Check whether the call took effect before repeating it.",
+            suggestion=CHECK_FIRST,
         )
     try:
         return await _attempt(call, inner)

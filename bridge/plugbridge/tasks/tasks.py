@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from plugbridge.core import unread
 from plugbridge.core.call import Caller
 from plugbridge.core.concurrency import spawn
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CHECK_FIRST, CallError
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.task_state import Ending, Origin, Task
 from plugbridge.state.epochs import Epochs
@@ -294,7 +294,7 @@ def small_ending(error: CallError) -> Ending:
 
 
 def lost(message: str) -> CallError:
-    suggestion = "Check whether the call took effect before repeating it."
+    suggestion = CHECK_FIRST
     return CallError("unavailable", message, may_have_run=True, suggestion=suggestion)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from plugbridge.config import Limits, PluginConfig
 from plugbridge.config.placeholders import Owner
 from plugbridge.core.call import Call, Caller
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CHECK_FIRST, CallError
 from plugbridge.core.manifest import Manifest
 from plugbridge.core.outcome import Outcome
 from plugbridge.core.secrets import redact
@@ -152,5 +152,5 @@ def unavailable(call: Call, reason: str) -> Lost:
         f"Plugin {call.target.plugin} {reason}.",
         retryable=call.safe_to_repeat,
         may_have_run=call.state.sent,
-        suggestion="" if call.safe_to_repeat else "Check whether the call took effect before repeating it.",
+        suggestion="" if call.safe_to_repeat else CHECK_FIRST,
     )

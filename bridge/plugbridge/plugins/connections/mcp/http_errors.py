@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.json import decode
 
 from plugbridge.core.call import Call
-from plugbridge.core.errors import CallError, RefusedCredential
+from plugbridge.core.errors import CHECK_FIRST, CallError, RefusedCredential
 from plugbridge.plugins.connections.mcp.exchange import INVALID_REQUEST, METHOD_NOT_FOUND, NULL, RpcError
 from plugbridge.plugins.runners import Refusal
 
@@ -121,9 +121,7 @@ class HttpError(RpcError):
             message,
             retryable=call.safe_to_repeat,
             may_have_run=True,
-            suggestion=""
-            if call.safe_to_repeat
-            else "Check whether the call took effect before repeating it.",
+            suggestion="" if call.safe_to_repeat else CHECK_FIRST,
             retry_after=self.retry_after,
             details=details,
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from plugbridge.core import roots
 from plugbridge.core.call import Call
-from plugbridge.core.errors import CallError
+from plugbridge.core.errors import CHECK_FIRST, CallError
 from plugbridge.core.outcome import Questions
 from plugbridge.plugins.connections.mcp.exchange import Asked, Exchange, Id
 from plugbridge.plugins.connections.mcp.session import Session
@@ -56,7 +56,7 @@ class Waiting:
                 "The MCP server's request is no longer waiting for this answer.",
                 may_have_run=True,
                 source="plugin",
-                suggestion="Check whether the call took effect before repeating it.",
+                suggestion=CHECK_FIRST,
             )
         del self.by_state[call.resume.state]
         request.timer.cancel()
