@@ -12,7 +12,7 @@ from plugbridge.config.sandbox import destinations_of
 from plugbridge.packages import templates
 from plugbridge.packages.format import BadPackage, Build, Package
 from plugbridge.schemas import SchemaError
-from plugbridge.schemas.settings import Shape, settings_schema
+from plugbridge.schemas.settings import SettingsSchema, Shape, settings_schema
 
 # With the version, it is part of a file's name.
 MAX_NAME = 64
@@ -26,6 +26,7 @@ _CREDENTIAL = re.compile(r"[a-z0-9]+([_-][a-z0-9]+)*")
 # `add` writes it into the operator's `env`, on which the bridge acts. No such name changes what it does.
 _CREDENTIALS_VARIABLE = re.compile(r"([A-Z][A-Z0-9_]*)?(TOKEN|KEY|SECRET|PASSWORD)")
 _RESERVED = "PLUGBRIDGE_"
+_NO_SETTINGS = {"type": "object", "additionalProperties": False}
 
 _FETCHERS = frozenset(
     (
@@ -49,7 +50,7 @@ def check_package(package: Package, folder: Path, is_bundle: bool = False) -> No
                 f"has the {key} {text!r}; a {key} is 1 to {MAX_NAME} letters, digits, {marks}, "
                 "and begins with a letter or a digit"
             )
-    settings = _settings_of(package)
+    settings = schema_of(package).root
     if not package.builds:
         raise BadPackage("has no build, so nothing says how to run it")
     known = {*templates.OWN_NAMES, *(templates.SETTING + name for name in settings.keys)}
@@ -71,9 +72,10 @@ def programs_of(package: Package, folder: Path) -> Iterator[Path]:
             yield folder / build.command[0].removeprefix(f"{templates.PACKAGE}/")
 
 
-def _settings_of(package: Package) -> Shape:
+def schema_of(package: Package) -> SettingsSchema:
+    """That of its settings. Raises BadPackage."""
     try:
-        return settings_schema(msgspec.json.encode(package.settings or {"type": "object"}).decode()).root
+        return settings_schema(msgspec.json.encode(package.settings or _NO_SETTINGS).decode())
     except SchemaError as error:
         raise BadPackage(f"describes its settings with a schema that cannot be used: {error}") from None
 

@@ -38,14 +38,18 @@ class Offer(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_
         promised = self.entries(kind).get(name)
         if promised is None:
             return "it is not in its package's manifest"
-        fields = sorted(promised.keys() | entry.keys())
-        changed = [each for each in fields if canonical(promised.get(each)) != canonical(entry.get(each))]
+        changed = changed_fields(promised, entry)
         return f"it differs from its package's manifest in {', '.join(changed)}" if changed else ""
 
     @property
     def caveat(self) -> str:
         """What the operator should know if it does not fix all that the plugin can tell a model."""
         return ""
+
+
+def changed_fields(old: Entry, new: Entry) -> list[str]:
+    fields = sorted(old.keys() | new.keys())
+    return [each for each in fields if canonical(old.get(each)) != canonical(new.get(each))]
 
 
 def offer_of(manifest: Manifest) -> Offer:

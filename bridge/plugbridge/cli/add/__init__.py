@@ -18,7 +18,6 @@ from plugbridge.cli.add.describing import show_changes, show_offer
 from plugbridge.cli.add.grants import in_order
 from plugbridge.cli.add.permissions import show_changed_permissions, show_notes, show_permissions
 from plugbridge.cli.add.proposal import Proposal
-from plugbridge.cli.add.settings import schema_of
 from plugbridge.cli.add.showing import MAX_LINE, prose, say, section
 from plugbridge.cli.add.values import Values, as_text, is_reference, secrets_folder
 from plugbridge.config import ConfigError
@@ -29,6 +28,7 @@ from plugbridge.config.plugin_settings import KeyPath
 from plugbridge.config.reader import files_named_in, read
 from plugbridge.config.sources import read_env_file
 from plugbridge.packages import store
+from plugbridge.packages.checks import schema_of
 from plugbridge.packages.download import shown
 from plugbridge.packages.format import BadPackage, Package
 from plugbridge.packages.reading import read_package

@@ -4,11 +4,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from plugbridge.cli.add.settings import schema_of
 from plugbridge.cli.add.showing import MAX_LINE, prose, section, setting_facts
-from plugbridge.config.lock import canonical
+from plugbridge.packages.checks import schema_of
 from plugbridge.packages.format import BadPackage, Package
-from plugbridge.packages.offer import Entry
+from plugbridge.packages.offer import Entry, changed_fields
 
 _HINT_WORDS = {
     "read_only": ("read-only", "not read-only"),
@@ -69,8 +68,7 @@ def _changed_entries(kind: str, old: Package, new: Package) -> Iterator[str]:
         if name not in before:
             yield f"new: {_summary(kind, name, entry)}"
             continue
-        keys = sorted(entry.keys() | before[name].keys())
-        if changed := [key for key in keys if canonical(entry.get(key)) != canonical(before[name].get(key))]:
+        if changed := changed_fields(before[name], entry):
             yield f"changed in {prose(', '.join(changed))}: {_summary(kind, name, entry)}"
     yield from (f"gone: {prose(name)}" for name in before if name not in now)
 

@@ -15,12 +15,13 @@ from plugbridge.cli.add.grants import (
     holds_secret,
     sandbox_with,
 )
-from plugbridge.cli.add.settings import PackageSettings, schema_of
+from plugbridge.cli.add.settings import PackageSettings
 from plugbridge.cli.add.showing import prose
 from plugbridge.cli.add.values import Values, as_text
 from plugbridge.config import ConfigError
 from plugbridge.config.kinds.package import PackagePlugin
 from plugbridge.config.plugin_settings import children
+from plugbridge.packages.checks import schema_of
 from plugbridge.packages.format import NeededCredential, Package
 from plugbridge.packages.kinds import PackagedPlugin
 

@@ -16,29 +16,20 @@ from plugbridge.config.fields import resolve_path
 from plugbridge.config.plugin_settings import COMMAND_LINE, KeyPath, SettingsTable
 from plugbridge.config.reader import unknown_key
 from plugbridge.packages import templates
-from plugbridge.packages.format import BadPackage, Package
+from plugbridge.packages.checks import schema_of
+from plugbridge.packages.format import Package
 from plugbridge.plugins.settings.conversion import converted
 from plugbridge.plugins.settings.mistakes import MAX_MISTAKES, mistakes_in
 from plugbridge.plugins.settings.values import leaves, mapped, shape_at
-from plugbridge.schemas import SchemaError
 from plugbridge.schemas.problems import NOT_ALLOWED, REQUIRED
-from plugbridge.schemas.settings import SettingsSchema, Shape, settings_schema
+from plugbridge.schemas.settings import Shape
 
-_NO_SETTINGS = {"type": "object", "additionalProperties": False}
 # As pydantic and others mark a path.
 _PATH_FORMATS = {"path", "file-path", "directory-path"}
 # More than any person has set.
 MAX_PROBLEMS = 1000
 # A schema that requires itself would ask for ever.
 MAX_DEPTH = 16
-
-
-def schema_of(package: Package) -> SettingsSchema:
-    """Raises BadPackage."""
-    try:
-        return settings_schema(json.dumps(package.settings or _NO_SETTINGS))
-    except SchemaError as error:
-        raise BadPackage(f"describes its settings with a schema that cannot be used: {error}") from None
 
 
 class PackageSettings:
