@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from plugbridge.config.entry import joined
+from plugbridge.config.entry import joined, literal
 from plugbridge.plugins.settings.mistakes import TYPE_WORDS
 from plugbridge.plugins.settings.values import leaves, mapped
 from plugbridge.schemas.settings import Shape
@@ -97,6 +97,6 @@ def _toml(value: Any, mask: Mask) -> str:
         return f"[{', '.join(_toml(each, mask) for each in value if each is not None)}]"
     if isinstance(value, str) and not isinstance(value, _Reference):
         # An author's default must not read the operator's variables or files.
-        value = mask(value).replace("${", "$${")
+        value = literal(mask(value))
     text = json.dumps(value, ensure_ascii=False)
     return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in text)

@@ -77,6 +77,11 @@ class Entry:
         return ConfigError(f"{self.place(quote=quote)}: {problem}")
 
 
+def literal(text: str) -> str:
+    """As a file must spell it, so that nothing in it is read as a variable."""
+    return text.replace("${", "$${")
+
+
 def joined(key: str, name: str) -> str:
     if not _BARE_KEY.fullmatch(name):
         name = json.dumps(name, ensure_ascii=False)

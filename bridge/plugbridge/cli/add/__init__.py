@@ -19,9 +19,9 @@ from plugbridge.cli.add.grants import in_order
 from plugbridge.cli.add.permissions import show_changed_permissions, show_notes, show_permissions
 from plugbridge.cli.add.proposal import Proposal
 from plugbridge.cli.add.showing import MAX_LINE, prose, say, section
-from plugbridge.cli.add.values import Values, as_text, is_reference, secrets_folder
+from plugbridge.cli.add.values import Values, is_reference, secrets_folder
 from plugbridge.config import ConfigError
-from plugbridge.config.entry import Entry
+from plugbridge.config.entry import Entry, literal
 from plugbridge.config.fields import PLUGIN_ID, PLUGIN_ID_RULE
 from plugbridge.config.kinds.package import package_source
 from plugbridge.config.plugin_settings import KeyPath
@@ -139,9 +139,9 @@ def _earlier(source: str, sha256: str) -> Package | None:
 
 def _spelling(source: str, file: ConfigFile, values: Values) -> str:
     if source.startswith("/"):
-        return as_text(file.spelling_of(Path(source)))
+        return literal(file.spelling_of(Path(source)))
     url = urlsplit(source)
-    return values.secret(source, "package") if "@" in url.netloc or url.query else as_text(source)
+    return values.secret(source, "package") if "@" in url.netloc or url.query else literal(source)
 
 
 def _check_machine(proposal: Proposal, values: Values) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from plugbridge.cli.add.values import Values, as_text
+from plugbridge.cli.add.values import Values
+from plugbridge.config.entry import literal
 from plugbridge.config.fields import resolve_path
 from plugbridge.packages import templates
 from plugbridge.packages.format import Package
@@ -66,10 +67,10 @@ def asked_by(package: Package, root: Shape, settings: dict[str, Any], folder: Pa
     grants = {WHOLE_NETWORK: ""} if asked.network is True else {}
     for key, words in (("read", asked.read), ("write", asked.write)):
         for path in filter(None, templates.fill_words(words, paths)):
-            grants[_grant(key, path, folder)] = as_text(path)
+            grants[_grant(key, path, folder)] = literal(path)
     for host in templates.fill_words(() if isinstance(asked.network, bool) else asked.network, hosts):
         if host:
-            grants[_grant("network", host, folder)] = as_text(host)
+            grants[_grant("network", host, folder)] = literal(host)
     return grants
 
 

@@ -17,8 +17,9 @@ from plugbridge.cli.add.grants import (
 )
 from plugbridge.cli.add.settings import PackageSettings
 from plugbridge.cli.add.showing import prose
-from plugbridge.cli.add.values import Values, as_text
+from plugbridge.cli.add.values import Values
 from plugbridge.config import ConfigError
+from plugbridge.config.entry import literal
 from plugbridge.config.kinds.package import PackagePlugin
 from plugbridge.config.plugin_settings import children
 from plugbridge.packages.checks import schema_of
@@ -111,7 +112,7 @@ class Proposal:
         tables = {
             "plugins": {self.id: {"package": "unknown.zip"} | self._readable(own)},
             "credentials": {name: {} for name in defined},
-            "state": {"dir": as_text(str(self.file.state_dir))},
+            "state": {"dir": literal(str(self.file.state_dir))},
         }
         try:
             self.file.load(tables)

@@ -9,9 +9,10 @@ import click
 
 from plugbridge.cli.add.showing import prose, setting_facts, warn
 from plugbridge.cli.add.toml_text import key_path, value_at
-from plugbridge.cli.add.values import Values, as_text, is_reference
+from plugbridge.cli.add.values import Values, is_reference
 from plugbridge.cli.import_.credentials import find_credentials
 from plugbridge.config import ConfigError
+from plugbridge.config.entry import literal
 from plugbridge.config.fields import resolve_path
 from plugbridge.config.plugin_settings import COMMAND_LINE, KeyPath, SettingsTable
 from plugbridge.config.reader import unknown_key
@@ -154,7 +155,7 @@ class PackageSettings:
         is_path = f"settings.{path[0]}" in self._in_paths or shape.format in _PATH_FORMATS
         if is_path and value and not value.startswith("~/"):
             value = str(resolve_path(value, Path.cwd()))
-        return as_text(value)
+        return literal(value)
 
 
 def _is_unicode(text: str) -> bool:

@@ -17,10 +17,6 @@ _REFERENCE = re.compile(r"\$\{(?:[A-Za-z_][A-Za-z0-9_]*|file:(?P<file>[^{}]+))\}
 MAX_LABEL = 60
 
 
-def as_text(text: str) -> str:
-    return text.replace("${", "$${")
-
-
 def is_reference(text: str) -> bool:
     return _REFERENCE.fullmatch(text) is not None
 

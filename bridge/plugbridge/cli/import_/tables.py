@@ -11,7 +11,8 @@ from typing import Any
 
 from plugbridge.cli.import_.files import HALF_CHARACTER
 from plugbridge.cli.import_.server import Server, Unconvertible
-from plugbridge.cli.import_.values import Reference, Values, literal, quoted
+from plugbridge.cli.import_.values import Reference, Values, quoted
+from plugbridge.config.entry import literal
 from plugbridge.config.plugins import OTHER_TOOLS
 from plugbridge.config.server_folder import anchored_command, anchored_env
 

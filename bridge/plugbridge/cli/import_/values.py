@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from plugbridge.cli.import_.credentials import REFERENCE, find_credentials
 from plugbridge.cli.import_.server import Server, Unconvertible
+from plugbridge.config.entry import literal
 
 _FROM_ENVIRONMENT = re.compile(r"env:([A-Za-z_][A-Za-z0-9_]*)")
 # Claude Code's form. In lower case it is far more often a template's placeholder.
@@ -139,10 +140,6 @@ class Values:
         variable = self._variables.name_for(wish, wish)
         self.notes.append(f"set {variable} to what the client gave for {quoted(reference)}")
         return f"${{{variable}}}"
-
-
-def literal(text: str) -> str:
-    return text.replace("${", "$${")
 
 
 def _is_reference(text: str) -> bool:

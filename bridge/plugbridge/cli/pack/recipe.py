@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from plugbridge.config.entry import ConfigError, Entry
+from plugbridge.config.entry import ConfigError, Entry, literal
 from plugbridge.config.fields import Hint, VariableName, Whole, matching, not_empty
 from plugbridge.config.reader import read, read_table, unknown_key
 from plugbridge.config.sources import read_source
@@ -29,7 +29,7 @@ _ANY_RECIPE = (
 
 def _text(entry: Entry) -> str:
     """As it is written. The author's variables and files must not find their way into a package."""
-    value = entry.value.replace("${", "$${") if isinstance(entry.value, str) else entry.value
+    value = literal(entry.value) if isinstance(entry.value, str) else entry.value
     text: str = read(str, Entry(value, entry.file, entry.key))
     return text
 
