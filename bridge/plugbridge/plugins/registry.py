@@ -35,6 +35,7 @@ from plugbridge.plugins.runners.surroundings import Surroundings
 from plugbridge.plugins.settings import Review
 from plugbridge.plugins.status import sandbox_status, status_of
 from plugbridge.plugins.stored_manifests import StoredManifest
+from plugbridge.plugins.succession import has_many_owners, is_personal, may_go_on, runs_as
 from plugbridge.state.records import Records
 from plugbridge.telemetry.log import log
 
@@ -297,10 +298,6 @@ class Registry:
     def _has_many_users(self) -> bool:
         return self.config.auth is not None and self._purpose in ("http", "list")
 
-    def _has_many_owners(self, id: str) -> bool:
-        config = self.config.plugins[id]
-        return _is_personal(config) or (self._has_many_users and config.instance_per != "bridge")
-
     def _is_within_reach(self, plugin: Plugin, caller: Caller, hidden_too: bool) -> bool:
         """A start for a list gives it the caller's credentials, so it must be one that they can use."""
         if not caller.has(plugin.latest.scopes) or (plugin.latest.hidden and not hidden_too):
@@ -315,34 +312,15 @@ class Registry:
                 spawn(plugin.credential_changed(user, name), f"following a credential of plugin {plugin.id}")
 
     def _may_go_on(self, plugin: Plugin) -> bool:
-        """Whether it may serve until a new version is ready: not if users must now be kept further apart."""
-        if plugin.id in self.config.plugins and self._awaits_its_package(plugin):
-            return True
-        if plugin.id not in self.config.plugins or self._trusts_a_lone_user(plugin):
+        new = self.config.plugins.get(plugin.id)
+        if new is None:
             return False
-        if not self.config.plugins[plugin.id].has_known_policy:
-            return False
-        old, new = plugin.config.confinement, self.config.plugins[plugin.id].confinement
-        if new and not (old and old.is_within(new)):
-            return False  # If the new version cannot start, the old one must not keep what it has lost.
-        if _is_personal(plugin.config) and not _has_same_credentials(
-            plugin.config, self.config.plugins[plugin.id]
-        ):
-            return False
-        if not self._has_many_owners(plugin.id):
-            return True
-        per = self.config.plugins[plugin.id].instance_per
-        return plugin.has_many_owners and plugin.config.instance_per in (per, "user")
-
-    def _trusts_a_lone_user(self, plugin: Plugin) -> bool:
-        """Whether it is from before there were many users, and so may take any roots or share a folder."""
-        if not self._has_many_users or plugin.has_many_users:
-            return False
-        return plugin.config.remembers_callers or _is_personal(plugin.config)
+        return self._awaits_its_package(plugin) or may_go_on(plugin, new, self._has_many_users)
 
     def _launch(self, id: str, *, may_use_stored: bool = False) -> Plugin:
         """A reload does not use the stored manifest, since it must learn whether the new version starts."""
-        config, settings, has_many = self.config, self.config.plugins[id], self._has_many_owners(id)
+        config, settings = self.config, self.config.plugins[id]
+        has_many = has_many_owners(settings, self._has_many_users)
         knows_its_client = not (has_many and self._has_many_users) or self._purpose == "list"
         blueprint = Blueprint(
             id,
@@ -360,7 +338,7 @@ class Registry:
         stored = StoredManifest(self._records, id, settings, config.sources, has_many)
         fleet = self._fleets.setdefault(id, Fleet(self._has_other_users))
         is_serving = self._purpose in ("http", "stdio")
-        if _is_personal(settings):
+        if is_personal(settings):
             plugin: Plugin = PersonalPlugin(
                 blueprint,
                 fleet,
@@ -407,11 +385,8 @@ class Registry:
         plugin = self._replacing[id][0] if id in self._replacing else self.plugins.get(id)
         if plugin is None or id in self.failed_reloads or (plugin.settled.is_set() and not plugin.viable):
             return False
-        if plugin.has_many_owners != self._has_many_owners(id) or plugin.may_hold_back_an_entry:
-            return False
-        if self._trusts_a_lone_user(plugin):
-            return False
-        return plugin.config.runs_like(self.config.plugins[id]) and plugin.limits == self.config.limits
+        is_same = runs_as(plugin, self.config.plugins[id], self._has_many_users)
+        return is_same and plugin.limits == self.config.limits
 
     async def _switch_to(self, new: Plugin) -> None:
         await new.settled.wait()
@@ -489,15 +464,3 @@ class Registry:
             return
         for notice in list_changes(*before, *self._announced):
             self.notices.list_changed(notice)
-
-
-def _is_personal(config: PluginConfig) -> bool:
-    return config.instance_per == "user" and bool(config.needed_credentials)
-
-
-def _has_same_credentials(old: PluginConfig, new: PluginConfig) -> bool:
-    """If not, the old version's instances may hold some that the operator no longer grants."""
-    return (set(old.needed_credentials), old.own_credential) == (
-        set(new.needed_credentials),
-        new.own_credential,
-    )
