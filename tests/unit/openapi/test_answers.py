@@ -3,9 +3,9 @@
 import httpx2
 import pytest
 
+from harness.openapi_documents import document_of
 from plugbridge.adapters.openapi import delays, tools
 from plugbridge.adapters.openapi.complaints import complaint
-from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import Operation
 from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.settings import Settings
@@ -62,7 +62,7 @@ def published(fixed, **changes):
     shared = {"include": [], "exclude": [], "output_schemas": False, "tls": None, "headers": {}}
     settings = Settings(openapi="/a.json", base_url="https://api.test", fixed=fixed, **shared)
     plugin = Plugin("p")
-    tools.publish(plugin, {"odd": odd, "good": good}, Document.of({}), Routes(), settings)
+    tools.publish(plugin, {"odd": odd, "good": good}, document_of({}), Routes(), settings)
     return plugin._catalog.describe()
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.openapi_documents import document_of
 from plugbridge.adapters.openapi import document as documents
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import Unservable
@@ -78,7 +79,7 @@ def test_a_file_that_cannot_be_read_is_refused_with_the_cause(data, problem):
     ("text", "version"), [("swagger: 2.0", "2.0"), ("openapi: 3.0.4", "3.0"), ("openapi: '3.2.0'", "3.1")]
 )
 def test_a_version_may_be_a_number(text, version):
-    assert Document.of(parse(text.encode())).version == version
+    assert document_of(parse(text.encode())).version == version
 
 
 @pytest.mark.parametrize(("text", "problem"), [("", "not OpenAPI"), ("openapi: 4.0.0", "unknown version")])
@@ -161,7 +162,7 @@ def test_a_document_at_a_url_refers_only_to_its_own_origin():
         "file:///a.yaml",
     )
     root = {"openapi": "3.0.0", "all": [{"$ref": each} for each in refs]}
-    document = Document(root, Origin("http://127.0.0.1:1/docs/api?format=json", get))
+    document = document_of(root, Origin("http://127.0.0.1:1/docs/api?format=json", get))
     assert document.followed(root["all"][0])["type"] == "object"
     for each in root["all"][1:]:
         with pytest.raises(Unservable, match="another origin"):
@@ -203,4 +204,4 @@ def test_what_calls_need_is_read_ahead_and_the_rest_is_freed(tmp_path):
 
 def test_properties_with_the_names_of_a_discriminators_keys_stay():
     properties = {"propertyName": {"type": "string"}, "mapping": {"type": "object", "required": ["a"]}}
-    assert Document.of({"a": json.loads(json.dumps(properties))}).root["a"] == properties
+    assert document_of({"a": json.loads(json.dumps(properties))}).root["a"] == properties

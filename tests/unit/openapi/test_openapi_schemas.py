@@ -6,7 +6,7 @@ import random
 import jsonschema
 import pytest
 
-from plugbridge.adapters.openapi.document import Document
+from harness.openapi_documents import document_of
 from plugbridge.adapters.openapi.schemas import INPUT_BYTES, MAX_FIELDS, OUTPUT_BYTES, Schemas
 from plugbridge.adapters.openapi.writers import RECURSIVE, UNLISTED
 from plugbridge.schemas.published import portable
@@ -41,7 +41,7 @@ NAMED = {
 
 
 def schemas_of(named=NAMED, version="3.0", depth=None):
-    return Schemas(Document.of({"openapi": version, "components": {"schemas": named}}), depth)
+    return Schemas(document_of({"openapi": version, "components": {"schemas": named}}), depth)
 
 
 def converted(schema, **options):

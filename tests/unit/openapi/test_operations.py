@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness.openapi_documents import document_of
 from plugbridge.adapters.openapi.choice import choose
-from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import Style
 from plugbridge.adapters.openapi.settings import Settings
 from plugbridge.adapters.settings import Unusable
@@ -20,7 +20,7 @@ PATHS = {
 def chosen(paths, root=None, left_out=None, **stated):
     defaults = {"include": ["*"], "exclude": [], "base_url": "http://127.0.0.1:1", "fixed": {}, "headers": {}}
     settings = Settings(openapi="", output_schemas=False, tls=None, **defaults | stated)
-    document = Document.of({"paths": paths} | (root or {}))
+    document = document_of({"paths": paths} | (root or {}))
     return choose(document, settings, ({} if left_out is None else left_out).__setitem__)
 
 

@@ -5,9 +5,9 @@ import json
 import msgspec
 import pytest
 
+from harness.openapi_documents import document_of
 from plugbridge.adapters.openapi import merging, tools
 from plugbridge.adapters.openapi.choice import choose
-from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import Unservable
 from plugbridge.adapters.openapi.routes import Routes
 from plugbridge.adapters.openapi.schemas import ALL_INPUT_BYTES, Schemas
@@ -23,7 +23,7 @@ def child():
 
 def test_many_tools_share_the_plugins_bytes():
     def size(count):
-        schemas = Schemas(Document.of({"parent": PARENT}), None, count)
+        schemas = Schemas(document_of({"parent": PARENT}), None, count)
         return len(json.dumps(schemas.input_schema({"value": child()}, [])))
 
     assert size(20_000) < ALL_INPUT_BYTES / 20_000 < size(1000)
@@ -38,7 +38,7 @@ def test_a_full_plugin_keeps_the_tools_that_fit(monkeypatch, module, limit, valu
         f"/{n:02}": {"post": {"requestBody": {"content": {"application/json": {"schema": child()}}}}}
         for n in range(20)
     }
-    document = Document.of({"parent": PARENT, "paths": paths})
+    document = document_of({"parent": PARENT, "paths": paths})
     told = {"openapi": "/a.json", "base_url": "http://127.0.0.1:1", "headers": {}, "include": ["*"]}
     defaults = {"exclude": [], "fixed": {}, "output_schemas": False, "schema_depth": None, "tls": None}
     settings = msgspec.convert(told | defaults, Settings)
@@ -51,7 +51,7 @@ def test_a_full_plugin_keeps_the_tools_that_fit(monkeypatch, module, limit, valu
 
 def test_one_tool_cannot_inherit_without_end(monkeypatch):
     monkeypatch.setattr(merging, "MAX_MERGED_FIELDS", 1000)
-    schemas = Schemas(Document.of({"parent": PARENT}), None)
+    schemas = Schemas(document_of({"parent": PARENT}), None)
     with pytest.raises(Unservable, match="inherit"):
         schemas.input_schema({str(n): child() for n in range(20)}, [])
 
@@ -62,7 +62,7 @@ def test_tools_that_take_a_body_share_a_budget():
 
     def size(bodies):
         return len(
-            json.dumps(Schemas(Document.of({}), None, 1000, bodies).input_schema({"thing": thing}, []))
+            json.dumps(Schemas(document_of({}), None, 1000, bodies).input_schema({"thing": thing}, []))
         )
 
     assert size(1000) < 4096 < 8192 < size(50)

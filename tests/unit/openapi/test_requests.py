@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.openapi_documents import document_of
 from plugbridge.adapters.openapi.arguments import Arguments
-from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.operation import (
     Body,
     Encoding,
@@ -79,7 +79,7 @@ def tool(*parameters, path="/x", body=None, method="POST", fixed=None, headers=N
         fixed=fixed or {},
         headers=headers or {},
     )
-    return Arguments(operation, Schemas(Document.of(root), None), told, api_keys(root), routes)
+    return Arguments(operation, Schemas(document_of(root), None), told, api_keys(root), routes)
 
 
 def refusal(arguments, given):

@@ -61,9 +61,8 @@ class Document:
     Another file is read when a reference first leads to it.
     """
 
-    def __init__(self, root: Any, source: Source, file: File | None = None) -> None:
+    def __init__(self, root: Any, source: Source, file: File) -> None:
         """`file` is what `root` was parsed from."""
-        file = file or File(b"", source.url)
         self.version = _version(root)
         self.root: dict[str, Any] = root
         self._source = source
@@ -83,11 +82,6 @@ class Document:
             return cls(parse(file.data), source, file)
         except Unreadable as problem:
             raise Unusable(f"the document in `openapi` {problem}") from None
-
-    @classmethod
-    def of(cls, root: dict[str, Any]) -> Self:
-        """One with no other files. It is of 3.0, unless it says otherwise."""
-        return cls(root if "swagger" in root else {"openapi": "3.0"} | root, _NoFiles())
 
     def resolve(self, ref: str) -> Any:
         """What it names, which may be a reference in turn. Raises Unservable."""
@@ -211,13 +205,6 @@ class Document:
             return ""
         relative = posixpath.relpath(posixpath.join("/", path), posixpath.dirname(own_path))
         return urlunsplit(("", "", quote(relative), parts.query, ""))
-
-
-class _NoFiles:
-    url = "file:///openapi.json"
-
-    def read(self, url: str, limit: int) -> File:
-        raise Unreadable("does not exist")
 
 
 def _read(source: Source, url: str, room: int) -> File:
