@@ -13,12 +13,20 @@ from plugbridge.adapters.openapi.operation import Body, Encoding, Media, Schema,
 from plugbridge.adapters.openapi.reserved import refuse_taken
 from plugbridge.adapters.openapi.schemas import Schemas
 from plugbridge.adapters.openapi.shapes import Shape
-from plugbridge.adapters.openapi.uploads import BYTES, MEDIA_TYPE, UNSAFE_IN_PART, Upload
-from plugbridge.adapters.openapi.values import Invalid, essence, is_json, json_text, text, text_as
+from plugbridge.adapters.openapi.uploads import MEDIA_TYPE, UNSAFE_IN_PART, Upload
+from plugbridge.adapters.openapi.values import (
+    BYTES,
+    JSON,
+    MULTIPART,
+    URLENCODED,
+    Invalid,
+    essence,
+    is_json,
+    json_text,
+    text,
+    text_as,
+)
 
-JSON = "application/json"
-FORM = "application/x-www-form-urlencoded"
-MULTIPART = "multipart/form-data"
 MERGE_PATCH = "application/merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 
@@ -110,7 +118,7 @@ class FormWriter(Writer):
                 written += styles.query_pairs(name, item, style)
             else:
                 written += [(name, styles.escaped(each)) for each, _ in self._texts(name, item)]
-        return Written(FORM, styles.joined(styles.bounded(written)).encode())
+        return Written(URLENCODED, styles.joined(styles.bounded(written)).encode())
 
     def _encoding(self, name: str) -> Encoding:
         return self.media.encodings.get(name, Encoding())
@@ -218,7 +226,7 @@ class BytesWriter(Writer):
     def check(self, value: Any, taken: list[str]) -> None:
         """Under these media types, a service would read the file as fields that nobody has checked."""
         chosen = essence(self.write(value).media_type)
-        if chosen == FORM or chosen.startswith("multipart/") or (taken and is_json(chosen)):
+        if chosen == URLENCODED or chosen.startswith("multipart/") or (taken and is_json(chosen)):
             raise Invalid(f"must not have the media_type {chosen}; use {BYTES}")
 
     def write(self, value: Any) -> Written:
@@ -233,10 +241,10 @@ def writer_for(body: Body, schemas: Schemas) -> Writer:
     for declared, media in body.content.items():
         kind, shape = essence(declared), Shape(schemas, media.schema)
         media_type = _without_charset(declared)
-        if kind in (FORM, MULTIPART):
+        if kind in (URLENCODED, MULTIPART):
             if shape.is_object or shape.is_untyped:
-                form = FormWriter if kind == FORM else MultipartWriter
-                ranked.append((4 if kind == FORM else 5, form(kind, media, schemas)))
+                form = FormWriter if kind == URLENCODED else MultipartWriter
+                ranked.append((4 if kind == URLENCODED else 5, form(kind, media, schemas)))
         elif kind.startswith("multipart/") or not MEDIA_TYPE.fullmatch(media_type.replace("*", "x")):
             continue
         elif is_json(kind) and not shape.is_binary:

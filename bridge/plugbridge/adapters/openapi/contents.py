@@ -11,6 +11,8 @@ import httpx2
 import msgspec
 import re2
 
+from plugbridge.adapters.openapi.values import BYTES, essence
+
 # The bridge refuses JSON with a number of more digits, or nearer to zero than this many places.
 MAX_DIGITS = 4300
 # Looking at more would hold up other calls.
@@ -19,7 +21,6 @@ MAX_EXTREME_NUMBERS = 10_000
 MAX_NAME_CHARACTERS = 255
 # Binary data shows itself within this many, as git also assumes.
 SNIFFED_CHARACTERS = 8000
-UNKNOWN_TYPE = "application/octet-stream"
 
 _TEXT_TYPES = re.compile(
     r"text/.*|.*[/+.-](json|ndjson|jsonl|json-seq|xml|yaml|toml|javascript|graphql|sql|urlencoded)"
@@ -45,8 +46,8 @@ _EXTREME_NUMBER = re2.compile(
 
 
 def media_type(response: httpx2.Response) -> str:
-    named = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    return named if _MEDIA_TYPE.fullmatch(named) else UNKNOWN_TYPE
+    named = essence(response.headers.get("content-type", ""))
+    return named if _MEDIA_TYPE.fullmatch(named) else BYTES
 
 
 def as_text(data: bytes, response: httpx2.Response) -> str | None:
@@ -108,7 +109,7 @@ def image_type(data: bytes) -> str | None:
 
 def file_type(response: httpx2.Response, name: str) -> str:
     kind = media_type(response)
-    return (mimetypes.guess_type(name)[0] or kind) if kind == UNKNOWN_TYPE else kind
+    return (mimetypes.guess_type(name)[0] or kind) if kind == BYTES else kind
 
 
 def file_name(response: httpx2.Response) -> str:

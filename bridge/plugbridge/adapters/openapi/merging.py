@@ -7,6 +7,7 @@ from typing import Any
 
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.keywords import as_list, own_keywords, types_of
+from plugbridge.adapters.openapi.listing import mapping_of
 from plugbridge.adapters.openapi.operation import Schema, Unservable
 
 # Real chains of inheritance have a few dozen parts. Any more are ignored, which bounds work and recursion.
@@ -127,9 +128,7 @@ def _discriminator(schema: Schema) -> Schema:
 
 def _mapping(schema: Schema) -> dict[str, str]:
     """The reference for each of the discriminator's values."""
-    mapping = _discriminator(schema).get("mapping")
-    if not isinstance(mapping, dict):
-        return {}
+    mapping = mapping_of(_discriminator(schema).get("mapping"))
     return {
         value: target if "#" in target or "/" in target else f"#/components/schemas/{target}"
         for value, target in mapping.items()

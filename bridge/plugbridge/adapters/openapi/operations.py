@@ -18,6 +18,7 @@ from plugbridge.adapters.openapi.operation import (
     Style,
     Unservable,
 )
+from plugbridge.adapters.openapi.values import JSON
 
 # By location. The first is the default.
 _STYLES = {
@@ -155,7 +156,7 @@ def _body(document: Document, spec: dict[str, Any]) -> Body | None:
         content[media_type] = Media(schema=mapping_of(media.get("schema")), encodings=encodings)
     required = swagger.is_true(spec.get("required"))
     if not content and (required or "schema" in spec):
-        content = {swagger.JSON: Media(schema=mapping_of(spec.get("schema")))}
+        content = {JSON: Media(schema=mapping_of(spec.get("schema")))}
     if not content:
         return None
     return Body(required=required, description=text_of(spec.get("description")), content=content)
@@ -192,7 +193,7 @@ def _response(document: Document, stated: Any, produces: list[str]) -> dict[str,
     try:
         spec = document.followed(stated)
         if isinstance(spec.get("schema"), dict):
-            return dict.fromkeys(produces or [swagger.JSON], spec["schema"])
+            return dict.fromkeys(produces or [JSON], spec["schema"])
         content = mapping_of(spec.get("content"))
         return {name: mapping_of(document.followed(each).get("schema")) for name, each in content.items()}
     except Unservable:

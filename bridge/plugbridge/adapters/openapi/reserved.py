@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from plugbridge.adapters.openapi.listing import mapping_of
 from plugbridge.adapters.openapi.operation import Location
 from plugbridge.adapters.openapi.values import Invalid
 
@@ -30,16 +31,11 @@ class ApiKey(NamedTuple):
 
 
 def api_keys(root: dict[str, Any]) -> list[ApiKey]:
-    components = root.get("components")
-    schemes = components.get("securitySchemes") if isinstance(components, dict) else None
-    schemes = schemes or root.get("securityDefinitions")
-    if not isinstance(schemes, dict):
-        return []
+    schemes = mapping_of(root.get("components")).get("securitySchemes") or root.get("securityDefinitions")
     keys = [
         ApiKey(scheme["name"], scheme["in"])
-        for scheme in schemes.values()
-        if isinstance(scheme, dict)
-        and scheme.get("type") == "apiKey"
+        for scheme in map(mapping_of, mapping_of(schemes).values())
+        if scheme.get("type") == "apiKey"
         and isinstance(scheme.get("name"), str)
         and scheme.get("in") in ("query", "header", "cookie")
     ]

@@ -5,12 +5,11 @@ from typing import Any
 from plugbridge.adapters.openapi.document import Document
 from plugbridge.adapters.openapi.listing import list_of, mapping_of, text_of
 from plugbridge.adapters.openapi.operation import Body, Encoding, Media, Schema, Style
+from plugbridge.adapters.openapi.values import JSON, MULTIPART, URLENCODED
 
 # The two locations that make a body, in lower case.
 BODY, FORM = "body", "formdata"
-JSON = "application/json"
 
-_URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 _DELIMITED = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
 # What a parameter has in place of a schema.
 _SCHEMA_KEYS = (
@@ -77,10 +76,10 @@ def _form(fields: dict[str, dict[str, Any]], consumes: list[str]) -> Body:
         },
     )
     # `consumes` is often the document's, which names JSON even for a form.
-    forms = [each for each in consumes if each.lower().startswith((_URLENCODED, _MULTIPART))]
+    forms = [each for each in consumes if each.lower().startswith((URLENCODED, MULTIPART))]
     if any(map(_has_file, properties.values())):
-        forms = [_MULTIPART]
-    return Body(required=bool(required), description="", content=dict.fromkeys(forms or [_URLENCODED], media))
+        forms = [MULTIPART]
+    return Body(required=bool(required), description="", content=dict.fromkeys(forms or [URLENCODED], media))
 
 
 def _description(parameter: dict[str, Any]) -> Schema:

@@ -7,9 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from plugbridge.adapters.openapi.operation import Schema
-from plugbridge.adapters.openapi.values import Invalid, essence
-
-BYTES = "application/octet-stream"
+from plugbridge.adapters.openapi.values import BYTES, Invalid, essence
 
 _TOKEN = r"[\w.+!#$&^-]+"
 MEDIA_TYPE = re.compile(rf'{_TOKEN}/{_TOKEN}( *; *{_TOKEN}=({_TOKEN}|"[ !#-\[\]-~]*"))*', re.ASCII)

@@ -9,7 +9,12 @@ import msgspec
 # Written out in full, a number with a larger exponent would take any amount of memory. No double has one.
 MAX_EXPONENT = 400
 
-_JSON = msgspec.json.Encoder(decimal_format="number")
+JSON = "application/json"
+URLENCODED = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+BYTES = "application/octet-stream"
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
 class Invalid(Exception):
@@ -32,7 +37,7 @@ _EXACT = msgspec.json.Decoder(dict[str, Any], float_hook=_exact_number)
 
 
 def json_text(value: Any) -> str:
-    return _JSON.encode(value).decode()
+    return _ENCODER.encode(value).decode()
 
 
 def text(value: Any) -> str:
