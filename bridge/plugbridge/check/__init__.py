@@ -104,7 +104,7 @@ def _cases_for(subject: Subject) -> Iterator[Callable[[Subject], Awaitable[None]
     yield from _CASES
     if subject.manifest.settings_schema_json:
         yield settings.settings_schema
-    if subject.credential_names:
+    if subject.manifest.credential_names:
         yield from _CREDENTIAL_CASES
     yield stopping.exit_on_term
 

@@ -18,7 +18,11 @@ from plugbridge_proto.v1 import plugin_pb2 as pb
 async def credential_names(subject: Subject) -> None:
     report(
         "fail",
-        (f"No operator can grant {name!r}" for name in subject.credential_names if not _is_legal(name)),
+        (
+            f"No operator can grant {name!r}"
+            for name in subject.manifest.credential_names
+            if not _is_legal(name)
+        ),
         'Use lower-case letters and digits, with "-" or "_" between them.',
     )
 
@@ -33,7 +37,7 @@ def _is_legal(name: str) -> bool:
 
 
 async def renewal(subject: Subject) -> None:
-    values = {name: stand_in() for name in subject.credential_names}
+    values = {name: stand_in() for name in subject.manifest.credential_names}
     request = request_for(renewal=pb.CredentialRenewal(call_id=UNKNOWN), credentials=values)
     exchange = await subject.exchange(request, False, RPC_TIMEOUT)
     fix = (

@@ -67,13 +67,9 @@ class Subject:
         self.stub = PluginServiceStub(self._channel)
         self.secret = replica.runner.endpoint.secret if replica.runner else ""
         self.metadata = (("plugbridge-secret", self.secret),) if self.secret else ()
-        self._catalog = Catalog(Config(plugins={ID: replace(config, credentials=self.credential_names)}))
+        granted = replace(config, credentials=self.manifest.credential_names)
+        self._catalog = Catalog(Config(plugins={ID: granted}))
         self._catalog.publish(ID, self.manifest)
-
-    @property
-    def credential_names(self) -> tuple[str, ...]:
-        items = self.manifest.tools + self.manifest.resources + self.manifest.prompts
-        return tuple(dict.fromkeys(name for item in items for name in item.credentials))
 
     @classmethod
     async def start(cls, config: PluginConfig, samples: Sequence[Sample]) -> Self:

@@ -99,6 +99,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def is_empty(self) -> bool:
         return not (self.tools or self.resources or self.prompts)
 
+    @property
+    def credential_names(self) -> tuple[str, ...]:
+        items = self.tools + self.resources + self.prompts
+        return tuple(dict.fromkeys(name for item in items for name in item.credentials))
+
     def offers_the_same(self, other: "Manifest") -> bool:
         return self == replace(other, listed_for=self.listed_for)
 

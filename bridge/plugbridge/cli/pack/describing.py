@@ -50,13 +50,6 @@ def authors_credentials(draft: Package) -> dict[str, str]:
     return {each.variable: value for each in draft.credentials if (value := os.environ.get(each.variable))}
 
 
-def credentials_of(manifest: Manifest) -> tuple[str, ...]:
-    needs = [each.credentials for each in manifest.tools]
-    needs += (each.credentials for each in manifest.prompts)
-    needs += (each.credentials for each in manifest.resources)
-    return tuple(sorted(set[str]().union(*needs)))
-
-
 async def describe(draft: Package, files: Path, settings: SettingsTable) -> Described:
     """Each start has a new copy, so nothing that it writes gets packed. Raises BadPackage."""
     with tempfile.TemporaryDirectory(prefix="plugbridge-pack-") as made:
@@ -87,7 +80,7 @@ async def describe(draft: Package, files: Path, settings: SettingsTable) -> Desc
             await replica.close()
             if replica.runner:
                 await asyncio.wait([replica.runner.process.exited])
-    granted = replace(plugin, credentials=credentials_of(replica.manifest))  # As `add` will have it.
+    granted = replace(plugin, credentials=replica.manifest.credential_names)  # As `add` will have it.
     catalog = await build_plugin_catalog(_ID, granted, config, replica.manifest, None)
     return Described(replica.manifest, catalog.left_out)
 

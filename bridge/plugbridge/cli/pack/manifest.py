@@ -26,7 +26,7 @@ from plugbridge.schemas.settings import settings_schema
 from plugbridge_kit._common.logfmt import one_line
 
 from .contents import Contents
-from .describing import authors_credentials, credentials_of, describe
+from .describing import authors_credentials, describe
 from .errors import CannotPack
 from .recipe import Recipe
 
@@ -73,7 +73,7 @@ async def manifest_for(
     )
     if not recipe.is_mcp:
         schema = json.loads(manifest.settings_schema_json or "null")
-        needed = tuple(NeededCredential(name=name) for name in credentials_of(manifest))
+        needed = tuple(NeededCredential(name=name) for name in sorted(manifest.credential_names))
         package = replace(package, settings=schema, credentials=needed)
     _check_no_value_is_kept(package, draft, contents, settings)
     return package
