@@ -9,8 +9,7 @@ from typing import Any
 from plugbridge.catalog.warnings import find_warnings
 from plugbridge.cli.clients import BridgeClient, client_for
 from plugbridge.cli.lifecycle import load, run
-from plugbridge.cli.package_table import print_packages
-from plugbridge.cli.sandboxes import print_sandboxes
+from plugbridge.cli.plugin_tables import print_packages, print_sandboxes
 from plugbridge.cli.tables import print_table
 from plugbridge.core import jsontext
 from plugbridge.telemetry.log import log

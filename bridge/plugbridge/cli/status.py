@@ -7,8 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from plugbridge.cli.clients.http import Endpoint, has_many_owners, is_healthy, problem_of
-from plugbridge.cli.package_table import print_packages
-from plugbridge.cli.sandboxes import print_sandboxes
+from plugbridge.cli.plugin_tables import print_packages, print_sandboxes
 from plugbridge.cli.tables import print_table, with_name
 from plugbridge_kit._common.logfmt import one_line
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from plugbridge.cli.add.values import Values
+from plugbridge.cli.plugin_tables import ANY_HOST, VERBS
 from plugbridge.config.entry import literal
 from plugbridge.config.fields import resolve_path
 from plugbridge.packages import templates
@@ -14,7 +15,6 @@ from plugbridge.packages.format import Package
 from plugbridge.schemas.settings import Shape
 
 _KEYS = "read", "write", "network"
-_VERBS = {"read": "read", "write": "read and write", "network": "connect to"}
 # A host with no port stands for those of the web, so these need theirs.
 _USUAL_PORTS = {"postgres": 5432, "postgresql": 5432, "mysql": 3306, "redis": 6379, "rediss": 6379}
 _USUAL_PORTS |= {"mongodb": 27017, "amqp": 5672, "amqps": 5671, "ssh": 22}
@@ -26,8 +26,8 @@ class Grant(NamedTuple):
     """An absolute path, or a host. It is empty for the whole network."""
 
     def __str__(self) -> str:
-        what = self.value or "any host, including this machine's own services"
-        return f"{_VERBS[self.key]} {what}" + (" (all of your files)" if self.value and self.is_wide else "")
+        what = self.value or ANY_HOST
+        return f"{VERBS[self.key]} {what}" + (" (all of your files)" if self.value and self.is_wide else "")
 
     @property
     def is_wide(self) -> bool:

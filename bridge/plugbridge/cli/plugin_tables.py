@@ -1,11 +1,21 @@
-"""What `list` and `status` print of each plugin's sandbox."""
+"""What `list` and `status` print of each plugin's package and sandbox."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from plugbridge.cli.tables import print_table
 
-_VERBS = {"read": "read", "write": "read and write", "network": "connect to"}
+VERBS = {"read": "read", "write": "read and write", "network": "connect to"}
+ANY_HOST = "any host, including this machine's own services"
+
+
+def print_packages(plugins: list[dict[str, Any]]) -> None:
+    """Prints nothing unless some plugin has one. An older bridge does not send the key."""
+    packages = {each["id"]: each["package"] for each in plugins if each.get("package")}
+    print_table(
+        ("PLUGIN", "PACKAGE", "VERSION", "SHA256"),
+        [(id, each["name"], each["version"], each["sha256"]) for id, each in packages.items()],
+    )
 
 
 def print_sandboxes(plugins: list[dict[str, Any]]) -> None:
@@ -32,9 +42,9 @@ def _rows(plugin: dict[str, Any]) -> list[tuple[str, str, str]]:
 def _grants(sandbox: dict[str, Any]) -> Iterator[tuple[str, str]]:
     hosts = sandbox["network"] or []
     if hosts is True:
-        hosts = ["any host, including this machine's own services"]
+        hosts = [ANY_HOST]
     for key, values in (("read", sandbox["read"]), ("write", sandbox["write"]), ("network", hosts)):
-        yield from ((_VERBS[key], each) for each in values)
+        yield from ((VERBS[key], each) for each in values)
     for folder in sandbox["frozen"]:
         yield (
             "not add files to",
@@ -43,6 +53,6 @@ def _grants(sandbox: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for path in sandbox["read_only"]:
         yield "only read", f"{path} (the bridge or a plugin runs or trusts it)"
     for each in sandbox["implied"]:
-        yield _VERBS[each["grant"]], f"{each['value']} ({each['reason']})"
+        yield VERBS[each["grant"]], f"{each['value']} ({each['reason']})"
     for host in sandbox["install_network"]:
-        yield _VERBS["network"], f"{host} (only to install it)"
+        yield VERBS["network"], f"{host} (only to install it)"
