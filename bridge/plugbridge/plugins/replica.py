@@ -206,12 +206,24 @@ class Replica:
             self.runner, self.address = runner, runner.endpoint.address
         # A connection's libraries are slow to import, so the other plugins are launched first.
         await asyncio.sleep(0)
-        reached = self.runner, self.address, self._authority
-        setup = Setup(plan.id, plan.config, plan.limits, self, *reached, plan.sign, plan.owner, plan.declared)
-        setup = setup._replace(
-            has_many_users=plan.has_many_users, name=plan.name, credentials_of=plan.credentials_of
+        setup = Setup(
+            plan.id,
+            plan.config,
+            plan.limits,
+            listener=self,
+            runner=self.runner,
+            address=self.address,
+            authority=self._authority,
+            sign=plan.sign,
+            owner=plan.owner,
+            declared=plan.declared,
+            feed=plan.feed,
+            known=plan.known(),
+            has_many_users=plan.has_many_users,
+            name=plan.name,
+            credentials_of=plan.credentials_of,
         )
-        self.connection = plan.connect(setup._replace(feed=plan.feed, known=plan.known()))
+        self.connection = plan.connect(setup)
         self._cleanup.push_async_callback(self.connection.close)
         try:
             manifest = await self.connection.open()
