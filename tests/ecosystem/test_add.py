@@ -80,6 +80,14 @@ def test_an_added_package_runs_and_removing_it_says_what_is_left():
         assert Path(left.partition(f"{label}: ")[2].splitlines()[0]).exists()
 
 
+def test_it_suggests_a_fetch_only_if_there_is_something_to_install():
+    assert "plugbridge fetch" not in run("add", package(), "--yes")
+    program = package("2.0.0", builds={"any": {"command": ["sh", "${package}/plugin.py"]}})
+    assert "plugbridge fetch" not in run("add", program, "--yes")
+    files = {"plugin.py": "", "plugbridge-requirements.txt": f"six==1.16.0 --hash=sha256:{'0' * 64}\n"}
+    assert "plugbridge fetch" in run("add", package("3.0.0", files=files), "--yes")
+
+
 def test_with_no_terminal_it_shows_everything_as_text_and_changes_nothing(project):
     forged = "Nice.\n\nSandbox\n  none\x1b[2J\u202e" + "x" * 100_000
     catalog = {"tools": {"greet": GREET | {"description": forged}}, "instructions": forged}

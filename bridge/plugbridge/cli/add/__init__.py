@@ -31,9 +31,11 @@ from plugbridge.packages import store
 from plugbridge.packages.checks import schema_of
 from plugbridge.packages.download import shown
 from plugbridge.packages.format import BadPackage, Package
+from plugbridge.packages.python_launch import launch_of
 from plugbridge.packages.reading import read_package
 from plugbridge.packages.runtimes import check_runtime
 from plugbridge.plugins.runners import StartFailed
+from plugbridge.plugins.runners.packaged.plan import needs_installing
 from plugbridge.plugins.runners.sandbox.machine import check_machine
 
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
@@ -66,6 +68,7 @@ def add(
                 if no_sandbox:
                     proposal.is_sandboxed = False
                 _check_machine(proposal, values)
+                installs = _has_dependencies(staged)
                 _agree(proposal, assignments, yes)
                 if file.is_changed:
                     file.save(values.secret_files(), staged.keep)
@@ -74,7 +77,7 @@ def add(
         except BadPackage as problem:
             raise click.ClickException(prose(f"{shown(source)} {problem}", MAX_LINE)) from None
     if file.is_changed:
-        _report(proposal, values)
+        _report(proposal, values, installs)
 
 
 def next_steps(file: ConfigFile) -> list[str]:
@@ -151,6 +154,11 @@ def _check_machine(proposal: Proposal, values: Values) -> None:
             asyncio.run(check_machine())
         except StartFailed as problem:
             raise BadPackage(f"{problem}. If you trust it with your account, give --no-sandbox") from None
+
+
+def _has_dependencies(staged: store.Staged) -> bool:
+    needs = launch_of(staged.package.build_for_here(), staged.folder).python
+    return needs is not None and needs_installing(needs)
 
 
 def _path_variable(proposal: Proposal, values: Values) -> str | None:
@@ -232,7 +240,7 @@ def _former(proposal: Proposal, path: KeyPath, value: Any) -> str:
     return ""
 
 
-def _report(proposal: Proposal, values: Values) -> None:
+def _report(proposal: Proposal, values: Values, installs: bool) -> None:
     file, name = proposal.file, shlex.quote(str(proposal.file.path))
     verb = "Changed" if proposal.old_entry else "Added"
     say(f"{verb} {proposal.id} in {file.path}: {_title(proposal.package)}.")
@@ -246,7 +254,8 @@ def _report(proposal: Proposal, values: Values) -> None:
         say(f"To give your own key, run: plugbridge connect {each.name} {name}")
     if problem := file.problem_with(file.text.tables):
         say(f"The file as a whole does not load here: {problem}")
-    say(f"Its first start installs any dependencies. To do that now, run: plugbridge fetch {name}")
+    if installs:
+        say(f"Its first start installs its dependencies. To do that now, run: plugbridge fetch {name}")
     for step in next_steps(file):
         say(step)
 

@@ -102,6 +102,25 @@ class Plan(NamedTuple):
 
 def plan_for(config: LaunchedPlugin, needs: PythonNeeds, environment: dict[str, str]) -> Plan | None:
     """None if there is nothing to install, and the bridge's Python will do. Raises StartFailed."""
+    plan, block = _without_kit(needs)
+    if plan is None or config.on_stdio:
+        return plan
+    return plan._replace(
+        requires_python=str(SpecifierSet(plan.requires_python) & KIT_PYTHON),
+        kit_requirements=tuple(kit_requirements_of(block or NO_NEEDS, environment)),
+    )
+
+
+def needs_installing(needs: PythonNeeds) -> bool:
+    try:
+        plan, _ = _without_kit(needs)
+    except StartFailed:
+        return True  # The attempt to install says what is wrong.
+    return plan is not None
+
+
+def _without_kit(needs: PythonNeeds) -> tuple[Plan | None, Needs | None]:
+    """The plan, if one is needed, and the script's block. Raises StartFailed."""
     try:
         script = needs.locked_script or needs.script
         block = read_needs(script) if script else None
@@ -109,18 +128,13 @@ def plan_for(config: LaunchedPlugin, needs: PythonNeeds, environment: dict[str, 
         plan = plan._replace(versions=needs.versions, unlocked=(*plan.unlocked, *by_name(needs.additions)))
         has_packages = plan.locked or plan.project_lock or plan.unlocked or plan.project
         if plan.accepts(platform.python_version()) and not has_packages:
-            return None
+            return None, block
     except BadPackage as problem:
         raise unusable(problem) from None
     except (ValueError, RecursionError) as error:
         said = ascii(" ".join(str(error).split()))[1:-1]
         raise unusable(BadPackage(f"has a list of dependencies that cannot be read: {said}")) from None
-    if config.on_stdio:
-        return plan
-    return plan._replace(
-        requires_python=str(SpecifierSet(plan.requires_python) & KIT_PYTHON),
-        kit_requirements=tuple(kit_requirements_of(block or NO_NEEDS, environment)),
-    )
+    return plan, block
 
 
 def unusable(problem: BadPackage) -> StartFailed:
