@@ -15,6 +15,8 @@ UNKNOWN = "plugbridge-check-unknown"
 MAX_TRIED_BYTES = 64 * 1024 * 1024
 # The tag and the length of the one field that carries the padding.
 PADDING_OVERHEAD = 6
+# On a busy machine, so many bytes take longer than RPC_TIMEOUT. The case is not about speed.
+LARGE_RPC_TIMEOUT = 60.0
 
 
 def request_for(**target: object) -> pb.InvokeRequest:
@@ -89,7 +91,7 @@ async def message_size(subject: Subject) -> None:
     """Sends the bytes to Describe, since a server's limit covers all its RPCs and this one runs no tool."""
     size = min(subject.manifest.max_request_bytes, MAX_TRIED_BYTES)
     try:
-        await subject.describe("x" * max(size - PADDING_OVERHEAD, 0))
+        await subject.describe("x" * max(size - PADDING_OVERHEAD, 0), LARGE_RPC_TIMEOUT)
     except AioRpcError as error:
         raise Verdict(
             "fail",

@@ -1,6 +1,7 @@
 """The command line. Each command names the function that does its work."""
 
 import gc
+import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -412,6 +413,8 @@ def check_command(**options: Any) -> None:
 
     COMMAND starts the plugin; a lone .py file is run by the bridge's Python. Exits 1 if a duty is broken.
     """
+    # gRPC's core logs the TLS refusal that one case provokes as corruption. It reads this when it starts.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     _run("check:check_plugin", options)
 
 
