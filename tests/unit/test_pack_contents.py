@@ -167,6 +167,13 @@ def test_a_project_with_no_recipe_is_told_what_to_write(tmp_path):
         read_recipe(tmp_path)
 
 
+def test_a_folder_with_one_python_plugin_is_told_to_name_it(tmp_path):
+    (tmp_path / "shop.py").write_text("from plugbridge_kit import Plugin\nPlugin('shop').run()")
+    (tmp_path / "test_shop.py").write_text("from plugbridge_kit.testing import Harness")
+    with pytest.raises(ConfigError, match=r'pack again:\n\npython = "shop.py"\n$'):
+        read_recipe(tmp_path)
+
+
 def test_the_manuals_recipes_are_read(tmp_path):
     recipes = re.findall(r"(?s)```toml\n(.*?)```", (ROOT / "docs/authors/packaging.md").read_text())
     assert recipes

@@ -45,7 +45,7 @@ LANGUAGES = {
         source="plugin.py",
     ),
     "typescript": Language(
-        needs="Node.js 20 or later",
+        needs="Node.js 20.6 or later",
         build="npm install && npm run build",
         test="npm test",
         run="node dist/plugin.js",
@@ -96,7 +96,7 @@ def create(folder: Path, language: str) -> list[str]:
 
 
 def recipe_for(project: Path) -> str:
-    """What `new` would write as RECIPE in a project that lacks it. Empty if it is not like one of `new`."""
+    """What to write as RECIPE in a project that lacks it. Empty if the project is of no known kind."""
     for language, facts in LANGUAGES.items():
         if (project / facts.source).is_file():
             text = (_TEMPLATES / language / RECIPE).read_text(encoding="utf-8")
@@ -105,7 +105,16 @@ def recipe_for(project: Path) -> str:
                     crate = tomllib.loads((project / "Cargo.toml").read_text(encoding="utf-8"))
                     return text.replace(f"plugin-{_SAMPLE_ID}", crate["package"]["name"])
             return text.replace(_SAMPLE_ID, _id_for(project))
-    return ""
+    scripts = [each for each in project.glob("*.py") if _is_plugin(each)]
+    return f"python = {json.dumps(scripts[0].name, ensure_ascii=False)}\n" if len(scripts) == 1 else ""
+
+
+def _is_plugin(script: Path) -> bool:
+    try:
+        text = script.read_bytes()
+    except OSError:
+        return False
+    return b"plugbridge_kit" in text and b".run()" in text
 
 
 def _id_for(folder: Path) -> str:
