@@ -90,8 +90,7 @@ def test_the_templates_test_runs_in_the_environment_that_the_bridge_then_uses(pr
 
 def test_the_manuals_test_needs_only_pytest(tmp_path, cache):
     page = ROOT / "docs/authors/python.md"
-    fixture = " ".join((ROOT / "tests/plugins/configured.py").read_text().split())
-    *snippets, test = (each for each in blocks(page, "python") if " ".join(each.split()) not in fixture)
+    *snippets, test = blocks(page, "python")
     (tmp_path / "notes.py").write_text(BLOCK + "\n".join(snippets))
     (tmp_path / "test_notes.py").write_text(test)
     (command,) = blocks(page, "sh")

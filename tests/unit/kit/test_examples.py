@@ -90,12 +90,10 @@ async def test_the_manuals_snippets_run(monkeypatch):
     snippets = re.findall(
         r"```python\n(.*?)```", (ROOT / "docs/authors/python.md").read_text("utf-8"), re.DOTALL
     )
-    # The others are excerpts of the fixture that all the kits share, and run there.
-    fixture = " ".join((ROOT / "tests/plugins/configured.py").read_text().split())
-    snippets = [each for each in snippets if " ".join(each.split()) not in fixture]
-    assert not any("ctx.credentials" in each or "settings=" in each for each in snippets)
     notes, test = types.ModuleType("notes"), {}
     monkeypatch.setitem(sys.modules, "notes", notes)
     exec("\n".join(snippets[:-1]), vars(notes))
     exec(snippets[-1], test)
     await test["TestNotes"]().test_notes()
+    async with Harness(notes.forge, settings={"host": "git.example.com"}) as harness:
+        assert (await harness.call("address")).text == "https://git.example.com:443"
