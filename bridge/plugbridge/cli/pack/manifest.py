@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -18,7 +17,7 @@ from plugbridge.packages.format import (
     Package,
     encode,
 )
-from plugbridge.packages.offer import Offer, offer_of
+from plugbridge.packages.offer import Offer, changed_fields, offer_of
 from plugbridge.plugins.settings.secrets import secret_values
 from plugbridge.plugins.settings.values import leaves
 from plugbridge.scaffold import RECIPE
@@ -98,15 +97,11 @@ def _differences(first: Manifest, second: Manifest) -> Iterator[str]:
     for kind in ("instructions", "tool", "prompt", "resource"):
         ours, theirs = one.entries(kind), other.entries(kind)
         for name in sorted(ours.keys() | theirs.keys()):
-            if fields := _changed(ours.get(name, {}), theirs.get(name, {})):
+            if fields := changed_fields(ours.get(name, {}), theirs.get(name, {})):
                 yield f"{kind} {name}: {', '.join(fields)}"
     for field in ("name", "version", "settings_schema_json"):
         if getattr(first, field) != getattr(second, field):
             yield f"its {field.removesuffix('_schema_json')}"
-
-
-def _changed(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    return [key for key in sorted(one.keys() | other.keys()) if one.get(key) != other.get(key)]
 
 
 def _check_no_value_is_kept(
