@@ -159,6 +159,13 @@ class Bridge:
     def ready(self) -> bool:
         return self.registry.ready and not self.is_draining
 
+    def reload_problem(self) -> str:
+        """Why the configuration, or else a plugin's new version, is not in force. Empty if all are."""
+        return self.reload_error or "; ".join(
+            f"the new version of plugin {id} {failed.problem}"
+            for id, failed in self.registry.failed_reloads.items()
+        )
+
     def view(
         self, toolsets: Collection[str], scopes: tuple[str, ...] | None, who: Someone = LOCAL_CALLER
     ) -> View:

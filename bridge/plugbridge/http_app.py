@@ -139,7 +139,7 @@ def _admin_routes(bridge: Bridge, console: Console, version: str | None, session
     def sight_of(caller: Caller) -> Sight:
         return Sight(caller, bridge.config, bridge.registry, bridge.status)
 
-    exporter = Exporter(sight_of, lambda: bridge.reload_error, bridge.history)
+    exporter = Exporter(sight_of, bridge.reload_problem, bridge.history)
     bridge.recorder.readers.append(exporter.record)
     for_admins = approval_routes(bridge.approvals, lambda: bridge.config)
     for_admins += Stopper(bridge.registry, bridge.peers).routes()
@@ -162,7 +162,7 @@ def _admin_routes(bridge: Bridge, console: Console, version: str | None, session
             activity,
         ).routes()
     return [
-        admin.status(sight_of, lambda: bridge.ready, lambda: bridge.reload_error, version, sessions),
+        admin.status(sight_of, lambda: bridge.ready, bridge.reload_problem, version, sessions),
         admin.cancel(bridge.cancel_everywhere),
         Route("/metrics", exporter.respond),
         *(guard(route, lambda: bridge.config) for route in for_admins),

@@ -144,6 +144,19 @@ def test_a_revocation_counts_in_a_failed_reload_which_is_shown_until_one_succeed
     assert bridge.get("/status", **bearer("ada"))[0] == 200
 
 
+def test_a_plugin_whose_old_version_serves_is_shown_as_a_failed_reload(bridge):
+    bridge.reload(config('env.A = "${UNSET}"'))
+    bridge.line_with("its old version goes on serving")
+
+    assert "plugbridge_reload_failed 1.0" in bridge.get("/metrics", **bearer("root"))[1]
+    assert status(bridge, "ada")["reload_error"] == "the bridge's log says why"
+    done = command("status", bridge.url, env={"PLUGBRIDGE_TOKEN": "root"})
+    assert done.returncode == 1
+    assert "the new version of plugin jobs cannot start without the variable" in done.stdout
+    bridge.reload(config())
+    assert status(bridge)["reload_error"] is None
+
+
 def test_status_and_metrics_name_only_what_the_caller_may_use(bridge):
     users = ADA + token("bob") + token("scraper", scopes=["mcp", "plugbridge:metrics"])
     bridge.reload(config('tools.finish.scopes = ["plugbridge:admin"]', users))

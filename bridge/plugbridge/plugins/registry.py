@@ -53,6 +53,7 @@ Purpose = Literal["http", "stdio", "call", "list"]
 
 
 class FailedReload(NamedTuple):
+    problem: str
     report: str
     review: Review
 
@@ -397,7 +398,7 @@ class Registry:
         if old is not new and new.problem and old.viable:
             message = "plugin %s was not reloaded, and its old version goes on serving: it %s"
             log.error(message, new.id, new.problem)  # The details were logged as it failed.
-            self.failed_reloads[new.id] = FailedReload(new.failure_report, new.review)
+            self.failed_reloads[new.id] = FailedReload(new.problem, new.failure_report, new.review)
             self._retire(new)
         elif old is not new:
             for owner in old.owners_with_manifests:
