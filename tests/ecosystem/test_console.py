@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 from harness import MODERN, ROOT
 from harness.bridge import bearer, plugin, token
-from harness.browser import Console, chromium, link_of
+from harness.browser import Console, chromium, link_of, shows
 from harness.programs import Program, eventually, free_port
 from plugins.hostile import BIG, MARKUP
 
@@ -105,11 +105,6 @@ def open_console(browser, serve):
 @pytest.fixture
 def console(open_console, bridge):
     return open_console(f"{link_of(bridge)}#key=root-secret")
-
-
-def shows(place, *texts):
-    for text in texts:
-        expect(place).to_contain_text(text, use_inner_text=True)
 
 
 def value_in(console):

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.bridge import plugin, token
-from harness.browser import Console, chromium, link_of
+from harness.browser import Console, chromium, link_of, shows
 from harness.programs import Program
 
 CONFIG = f"""
@@ -60,11 +60,6 @@ def console(browser, bridge):
     console.page.context.close()
     assert console.errors == []
     assert width <= 400
-
-
-def shows(place, *texts):
-    for text in texts:
-        expect(place).to_contain_text(text, use_inner_text=True)
 
 
 def complains(console, name, text):

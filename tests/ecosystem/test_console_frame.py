@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from harness import MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
-from harness.browser import Console, chromium, link_of
+from harness.browser import Console, chromium, link_of, shows
 from harness.connect import connect
 from harness.packages import GREETER, package_entry, write_package
 from harness.programs import Program, eventually, free_port, needs
@@ -120,11 +120,6 @@ def signed_in(open_console, bridge):
     return lambda user, **options: open_console(f"{link_of(bridge)}#key={user}-secret", **options)
 
 
-def shows(place, *texts):
-    for text in texts:
-        expect(place).to_contain_text(text, use_inner_text=True)
-
-
 def test_dev_shares_a_bridge_with_a_client_and_every_view_tells_of_a_failed_load(open_console, tmp_path):
     source, config, port = tmp_path / "greeter.py", tmp_path / "plugbridge.toml", free_port()
     source.write_text(GREETER)
@@ -144,6 +139,12 @@ def test_dev_shares_a_bridge_with_a_client_and_every_view_tells_of_a_failed_load
             console.go(view)
             shows(notice, "Plugin greeter failed to load. Its old version still serves.", "SyntaxError")
             expect(health).to_have_text("Load failed")
+        console.go("plugins")
+        console.page.on("dialog", lambda dialog: dialog.accept())
+        console.button("Stop").click()
+        shows(console.view, "idle")
+        assert plugbridge("call", "greeter__greet", "--url", url).returncode == 1
+        shows(notice, "Plugin greeter failed to load. It serves nothing.")
         source.write_text(GREETER)
         expect(health).to_have_text("Connected")
         expect(notice).to_be_empty()
@@ -154,6 +155,25 @@ def test_dev_shares_a_bridge_with_a_client_and_every_view_tells_of_a_failed_load
         shows(notice, "Plugin new failed to load. It serves nothing.")
         expect(notice).not_to_contain_text("configuration")
         console.page.goto("about:blank")
+
+
+def test_the_badge_tells_of_a_start_a_reload_and_a_view_that_cannot_be_read(serve, open_console):
+    stuck = plugin("p", "unruly", 'env.MODE = "never-listen"')
+    bridge = serve(stuck, flags=["--console"])
+    console = open_console(link_of(bridge))
+    health = console.page.locator(".session .badge")
+    expect(health).to_have_text("Not ready")
+    bridge.reload(plugin("p", "good"))
+    expect(health).to_have_text("Connected")
+    bridge.config.write_text(stuck)
+    bridge.request_reload()
+    expect(health).to_have_text("Reloading")
+
+    answer = {"error": "unavailable", "error_description": "The store is away."}
+    console.page.route("**/admin/plugins", lambda route: route.fulfill(status=503, json=answer))
+    expect(health).to_have_text("Out of date")
+    shows(console.page.locator(".overlay"), "The store is away.")
+    console.excuse("status of 503")
 
 
 def test_dev_serves_other_machines_only_with_auth(tmp_path):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from playwright.sync_api import expect
 
 from harness import MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
-from harness.browser import Console, chromium, link_of
+from harness.browser import Console, chromium, link_of, shows
+from harness.mcp_servers import mcp_plugin
 from harness.programs import eventually
 from plugbridge.admin.console.calls import ENTRIES_IN_STEP, MAX_STEPS
 from plugbridge.history.entries import encode
@@ -19,6 +21,20 @@ from plugbridge.state.sqlite.history import SqliteHistory
 from plugins.reports import LONG_TEXT
 
 ADMIN = ["mcp", "plugbridge:admin"]
+CAMERA = """
+from mcp.server.mcpserver import Image, MCPServer
+from mcp.types import CallToolResult, TextContent
+
+server = MCPServer("camera")
+
+@server.tool()
+def shoot() -> CallToolResult:
+    picture = Image(data=b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>', format="svg+xml")
+    content = [TextContent(type="text", text="The page is gone."), picture.to_image_content()]
+    return CallToolResult(content=content, is_error=True)
+
+server.run()
+"""
 CONFIG = f"""
 [state]
 dir = "STATE"
@@ -34,6 +50,7 @@ include = ["r__unlike"]
 tools.long.preview = "2KB"
 tools.unlike.cost = 0.4
 tools.crawl.approve = "admin"
+{mcp_plugin("camera", [sys.executable, "-c", CAMERA])}
 {token("root-secret", scopes=ADMIN)}
 {token("help-secret", scopes=ADMIN, toolsets=["old"])}
 {token("eve-secret")}
@@ -90,11 +107,6 @@ def console(browser, bridge):
     console.page.context.close()
     assert (injected, console.errors) == (0, [])
     assert width <= NARROW["width"]
-
-
-def shows(place, *texts):
-    for text in texts:
-        expect(place).to_contain_text(text, use_inner_text=True)
 
 
 def saved_by(console, button):
@@ -186,6 +198,12 @@ def test_files_are_saved_under_their_own_names(console):
     buttons = console.button("Save the file")
     assert saved_by(console, buttons.first) == ("report.pdf", b"%PDF")
     assert saved_by(console, buttons.last) == ("Q1 sales.csv", b"a,b")
+
+
+def test_a_failed_result_shows_its_picture_too(console):
+    console.run("camera__shoot")
+    shows(console.result, "Failed", "The page is gone.")
+    expect(console.result.get_by_role("img")).to_be_visible()
 
 
 def test_a_previewed_result_is_saved_whole_and_only_by_its_owner(console, bridge):

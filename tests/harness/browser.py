@@ -30,6 +30,11 @@ def link_of(bridge):
     return re.search(r"http://\S+", bridge.line_with("the console is at"))[0]
 
 
+def shows(place, *texts):
+    for text in texts:
+        expect(place).to_contain_text(text, use_inner_text=True)
+
+
 class Console:
     """One tab, which collects every error that the browser reports."""
 

@@ -82,7 +82,8 @@ def load_failures(sight: Sight, registry: Registry, reload_error: str) -> list[d
     failures: list[tuple[str | None, str, bool]] = [(None, reload_error, True)] if reload_error else []
     for id, plugin in registry.plugins.items():
         if failed := registry.failed_reloads.get(id):
-            failures.append((id, failed.report, True))
+            # An old version that is stopped, or crashes, starts again from the broken code.
+            failures.append((id, failed.report, not plugin.problem))
         elif _has_never_loaded(plugin):
             failures.append((id, plugin.failure_report, False))
     return [

@@ -4,7 +4,7 @@ import { h, patch } from "./dom.js";
 import { editor } from "./editor.js";
 import { bytes } from "./format.js";
 import { pretty } from "./json.js";
-import { badge, block } from "./parts.js";
+import { badge, block, disclosure } from "./parts.js";
 import { link } from "./route.js";
 
 /** @import {Entry, Kind} from "./kinds.js" */
@@ -43,7 +43,7 @@ export function entryPanel(kind, first) {
         h("span", { class: "line grow" }, ...labels.map((label) => badge(label, TONES[label]))),
         definition && h("a", { href: link("calls", "", { tool: name }) }, "Its calls"),
       ),
-      title && h("strong", {}, title),
+      title && !name.endsWith(title) && h("strong", {}, title),
       h(
         "p",
         { class: "prose" },
@@ -52,9 +52,9 @@ export function entryPanel(kind, first) {
     );
     patch(
       schemas,
-      disclosure("Input schema", definition?.inputSchema),
-      disclosure("Output schema", definition?.outputSchema),
-      disclosure("Whole definition", definition),
+      schemaPart("Input schema", definition?.inputSchema),
+      schemaPart("Output schema", definition?.outputSchema),
+      schemaPart("Whole definition", definition),
     );
   }
 
@@ -62,13 +62,8 @@ export function entryPanel(kind, first) {
 }
 
 /** @param {string} title @param {unknown} value */
-function disclosure(title, value) {
+function schemaPart(title, value) {
   if (!value) return undefined;
   const size = h("span", { class: "muted" }, bytes(sizeOf(value)));
-  return h(
-    "details",
-    { "data-key": title },
-    h("summary", {}, `${title} `, size),
-    block(title, pretty(value)),
-  );
+  return disclosure(title, size, false, block(title, pretty(value)));
 }

@@ -42,6 +42,11 @@ export function block(label, text) {
   return h("pre", { class: "block", tabindex: 0, role: "group", "aria-label": label }, text);
 }
 
+/** A block that stays at its end as it grows. @param {string} label @param {HTMLElement} lines */
+export function tail(label, lines) {
+  return h("div", { class: "block tail", tabindex: 0, role: "group", "aria-label": label }, lines);
+}
+
 /** `open` counts only at first. @param {string} title @param {Child} note @param {boolean} open @param {Child[]} content */
 export function disclosure(title, note, open, ...content) {
   return h("details", { open, "data-key": title }, h("summary", {}, `${title} `, note), ...content);

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { h, patch } from "./dom.js";
 import { count, messageOf, number } from "./format.js";
 import { instanceTable, placeOf, stateBadge, stopButton } from "./instances.js";
-import { badge, code, disclosure, empty, facts, row, table } from "./parts.js";
+import { badge, code, disclosure, empty, facts, row, table, tail } from "./parts.js";
 import { credentialsPart, sandboxPart, settingsPart } from "./plugin-setup.js";
 import { current, link } from "./route.js";
 
@@ -172,9 +172,8 @@ function card(plugin, isAlone, connected) {
         "Recent output",
         h("span", { class: "muted" }, count(output.length, "line")),
         isAlone,
-        h(
-          "div",
-          { class: "block tail", tabindex: 0, role: "group", "aria-label": "Recent output" },
+        tail(
+          "Recent output",
           h("pre", {}, output.join("\n") || "Nothing yet. What a launched plugin prints appears here."),
         ),
       ),

@@ -5,7 +5,7 @@ import { h, patch } from "./dom.js";
 import { bytes, messageOf } from "./format.js";
 import { isObject, parseIfJson, pretty, prettyIfJson, textOf } from "./json.js";
 import { callTool } from "./mcp.js";
-import { block, button, code, facts, toast } from "./parts.js";
+import { block, button, code, disclosure, facts, toast } from "./parts.js";
 import { link } from "./route.js";
 import { tablesOf } from "./rows.js";
 
@@ -21,17 +21,14 @@ export function errorOf(result) {
 
 /** @param {any} result @returns {import("./dom.js").Leaf[]} */
 export function resultParts(result) {
-  const whole = h(
-    "details",
-    {},
-    h("summary", {}, "As the client gets it"),
-    shown("Whole result", pretty(result)),
-  );
-  if (result.isError || result.error) return [...errorParts(errorOf(result)), whole];
-  if (result.contents?.length) return [...result.contents.map(resourcePart), whole];
-  if (result.messages?.length) return [...result.messages.map(messagePart), whole];
+  const whole = disclosure("As the client gets it", false, false, shown("Whole result", pretty(result)));
   /** @type {any[]} */
   const content = result.content ?? [];
+  // An error's first block is the error again. Others may follow, such as a browser's screenshot.
+  if (result.isError || result.error)
+    return [...errorParts(errorOf(result)), ...content.slice(1).map(contentPart), whole];
+  if (result.contents?.length) return [...result.contents.map(resourcePart), whole];
+  if (result.messages?.length) return [...result.messages.map(messagePart), whole];
   const value = result.structuredContent;
   const others = content.filter((each) => !repeats(each, value)).map(contentPart);
   if (value === undefined)
@@ -51,12 +48,7 @@ function valuePart(label, value) {
   const tables = tablesOf(value);
   if (!tables.length) return json;
   const hasMore = isObject(value) && Object.keys(value).length > tables.length;
-  return h(
-    "div",
-    { class: "stack" },
-    tables,
-    h("details", { open: hasMore }, h("summary", {}, "As JSON"), json),
-  );
+  return h("div", { class: "stack" }, tables, disclosure("As JSON", false, hasMore, json));
 }
 
 /** @param {string} label @param {string} text */
@@ -112,12 +104,13 @@ function errorParts(error) {
       error.source === "plugin" &&
       h("p", {}, h("a", { href: link("calls", error.correlation_id) }, "See its traceback")),
     error.suggestion && h("p", { class: "prose" }, error.suggestion),
-    facts([
-      ["Code", error.code && code(error.code)],
-      ["From", error.source],
-      ["Retryable", error.retryable ? "yes" : "no"],
-      ["May have run", error.may_have_run ? "yes" : "no"],
-    ]),
+    error.code &&
+      facts([
+        ["Code", code(error.code)],
+        ["From", error.source],
+        ["Retryable", error.retryable ? "yes" : "no"],
+        ["May have run", error.may_have_run ? "yes" : "no"],
+      ]),
     error.details !== undefined && shown("Details", pretty(error.details)),
   ];
 }

@@ -6,7 +6,7 @@ import { duration, messageOf, number } from "./format.js";
 import { textOf, toNumber } from "./json.js";
 import { call, callTool, Failed } from "./mcp.js";
 import { ignoreSecondClick } from "./once.js";
-import { badge, button } from "./parts.js";
+import { badge, button, tail } from "./parts.js";
 import { questioner } from "./questions.js";
 import { errorOf, resultParts } from "./result.js";
 
@@ -29,11 +29,7 @@ export function runner(onEnd) {
   const status = h("span", { class: "line", role: "status" });
   const progress = h("div");
   const streamed = h("pre");
-  const stream = h(
-    "div",
-    { class: "block tail", tabindex: 0, role: "group", "aria-label": "Stream" },
-    streamed,
-  );
+  const stream = tail("Stream", streamed);
   const question = h("div", { tabindex: -1 });
   const outcome = h("div", { class: "stack" });
   const element = h(
