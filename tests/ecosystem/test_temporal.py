@@ -110,7 +110,17 @@ def test_search_shrinks_the_list_and_finds_the_wanted_tool(address, serve):
 
 
 def test_valid_arguments_parse_as_each_of_its_requests(address):
-    descriptors = Descriptors.from_server(Reflection(Settings(address, [], [], {}, None, {}, False, None)))
+    settings = Settings(
+        grpc=address,
+        descriptor_set=None,
+        metadata={},
+        include=[],
+        exclude=[],
+        fixed={},
+        output_schemas=False,
+        tls=None,
+    )
+    descriptors = Descriptors.from_server(Reflection(settings))
     requests = [
         method.input_type for name in descriptors.services for method in descriptors.service(name).methods
     ]
