@@ -1,12 +1,15 @@
 """Child processes whose output a test can wait for."""
 
 import fcntl
+import itertools
 import os
+import random
 import shutil
 import socket
 import subprocess
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -102,9 +105,23 @@ def eventually(test, within=WAIT):
     return result
 
 
+def _own_ports():
+    """Below those that the system hands out, and apart from other workers', so nobody takes one first."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    first = 12_000 + 1000 * (worker % 20)
+    ports = list(range(first, first + 1000))
+    random.Random(os.getpid()).shuffle(ports)  # Two runs at once then rarely meet.
+    return itertools.cycle(ports)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        return holder.getsockname()[1]
+    for port in itertools.islice(_PORTS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def needs(program):
