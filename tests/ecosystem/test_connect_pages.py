@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from harness import MODERN, WAIT
 from harness.bridge import bearer, plugin, token
-from harness.browser import Console, chromium
+from harness.browser import Console
 from harness.cluster import behind_nginx
 from harness.connect import Visitor
 from harness.openid import CLIENT_ID, CLIENT_SECRET, PUBLIC_CLIENT_ID, OpenIdProvider, person_of
@@ -49,12 +49,6 @@ def bridge(serve_for_module, provider):
     bridge = serve_for_module(text, flags=["--console", "--http", str(port)])
     bridge.client(MODERN, bearer("ada-token")).tools()
     return bridge
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

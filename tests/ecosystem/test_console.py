@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 from harness import MODERN, ROOT
 from harness.bridge import bearer, plugin, token
-from harness.browser import Console, chromium, link_of, shows
+from harness.browser import link_of, shows
 from harness.programs import Program, eventually, free_port
 from plugins.hostile import BIG, MARKUP
 
@@ -68,12 +68,6 @@ plugin.run()
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
 def bridge(serve_for_module):
     return serve_for_module(CONFIG, flags=["--console"])
 
@@ -81,25 +75,6 @@ def bridge(serve_for_module):
 @pytest.fixture(scope="module")
 def eve(bridge):
     return bridge.client(MODERN, bearer("eve-secret", X_Correlation_Id=MARKUP, X_Llm_Session=MARKUP))
-
-
-@pytest.fixture
-def open_console(browser, serve):
-    """Whatever a test does, no markup may become an element, and the browser may report nothing.
-
-    It asks for `serve` so that a test's own bridge outlasts the page that polls it.
-    """
-    opened = []
-
-    def open_console(link, **options):
-        opened.append(Console(browser, link, **options))
-        return opened[-1]
-
-    yield open_console
-    for console in opened:
-        injected = console.page.locator(".injected").count()
-        console.page.context.close()
-        assert (injected, console.errors) == (0, [])
 
 
 @pytest.fixture

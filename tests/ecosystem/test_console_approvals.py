@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from harness import MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
-from harness.browser import Console, chromium, link_of
+from harness.browser import Console, link_of
 from harness.chat import Chat
 
 ADMIN = ["mcp", "plugbridge:admin"]
@@ -29,12 +29,6 @@ def bridge(serve_for_module, chat):
     # The proxy at that URL need not pass /console, so the links must not lead there.
     public = '[http]\npublic_url = "https://mcp.example.com/mcp"\n'
     return serve_for_module(CONFIG + chat.config + public, flags=["--console"])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.bridge import plugin, token
-from harness.browser import Console, chromium, link_of, shows
+from harness.browser import Console, link_of, shows
 from harness.programs import Program
 
 CONFIG = f"""
@@ -36,12 +36,6 @@ def buy(rows: list[int], place: Place, note: str) -> None: ...
 plugin.run()
 """
 BIG = 2**64 + 1
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from harness import MODERN
 from harness.bridge import bearer, plugbridge, plugin, token
-from harness.browser import Console, chromium, link_of, shows
+from harness.browser import link_of, shows
 from harness.connect import connect
 from harness.packages import GREETER, package_entry, write_package
 from harness.programs import Program, eventually, free_port, needs
@@ -46,12 +46,6 @@ def fetch(url: str) -> int:
 plugin.run()
 '''
 PASSWORD, MISPLACED, KEY = "the-shops-password", "under-a-mistyped-key", "a-key-of-eves"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -98,21 +92,6 @@ def reload(bridge, config):
     """Reloads with one edit, which is undone after the test."""
     yield lambda old, new: bridge.reload(config.replace(old, new))
     bridge.reload(config)
-
-
-@pytest.fixture
-def open_console(browser):
-    opened = []
-
-    def open_console(link, **options):
-        opened.append(Console(browser, link, **options))
-        return opened[-1]
-
-    yield open_console
-    for console in opened:
-        injected = console.page.locator(".injected").count()
-        console.page.context.close()
-        assert (injected, console.errors) == (0, [])
 
 
 @pytest.fixture
